@@ -13,7 +13,7 @@ from totals import accumulated, assert_agree, leaves, risks
 
 import calibrant as cb
 from calibrant.kernels.grid import EDGES
-from calibrant.report.accumulate import Accumulator
+from calibrant.report.accumulator import Accumulator
 
 N = 3000
 CUTS = [1, 2, 2, 700, 2999]

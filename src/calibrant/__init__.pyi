@@ -28,7 +28,7 @@ from .recalibrate import estimate_prior as estimate_prior
 from .recalibrate import fit_calibrator as fit_calibrator
 from .recalibrate import load_calibrator as load_calibrator
 from .recalibrate.fitting import FitWarning as FitWarning
-from .report.accumulate import Accumulator as Accumulator
+from .report.accumulator import Accumulator as Accumulator
 from .report.check import check as check
 from .report.compare import compare as compare
 from .report.evaluate import evaluate as evaluate

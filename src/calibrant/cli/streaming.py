@@ -13,7 +13,7 @@ from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.multilabel import MultiLabel
 from calibrant.readers.files import Table
 from calibrant.readers.streaming import MOST_THREADS, Piece, Stream, Summing, can_be_sliced, in_order
-from calibrant.report.accumulate import Accumulator, in_one_part
+from calibrant.report.accumulator import Accumulator, in_one_part
 
 
 def streamed(

@@ -10,7 +10,7 @@ from calibrant.measures import metrics
 from calibrant.predictions import InputError, Kind, Predictions
 from calibrant.predictions.cases import ClassAxis
 from calibrant.predictions.errors import NoRowsError, check_choice
-from calibrant.report.accumulate import Accumulator
+from calibrant.report.accumulator import Accumulator
 from calibrant.report.report import Report
 
 with needing("torch"):

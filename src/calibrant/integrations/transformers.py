@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.bins.binning import DEFAULT_BINS
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_array
-from calibrant.report.accumulate import Accumulator
+from calibrant.report.accumulator import Accumulator
 from calibrant.report.report import Report
 
 _IGNORED = -100

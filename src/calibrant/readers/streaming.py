@@ -23,7 +23,7 @@ from calibrant.readers.formats import open_files
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.slicing import Slicing, Span
 from calibrant.readers.sources import Batch, Source, expand, own_name
-from calibrant.report.accumulate import in_one_part
+from calibrant.report.accumulator import in_one_part
 
 _R = TypeVar("_R")
 

@@ -13,7 +13,7 @@ from calibrant.measures import binned
 from calibrant.measures.metrics import TACE_THRESHOLD
 from calibrant.predictions import Predictions
 from calibrant.predictions.classes import ClassProbabilities
-from calibrant.report.parts import reliability_tables, untested_cluster_estimate, untested_estimates
+from calibrant.report.binned import reliability_tables, untested_cluster_estimate, untested_estimates
 from calibrant.report.report import Bin, ClassError, Classwise, Estimate
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any, Unpack
 
 from calibrant.bins import Binning, BinOptions, Strategy
@@ -14,7 +13,7 @@ from calibrant.measures.metrics import BinnedInputs, split_options
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import check_fraction
 from calibrant.predictions.multilabel import MultiLabel
-from calibrant.report import parts
+from calibrant.report.binned import binned_fields, sweep, uncertainty_of
 from calibrant.report.classwise import classwise_part
 from calibrant.report.findings import findings_of
 from calibrant.report.groups import check_order, with_groups
@@ -75,9 +74,10 @@ def evaluate(
             raise InputError("it needs all the rows at once", "Call .compute() on them first.", argument="classwise")
         inputs: dict[str, Any] = {"y": y, "probs": probs, **options}
         bins = {name: inputs.pop(name) for name in BinOptions.__optional_keys__ & inputs.keys()}
-        # Named, not imported: Dask is an extra, and its adapter builds on this package.
-        total = import_module("calibrant.integrations.dask").accumulate(Binning(n_bins, strategy, **bins), inputs)
-        return total.report(  # type: ignore[no-any-return]
+        from calibrant.report.accumulator.partitions import accumulate  # It needs Dask.
+
+        total = accumulate(Binning(n_bins, strategy, **bins), inputs)
+        return total.report(
             group_order=group_order, referral_thresholds=referral_thresholds, confidence_level=confidence_level, rng=rng
         )
     predictions, binning = split_options(y, probs, n_bins, strategy, options)
@@ -109,7 +109,7 @@ def report_on(
     random, level, losses = generator(rng), float(confidence_level), Losses.of(predictions)
     clusters, n_clusters = cluster_numbers(predictions.cluster)
     sample = sample_of(predictions.pairs, binning, clusters, n_clusters)
-    (binned_fields,) = parts.binned_fields(sample.totals, [parts.uncertainty_of(sample, level, random, FLIPS)])
+    (on_bins,) = binned_fields(sample.totals, [uncertainty_of(sample, level, random, FLIPS)])
     unbinned = partial(
         unbinned_part,
         is_risk_model=predictions.view == "positive-class",
@@ -124,9 +124,9 @@ def report_on(
         n_clusters=n_clusters,
         n_classes=None if predictions.view == "confidence" else predictions.n_classes,
         positive_class=predictions.class_names[1] if predictions.view == "positive-class" else None,
-        **binned_fields,
+        **on_bins,
         **losses.fields(),
-        sweep=parts.sweep(sample, level),
+        sweep=sweep(sample, level),
         classwise=classwise_part(predictions, sample, level, random) if classwise else None,
         unbinned=unbinned(predictions.pairs, clusters=clusters),
         settings=Settings.of(predictions.view, predictions.kind, binning, level, predictions.weights is not None, rng),

@@ -18,7 +18,7 @@ from calibrant.inference.uncertainty import of_independent_rows
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed
-from calibrant.report import parts
+from calibrant.report.binned import binned_fields, uncertainty_of
 from calibrant.report.findings import findings_of
 from calibrant.report.losses import Losses
 from calibrant.report.report import GroupSummary, GroupVerdict, Report, Trend
@@ -111,10 +111,10 @@ def with_members(
     if samples[0].clusters is None:
         noises = of_independent_rows(totals, level)
     else:
-        noises = [parts.uncertainty_of(sample, level, rng, max(FLIPS, 40 * len(samples))) for sample in samples]
+        noises = [uncertainty_of(sample, level, rng, max(FLIPS, 40 * len(samples))) for sample in samples]
     shared = {name: getattr(overall, name) for name in ("source", "n_classes", "positive_class")}
     groups = {}
-    for (name, (_, own)), binned in zip(members.items(), parts.binned_fields(totals, noises), strict=True):
+    for (name, (_, own)), binned in zip(members.items(), binned_fields(totals, noises), strict=True):
         report = Report(name=name, settings=settings, **shared, **own, **binned)
         groups[name] = dataclasses.replace(report, findings=findings_of(report))
     return dataclasses.replace(

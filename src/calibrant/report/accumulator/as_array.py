@@ -14,7 +14,7 @@ from calibrant.bins import Binning
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_numbers
-from calibrant.report.state import Context, RowType, State
+from calibrant.report.accumulator.state import Context, RowType, State
 
 _REASONS = "masked", "ignored label", "missing value", "weight 0", "other"
 _TEXT = 1024

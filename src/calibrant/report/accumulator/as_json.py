@@ -13,7 +13,7 @@ from calibrant.bins.running import RunningTotals
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import quoted
 from calibrant.predictions.files import PathLike
-from calibrant.report.state import Context, RowType, State
+from calibrant.report.accumulator.state import Context, RowType, State
 
 SCHEMA = "calibrant.accumulator/1"
 

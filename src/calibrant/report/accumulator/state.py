@@ -10,12 +10,12 @@ import numpy as np
 from calibrant.bins import Binning
 from calibrant.bins.numbering import numbered
 from calibrant.bins.running import Batch, Layout, RunningTotals
-from calibrant.inference import units as dealing
 from calibrant.inference.clusters import MOST_UNITS
 from calibrant.kernels.jit import Array
 from calibrant.measures import scoring
 from calibrant.predictions import InputError, Kind, Predictions, View
 from calibrant.predictions.errors import quoted
+from calibrant.report.accumulator import cluster_keys
 from calibrant.report.groups import check_group_names, group_name, positions_of
 
 Name = str | int | float | bool
@@ -129,12 +129,12 @@ class State:
             batch = Batch(rows.pairs, rows.labels, scoring.correct(rows), rows.brier_losses(), rows.log_losses())
         else:
             batch = Batch.of_vector(rows.pairs, rows.view == "confidence")
-        keys = dealing.cluster_keys(rows.cluster) if rows.cluster is not None and row_type.clusters == "named" else None
+        keys = cluster_keys.keys_of(rows.cluster) if rows.cluster is not None and row_type.clusters == "named" else None
         groups = None if rows.by is None else self._group_numbers(rows.by)
         self.row_type, units = row_type, None
         if keys is not None:
             self._admit_clusters(keys)
-            units = dealing.units_of(keys, self.keys)
+            units = cluster_keys.units_of(keys, self.keys)
         elif rows.cluster is not None:
             cases = numbered(rows.cluster, "cluster")[1].astype(np.int64)
             units = (cases + self.n_cases) % MOST_UNITS
@@ -143,7 +143,7 @@ class State:
                 continue
             totals.add_batch(batch, numbers, units)
             if keys is not None:
-                dealing.add_to_sketch(totals.tables["sketch"], keys, numbers)
+                cluster_keys.add_to_sketch(totals.tables["sketch"], keys, numbers)
             elif units is not None and numbers is None:
                 totals.tables["cases"] += cases.max() + 1
             elif units is not None and numbers is not None:
@@ -154,7 +154,7 @@ class State:
         self.row_type, units = row_type, None
         if row_type.clusters == "named":
             self._admit_clusters(other.keys)
-            units = None if other.keys is None else dealing.units_of(other.keys, self.keys)
+            units = None if other.keys is None else cluster_keys.units_of(other.keys, self.keys)
         elif row_type.clusters == "cases":
             units = (np.arange(MOST_UNITS) + self.n_cases) % MOST_UNITS
         self.overall.add(other.overall, units=units)
@@ -188,10 +188,10 @@ class State:
         return np.array([place[name] for name in groups], np.int64)
 
     def _admit_clusters(self, keys: Array | None) -> None:
-        before, self.keys = self.keys, dealing.united(self.keys, keys)
+        before, self.keys = self.keys, cluster_keys.united(self.keys, keys)
         if before is not None and (self.keys is None or len(self.keys) > len(before)):
             for totals in self.parts():
-                totals.move_units(dealing.units_of(before, self.keys))
+                totals.move_units(cluster_keys.units_of(before, self.keys))
 
     def parts(self) -> Iterable[RunningTotals]:
         return (self.overall,) if self.by_group is None else (self.overall, self.by_group)

@@ -11,9 +11,9 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Inputs, Predictions, as_predictions
 from calibrant.predictions.errors import NoRowsError, check_fraction
 from calibrant.predictions.files import PathLike, write_text
-from calibrant.report import accumulated, flat_state
+from calibrant.report.accumulator import as_array, reporting
+from calibrant.report.accumulator.state import Context, RowType, State
 from calibrant.report.report import Report
-from calibrant.report.state import Context, RowType, State
 
 
 def in_one_part(error: InputError) -> InputError:
@@ -138,7 +138,7 @@ class Accumulator:
 
     def point_values(self) -> dict[str, float]:
         """`ece`, `mce`, `brier`, `nll`, `accuracy` and `mean_confidence`, cheaply: with no interval or test."""
-        return accumulated.point_values(self._filled(), self.binning)
+        return reporting.point_values(self._filled(), self.binning)
 
     def report(
         self,
@@ -150,7 +150,7 @@ class Accumulator:
     ) -> Report:
         """The report on the rows so far, without its classwise part. The keywords are those of `evaluate`."""
         check_fraction("confidence_level", confidence_level)
-        reporter = accumulated.Reporter(self._filled(), self.binning, float(confidence_level), referral_thresholds)
+        reporter = reporting.Reporter(self._filled(), self.binning, float(confidence_level), referral_thresholds)
         return reporter.report(self._context, group_order, rng, generator(rng))
 
     def to_array(self) -> Array:
@@ -162,24 +162,24 @@ class Accumulator:
         for each batch. Groups and named clusters do not fit in it, and are refused. A sum pools each process's
         k-th image or sequence into one cluster; rebuilding each array and adding with `+` keeps them apart.
         """
-        return flat_state.flattened(self.binning, self._state, self._context)
+        return as_array.flattened(self.binning, self._state, self._context)
 
     def with_array(self, array: Any) -> "Accumulator":
         """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
         rebuilt = Accumulator.on(self.binning)
-        rebuilt._state, rebuilt._context = flat_state.rebuilt(self.binning, array)
+        rebuilt._state, rebuilt._context = as_array.rebuilt(self.binning, array)
         return rebuilt
 
     def save(self, path: PathLike) -> None:
         """Write the totals as JSON, whole or not at all. docs/scale.md gives the format."""
-        from calibrant.report.saved_state import as_json
+        from calibrant.report.accumulator.as_json import as_json
 
         write_text(path, as_json(self.binning, self._state, self._context))
 
     @classmethod
     def load(cls, path: PathLike) -> "Accumulator":
         """Read what `save` wrote. It can be updated and added to as before."""
-        from calibrant.report.saved_state import from_file
+        from calibrant.report.accumulator.as_json import from_file
 
         binning, state, context = from_file(path)
         loaded = cls.on(binning)

@@ -16,7 +16,7 @@ def _scrambled(bits: Array) -> Array:
     return np.asarray(bits ^ (bits >> np.uint64(31)))
 
 
-def cluster_keys(cluster: Array) -> Array:
+def keys_of(cluster: Array) -> Array:
     """A 64-bit hash of each row's cluster, the same in every process. 7, 7.0 and "7" are one cluster."""
     if cluster.dtype.kind in "iu":
         return _scrambled(cluster.astype(np.uint64))

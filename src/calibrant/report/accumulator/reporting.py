@@ -14,17 +14,18 @@ from calibrant.bins.running import RunningTotals
 from calibrant.inference.clusters import FLIPS, MOST_UNITS, ClusterSums
 from calibrant.inference.contrasts import Sample
 from calibrant.inference.noise import Seed
-from calibrant.inference.units import sketched_count
 from calibrant.kernels import grid as columns
 from calibrant.measures import binned
 from calibrant.predictions import Pairs
 from calibrant.predictions.cached import cached_property
-from calibrant.report import groups, parts
+from calibrant.report import groups
+from calibrant.report.accumulator.cluster_keys import sketched_count
+from calibrant.report.accumulator.state import Context, State
+from calibrant.report.accumulator.unbinned import unbinned_bounds, unbinned_from
+from calibrant.report.binned import SWEEP, binned_fields, uncertainty_of, untested_cluster_estimate, untested_estimates
 from calibrant.report.findings import findings_of
 from calibrant.report.losses import Means
 from calibrant.report.report import Estimate, Report, Settings, SweepPoint
-from calibrant.report.state import Context, State
-from calibrant.report.unbinned_grid import unbinned_bounds, unbinned_from
 
 Bounds = dict[str, float | None]
 
@@ -77,7 +78,7 @@ class Reporter:
         cuts = grid.equal_mass_cuts(self.binning) if self.binning.strategy == "quantile" else None
         totals = overall.bin_totals() if cuts is None else grid.merged(cuts)
         sample, fields = self._part(overall, 0, grid, totals, cuts)
-        (binned_fields,) = parts.binned_fields(sample.totals, [parts.uncertainty_of(sample, level, rng, FLIPS)])
+        (on_bins,) = binned_fields(sample.totals, [uncertainty_of(sample, level, rng, FLIPS)])
         sweep, sweep_bound = self._sweep(grid)
         if grid.is_mixed.any():
             fields["approximate"]["sweep.quantile"] = sweep_bound
@@ -89,7 +90,7 @@ class Reporter:
             left_out=dict(context.left_out),
             n_classes=None if rows.view == "confidence" else rows.n_classes,
             positive_class=str((rows.classes or (0, 1))[1]) if rows.view == "positive-class" else None,
-            **binned_fields,
+            **on_bins,
             **fields,
             sweep=sweep,
             settings=dataclasses.replace(settings, accumulated=True),
@@ -153,17 +154,17 @@ class Reporter:
     def _sweep(self, grid: Grid) -> tuple[tuple[SweepPoint, ...], float]:
         """And the largest error bound among its equal-mass points."""
         overall, level, points, bound = self.state.overall, self.confidence_level, [], 0.0
-        for binning in parts.SWEEP:
+        for binning in SWEEP:
             if binning.strategy == "uniform":
                 totals = overall.sweep_totals(binning.n_bins)
             else:
                 cuts = grid.equal_mass_cuts(binning)
                 totals, bound = grid.merged(cuts), max(bound, grid.ece_bound(cuts))
             if not self._is_clustered:
-                (estimate,) = parts.untested_estimates(totals, level)
+                (estimate,) = untested_estimates(totals, level)
             elif binning.strategy == "uniform":
                 sums = self._cluster_sums(overall, 0, totals, slice(self.binning.n_bins, -1))
-                estimate = parts.untested_cluster_estimate(sums, level)
+                estimate = untested_cluster_estimate(sums, level)
             else:
                 estimate = Estimate(float(binned.ece(totals)), None, None, None, None)
             points.append(SweepPoint(binning.n_bins, binning.strategy, estimate))
