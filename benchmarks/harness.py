@@ -1,5 +1,6 @@
 """Time a job beside a peer, check that they agree, and print a Markdown table."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -7,19 +8,45 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calibrant.kernels.pool import map_spans
 
-def seconds(function, budget=1.5):
-    """The median time of warm calls, and the answer. A slow job is run once after its warm-up."""
-    answer, times = function(), []
-    while sum(times) < budget and len(times) < 2_000:
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), answer
+
+def timed(function):
+    start = time.perf_counter()
+    answer = function()
+    return time.perf_counter() - start, answer
+
+
+def seconds(function, budget=1.5, hopeless=math.inf):
+    """The median time of warm calls, and the answer. A first call that is `hopeless`ly slow is not repeated."""
+    (first, answer), found = timed(function), []
+    while first < hopeless and sum(found) < budget and len(found) < 2_000:
+        found.append(timed(function)[0])
+    return statistics.median(found or [first]), answer
+
+
+def read(*arrays):
+    """The least that any method must do: look at every value, on the same threads."""
+    # As integers, because NumPy's maximum of 16-bit floats is slow.
+    flat = [array.reshape(-1).view(f"i{array.itemsize}") for array in arrays]
+    return lambda: [map_spans(lambda a, b, x=x: x[a:b].max(), len(x), most=4) for x in flat]
 
 
 def duration(value):
     return f"{value:.3g} s" if value >= 1 else f"{value * 1e3:.3g} ms"
+
+
+def times(ratio):
+    return f"{ratio:,.{int(ratio < 100)}f}x"
+
+
+def table_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table_head(*titles):
+    table_row(*titles)
+    table_row(*["---"] * len(titles))
 
 
 @dataclass(frozen=True)
@@ -40,16 +67,15 @@ class Race:
         np.testing.assert_allclose(our_answer, peer_answer, atol=self.tolerance, rtol=0, err_msg=self.work)
         ratio = peer_time / our_time
         target = f"{self.floor:g}x" + (f", {self.aim:g}x" if self.aim else "")
-        reading = f"{our_time / seconds(self.read)[0]:.1f}x" if self.read else ""
-        speed_up = f"{ratio:,.{int(ratio < 100)}f}x" + " (missed)" * (ratio < self.floor)
-        cells = (self.work, duration(our_time), f"{self.peer_name}, {duration(peer_time)}", speed_up, target, reading)
-        print("| " + " | ".join(cells) + " |", flush=True)
+        reading = times(our_time / seconds(self.read)[0]) if self.read else ""
+        speed_up = times(ratio) + " (missed)" * (ratio < self.floor)
+        table_row(self.work, duration(our_time), f"{self.peer_name}, {duration(peer_time)}", speed_up, target, reading)
         return ratio >= self.floor
 
 
 def run_races(races):
     """Print the table. Returns an exit code: 1 if any race is under its floor."""
-    print("| Work | Calibrant | Peer | Speed-up | Floor, aim | Over reading the input |\n" + "| --- " * 6 + "|")
+    table_head("Work", "Calibrant", "Peer", "Speed-up", "Floor, aim", "Over reading the input")
     passed = [race.run() for race in races]
     print()
     return int(not all(passed))

@@ -9,13 +9,7 @@ from netcal.metrics import ECE
 from torchmetrics.functional.classification import binary_calibration_error, multiclass_calibration_error
 
 import calibrant as cb
-from benchmarks.harness import Race, classifier, run_races
-from calibrant.kernels.pool import map_spans
-
-
-def read(*arrays):
-    """The least that any method must do: look at every value, on the same threads."""
-    return lambda: [map_spans(lambda a, b, x=x: x[a:b].max(), len(x), x[0].size // 8 + 1) for x in arrays]
+from benchmarks.harness import Race, classifier, read, run_races
 
 
 def torchmetrics_ece(labels, logits):
@@ -81,6 +75,21 @@ def races():
         torchmetrics_ece(small_y, small_z),
         2,
         5,
+    )
+    yield images()
+
+
+def images():
+    labels, logits = classifier(32 * 256 * 256, 8)
+    y, z = labels.reshape(32, 256, 256), np.ascontiguousarray(np.moveaxis(logits.reshape(32, 256, 256, 8), -1, 1))
+    return Race(
+        "ECE of (32, 8, 256, 256) logits",
+        lambda: cb.ece(y, logits=z),
+        "torchmetrics",
+        lambda: float(multiclass_calibration_error(torch.from_numpy(z), torch.from_numpy(y), 8, validate_args=False)),
+        floor=2,
+        tolerance=1e-2,  # torchmetrics sums two million rows in float32.
+        read=read(z, y),
     )
 
 

@@ -13,8 +13,7 @@ from sklearn.calibration import _SigmoidCalibration, _TemperatureScaling
 from sklearn.isotonic import IsotonicRegression
 
 import calibrant as cb
-from benchmarks.harness import Race, classifier, run_races
-from benchmarks.measures import read
+from benchmarks.harness import Race, classifier, read, run_races
 
 
 def temperature_races(n, n_classes, floor, aim=None):
