@@ -1,11 +1,8 @@
 """Quick seeded cells of simulations/unbinned.py."""
 
-import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
 
-from calibrant.inference.risk_intervals import _t_quantile
 from simulations.populations import Population
 from simulations.unbinned import alarms, allowance, band_coverage, coverage
 
@@ -46,9 +43,3 @@ def test_the_bands_and_floors_are_those_of_a_calibrated_model():
     *inside, smooth_ratio, mcb_ratio = band_coverage(Population("uniform", "calibrated"), 200, 20)
     assert min(inside) > 0.88 and max(inside) < 0.995
     assert (smooth_ratio, mcb_ratio) == approx((1, 1), abs=0.25)
-
-
-@pytest.mark.parametrize("tail", [0.05, 0.025, 0.005])
-def test_t_quantile(tail):
-    degrees = np.array([3, 5.5, 19, 1e6])
-    assert _t_quantile(tail, degrees) == approx(stats.t.isf(tail, degrees), rel=0.01)

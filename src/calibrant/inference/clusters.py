@@ -8,8 +8,9 @@ import numpy as np
 from calibrant.bins import Binning, BinTotals
 from calibrant.bins.counting import count_groups
 from calibrant.bins.totals import ratio
-from calibrant.inference.intervals import cautious_gap_sum, invert_chi_square, row_variance, soft_sign, student_quantile
+from calibrant.inference.intervals import cautious_gap_sum, invert_chi_square, row_variance, soft_sign
 from calibrant.inference.noise import simulated_p_value
+from calibrant.inference.quantiles import student_quantile
 from calibrant.inference.weights import unseen_row_weight
 from calibrant.kernels.jit import Array
 from calibrant.measures.binned import gaps, rms_error

@@ -9,7 +9,8 @@ import numpy as np
 from calibrant.bins import Binning, BinTotals
 from calibrant.bins.counting import bin_numbers
 from calibrant.inference.clusters import LEAST_CLUSTERS, ClusterSums, degrees_of_freedom, jackknifed
-from calibrant.inference.intervals import cautious_gap_sum, row_variance, soft_sign, student_quantile
+from calibrant.inference.intervals import cautious_gap_sum, row_variance, soft_sign
+from calibrant.inference.quantiles import student_quantile
 from calibrant.inference.weights import unseen_row_weight
 from calibrant.kernels.jit import Array
 from calibrant.predictions import Pairs

@@ -2,26 +2,14 @@
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 
 import numpy as np
 
 from calibrant.bins.totals import BinTotals, ratio
+from calibrant.inference.quantiles import normal_quantile
 from calibrant.inference.weights import null_variance, unseen_row_weight
 from calibrant.kernels.jit import Array
 from calibrant.measures.binned import debiased_mean_square, gaps, pair_weight
-
-
-def normal_quantile(upper_tail: float) -> float:
-    return -NormalDist().inv_cdf(upper_tail)
-
-
-def student_quantile(upper_tail: float, degrees: float) -> float:
-    if math.isinf(degrees):
-        return normal_quantile(upper_tail)
-    from scipy.special import stdtrit
-
-    return -float(stdtrit(degrees, upper_tail))
 
 
 def row_variance(totals: BinTotals) -> Array:

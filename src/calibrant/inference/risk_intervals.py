@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.bins.totals import ratio
-from calibrant.inference.intervals import normal_quantile
 from calibrant.inference.pooled import Clusters, PooledRows
+from calibrant.inference.quantiles import normal_quantile, student_quantile
 from calibrant.kernels.jit import Array
 from calibrant.measures.logistic import (
     calibration_in_the_large,
@@ -106,7 +106,7 @@ def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Arra
     typical = (squares.sum(axis=2) / np.sum(pooled.points[1:], axis=1)[:, None])[:, None] ** 2
     variance = (effects * squares).sum(axis=(0, 2))
     degrees = _degrees(variance, (effects * squares * (effects * typical)).sum(axis=(0, 2)))
-    margins = np.maximum(margins, _t_quantile(tail, degrees) * np.sqrt(variance))
+    margins = np.maximum(margins, _student_margins(variance, degrees, tail))
     if pooled.clusters is None:
         return np.asarray(margins)
     by_clusters = _jackknife_margins(pooled.clusters, model, tail)
@@ -128,7 +128,7 @@ def _jackknife_margins(clusters: Clusters, model: _Model, tail: float) -> Array 
     variance = (shifts**2).sum(axis=0)
     # Clusters' sums are skewed, and a sample without the rare bad one looks steady, so only half the degrees count.
     degrees = np.minimum(1 / (shares**2).sum(axis=0) - 1, _degrees(variance, (shifts**4).sum(axis=0)) / 2)
-    return np.asarray(_t_quantile(tail, degrees) * np.sqrt(variance))
+    return _student_margins(variance, degrees, tail)
 
 
 def _degrees(squares: Array, fourth_powers: Array) -> Array:
@@ -136,14 +136,6 @@ def _degrees(squares: Array, fourth_powers: Array) -> Array:
     return ratio(2 * squares**2, fourth_powers)
 
 
-def _t_quantile(upper_tail: float, degrees: Array) -> Array:
-    """By the Cornish-Fisher series, since importing SciPy's takes longer than a report. At least 2 degrees count."""
-    z, share = normal_quantile(upper_tail), 1 / np.maximum(degrees, 2)
-    terms = (
-        (79 * z**8 + 776 * z**6 + 1482 * z**4 - 1920 * z**2 - 945) / 92160,
-        (3 * z**6 + 19 * z**4 + 17 * z**2 - 15) / 384,
-        (5 * z**4 + 16 * z**2 + 3) / 96,
-        (z**2 + 1) / 4,
-        1,
-    )
-    return np.asarray(z * np.polyval(terms, share))
+def _student_margins(variance: Array, degrees: Array, tail: float) -> Array:
+    """At least 2 degrees of freedom count."""
+    return np.asarray(np.sqrt(variance) * [student_quantile(tail, own) for own in np.maximum(degrees, 2).tolist()])
