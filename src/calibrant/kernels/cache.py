@@ -11,6 +11,7 @@ from typing import Any
 
 from numba import config
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.runtime import rtsys
 
 from calibrant._homeless import private_folder
 
@@ -40,6 +41,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, *arguments: Any) -> tuple[Any, ...]:
         """Numba watches only a kernel's own file, so after an upgrade it would run the old steps from other files."""
         return *super()._index_key(*arguments), self.digest
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """As Numba's, which first spends 0.3 s importing what only compiling needs."""
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError):  # A full disk costs the next run time, and this one nothing.

@@ -1,11 +1,12 @@
 """How every kernel is compiled."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numpy.typing import NDArray
+
+from calibrant.kernels.cache import disk_cache
 
 Array = NDArray[Any]
 
@@ -19,8 +20,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc"}, "no_
 def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compile on first use, and cache on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # No writable cache folder: compile in each process instead.
-        compiled.enable_caching()
+    compiled._cache = disk_cache(function)
     return cast(Callable[_P, _R], compiled)
 
 
