@@ -14,7 +14,7 @@ from scipy.special import expit, log_expit, softmax
 import calibrant as cb
 from calibrant.predictions.arrays import BFLOAT16, FLOAT16, Scores
 
-CLASS_COUNTS = [2, 3, 10, 24, 25, 31, 100, 1000, 1024, 1025, 50_000]
+CLASS_COUNTS = [2, 3, 10, 48, 49, 64, 100, 1000, 1024, 1025, 50_000]
 TOLERANCE = {np.float64: 1e-12, np.float32: 1e-6, np.float16: 1e-6}
 LAYOUTS = {
     "rows": lambda a: a,
@@ -61,6 +61,38 @@ def test_probability_rows(n_classes, seed, dtype, layout, scale):
     assert_array_equal(predictions.pairs.outcomes, correct)
     assert_array_equal(predictions.pairs.values, confidence)
     assert_allclose(predictions.brier_losses(), reference.brier_rows(y, probs), rtol=0, atol=TOLERANCE[dtype])
+    with np.errstate(divide="ignore"):
+        assert_allclose(predictions.log_losses(), -np.log(probs[np.arange(len(y)), y].astype(float)), rtol=1e-15)
+
+
+def test_log_losses_from_the_least_float_to_one():
+    p = np.r_[0, 5e-324, np.geomspace(1e-320, 1, 5_000), 1 - np.geomspace(1e-16, 0.5, 5_000), 1]
+    with np.errstate(divide="ignore"):
+        assert_allclose(cb.Predictions(np.ones(len(p)), p).log_losses(), -np.log(p), rtol=1e-15)
+
+
+def test_a_small_loss_keeps_its_digits():
+    gaps = np.linspace(1, 600, 50)
+    losses = cb.Predictions(np.zeros(50), logits=np.c_[gaps, np.zeros(50)]).log_losses()
+    assert_allclose(losses, np.log1p(np.exp(-gaps)), rtol=1e-12)
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize("n_classes", [1, 3, 70])
+@pytest.mark.parametrize("metric", [cb.ece, cb.brier, cb.nll])
+def test_a_metric_finds_one_bad_row_in_any_block(metric, n_classes, layout):
+    n = 600_011 // n_classes
+    y, probs = np.zeros(n, np.int64), LAYOUTS[layout](np.full((n, n_classes), 1 / n_classes).squeeze())
+    for row in (0, n // 2, n - 1):
+        for kind, label, score in [
+            *[(kind, label, probs.flat[0]) for kind in ("probs", "logits") for label in (-1, 2**32, max(n_classes, 2))],
+            *[("probs", 0, score) for score in (np.nan, -0.1, 1.1)],
+            ("logits", 0, np.nan),
+        ]:
+            labels, scores = y.copy(), probs.copy("K")
+            labels[row], scores[(row, -1)[: probs.ndim]] = label, score
+            with pytest.raises(cb.InputError, match=f"row {row} "):
+                metric(labels, **{kind: scores})
 
 
 @given(seed=seeds, dtype=dtypes, layout=layouts)
@@ -111,6 +143,9 @@ def test_inputs_large_enough_for_threads():
     probs = softmax(logits, axis=1)
     assert cb.ece(y, logits=logits) == approx(reference.ece(*reference.top_label(y, probs)), abs=1e-12)
     assert cb.classwise_ece(y, logits=logits) == approx(reference.classwise_ece(y, probs), abs=1e-12)
+    weights, (_, _, brier, nll) = np.arange(len(y)) % 5 + 1.0, reference.logit_rows(y, logits)
+    assert cb.brier(y, probs, sample_weight=weights) == approx(np.average(brier, weights=weights), abs=1e-12)
+    assert cb.nll(y, logits=logits) == approx(nll.mean(), abs=1e-12)
 
 
 def test_every_16_bit_float_widens_exactly():

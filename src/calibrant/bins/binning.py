@@ -63,12 +63,15 @@ class Binning:
     def is_equal_width(self) -> bool:
         return self.strategy == "uniform" and self.edges is None
 
+    @property
+    def fixed_edges(self) -> Array:
+        """Those of the uniform strategy, which do not depend on the rows."""
+        return equal_width_edges(self.n_bins) if self.edges is None else np.array(self.edges)
+
     def edges_for(self, pairs: Pairs) -> Array:
         """The n_bins + 1 edges, from 0 to 1. Equal-mass edges repeat where values are tied."""
-        if self.edges is not None:
-            return np.array(self.edges)
         if self.strategy == "uniform":
-            return equal_width_edges(self.n_bins)
+            return self.fixed_edges
         ranked, steps = pairs.ranked, np.arange(1, self.n_bins)
         if ranked.weights is None:
             ranks = (steps * len(ranked) - 1) // self.n_bins

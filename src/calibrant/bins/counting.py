@@ -1,5 +1,7 @@
 """Rows into bin totals."""
 
+from typing import Any
+
 import numpy as np
 
 from calibrant.bins.binning import MASS_SLACK, Binning
@@ -8,8 +10,9 @@ from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import MOST_SPANS, blocks, map_spans
 from calibrant.kernels.tally import sift_first_bin, tally
 from calibrant.predictions import InputError, Pairs, Predictions
-from calibrant.predictions.arrays import FLOAT32, rounded
+from calibrant.predictions.arrays import FLOAT32, dtype_of, rounded
 from calibrant.predictions.classes import ClassProbabilities
+from calibrant.predictions.rows import DoubtError, Rows, precision_of
 
 _MOST_TABLE_CELLS = 1 << 24  # Classes or groups times bins.
 _CELLS_IN_ALL_SPANS = 1 << 16  # Each span fills its own table, so large tables get few spans.
@@ -17,22 +20,23 @@ _SPARSE_CLASSES = 4  # Per bin: a row has fewer probabilities above the first ed
 _CELLS_PER_BLOCK = 1 << 20
 
 
-class _OutOfRangeError(Exception):
-    """The kernel met a value or an outcome that unchecked pairs may hold."""
-
-
 class _Counter:
     """Adds pairs into tables on one set of edges."""
 
-    def __init__(self, binning: Binning, edges: Array, like: Pairs, n_groups: int) -> None:
+    def __init__(
+        self, binning: Binning, edges: Array, precision: int, dtype: Any, weights: Array | None, n_groups: int = 1
+    ) -> None:
         if (len(edges) - 1) * n_groups > _MOST_TABLE_CELLS:
             problem = f"{n_groups:,} classes or groups of {len(edges) - 1:,} bins are too many"
             raise InputError(problem, f"Keep their product within {_MOST_TABLE_CELLS:,}.")
         self.edges = edges
-        self.thresholds = binning.thresholds(edges, like.precision, like.values.dtype)
-        self.by_arithmetic = binning.is_equal_width and binning.closed == "right" and like.precision >= FLOAT32
-        self.shape = len(edges) - 1, 2, n_groups, 4 if like.weights is None else 8
-        self.most_spans = min(max(_CELLS_IN_ALL_SPANS // (self.shape[0] * n_groups), 2), MOST_SPANS)
+        self.thresholds = binning.thresholds(edges, precision, dtype)
+        self.by_arithmetic = binning.is_equal_width and binning.closed == "right" and precision >= FLOAT32
+        self.shape = len(edges) - 1, 2, n_groups, 4 if weights is None else 8
+
+    @property
+    def most_spans(self) -> int:
+        return min(max(_CELLS_IN_ALL_SPANS // (self.shape[0] * self.shape[2]), 2), MOST_SPANS)
 
     def add(self, table: Array, values: Array, outcomes: Array, weights: Array | None, groups: Array | None) -> None:
         weights = None if weights is None else read_only(weights)
@@ -40,7 +44,7 @@ class _Counter:
         if not tally(
             read_only(values), read_only(outcomes), weights, groups, self.thresholds, self.by_arithmetic, table
         ):
-            raise _OutOfRangeError
+            raise DoubtError
 
     def count(self, pairs: Pairs, groups: Array | None) -> Array:
         """`table[bin, outcome, group, sum]`."""
@@ -62,7 +66,9 @@ def count_pairs(pairs: Pairs, binning: Binning) -> BinTotals:
     if binning.ties == "split":
         return count_groups(pairs, binning, np.zeros(len(pairs), np.int32), 1)[0]
     edges = binning.edges_for(pairs)
-    return BinTotals.from_table(edges, _Counter(binning, edges, pairs, 1).count(pairs, None)[:, :, 0])
+    return BinTotals.from_table(
+        edges, _Counter(binning, edges, pairs.precision, pairs.values.dtype, pairs.weights).count(pairs, None)[:, :, 0]
+    )
 
 
 def count_groups(pairs: Pairs, binning: Binning, groups: Array, n_groups: int) -> BinTotals:
@@ -73,7 +79,7 @@ def count_groups(pairs: Pairs, binning: Binning, groups: Array, n_groups: int) -
             pairs, Binning(1), groups * binning.n_bins + bin_numbers(pairs, binning), n_groups * binning.n_bins
         )
         return BinTotals(edges, cells.sums.reshape(n_groups, binning.n_bins, *cells.sums.shape[2:]))
-    table = _Counter(binning, edges, pairs, n_groups).count(pairs, groups)
+    table = _Counter(binning, edges, pairs.precision, pairs.values.dtype, pairs.weights, n_groups).count(pairs, groups)
     return BinTotals.from_table(edges, np.moveaxis(table, 2, 0))
 
 
@@ -93,12 +99,18 @@ def bin_numbers(pairs: Pairs, binning: Binning) -> Array:
 
 def totals_of(predictions: Predictions, binning: Binning) -> BinTotals:
     """Count predictions. Where the arrays allow, they are checked and counted in a single read."""
-    if binning.strategy == "uniform" and (pairs := predictions.unchecked_pairs()) is not None:
-        try:
-            return count_pairs(pairs, binning)
-        except _OutOfRangeError:
-            pass  # The checked path refuses the row, or forgives its rounding.
-    return count_pairs(predictions.pairs, binning)
+    if binning.strategy != "uniform":
+        return count_pairs(predictions.pairs, binning)
+    weights, precision = predictions.weights, precision_of(predictions.scores, predictions.kind)
+    counter = _Counter(binning, binning.fixed_edges, precision, dtype_of(precision), weights)
+
+    def count(rows: Rows, part: slice) -> Array:
+        table = np.zeros(counter.shape)
+        counter.add(table, rows.values, rows.outcomes, None if weights is None else weights[part], None)
+        return table
+
+    first, *others = predictions.map_rows(count)
+    return BinTotals.from_table(counter.edges, sum(others, first)[:, :, 0])
 
 
 def class_totals(matrix: ClassProbabilities, binning: Binning, above: float | None = None) -> BinTotals:
@@ -106,8 +118,7 @@ def class_totals(matrix: ClassProbabilities, binning: Binning, above: float | No
     if binning.strategy == "quantile" or above is not None:
         return _count_each_class(matrix, binning, above)
     n_classes, weights = matrix.n_classes, matrix.pairs.weights
-    like = Pairs(np.empty(0, matrix.dtype), matrix.labels, weights, matrix.precision)
-    counter = _Counter(binning, binning.edges_for(like), like, n_classes)
+    counter = _Counter(binning, binning.fixed_edges, matrix.precision, matrix.dtype, weights, n_classes)
     is_sparse = weights is None and binning.n_bins > 1 and n_classes >= _SPARSE_CLASSES * binning.n_bins
     add_block = _add_sparse_block if is_sparse else _add_block
 

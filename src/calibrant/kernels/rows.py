@@ -1,7 +1,12 @@
-"""Reduce each row of a score matrix to the few numbers that top-label measures need.
+"""Reduce each row of scores to what is binned, and to its losses.
 
-Every kernel takes C-contiguous `scores`, `labels` (negative where a row is skipped), and fills
-`correct` and the columns of `out`. It returns how many rows need a closer look from the caller.
+`slack` is None for logits; for probabilities it is how far a row's sum may be from 1. A row's `outcome` is 0 or 1,
+or DOUBTFUL more if its scores need a closer look. A row whose label is not a class is skipped: what is written for it
+means nothing. The kernels return how many rows are neither. `brier` and `nll` are both None if they are not wanted.
+
+A matrix's row first becomes five moments: its top score, its label's score, whether the label is the first top class,
+and the sum and sum of squares of its terms. Those are the probabilities, with a sum of NaN if one is negative; or
+exp(logit - top) for all but the first top class, whose 1 would swallow the small terms in float32.
 """
 
 from typing import Any
@@ -9,157 +14,236 @@ from typing import Any
 import numpy as np
 
 from calibrant.kernels.jit import Array, kernel, step
-from calibrant.kernels.simd import exp_below_zero, from_bits, like, multiply_add, to_bits
+from calibrant.kernels.lanes import (
+    LANES,
+    as_lanes,
+    larger,
+    largest,
+    leading,
+    load,
+    prefetch,
+    smaller,
+    smallest,
+    store,
+    total,
+    where,
+)
+from calibrant.kernels.simd import exp_below_zero, log, log_one_plus
 
-# Rows of `out`. LABEL_SCORE is the label's probability, or its logit minus the largest.
-CONFIDENCE, BRIER, LABEL_SCORE = range(3)
+DOUBTFUL = 2
+MOMENTS = 5
 
-_CHUNK = 512  # Sums run in the scores' own precision over this many values, then carry into float64.
-_TILE = 256
-
-
-@step
-def _largest(high: Any, low: Any) -> Any:
-    """The largest float, from the extremes of its bits: negative floats sort backwards."""
-    return from_bits(high if high >= 0 else low)
+_AHEAD = 2048  # How many scores ahead to ask memory for.
+_CHUNK = 32  # A lane adds this many terms in the scores' own precision, then carries into float64.
 
 
 @step
 def row_maximum(scores: Array, i: int) -> Any:
-    high = low = to_bits(scores[i, 0])
-    for k in range(scores.shape[1]):
-        bits = to_bits(scores[i, k])
-        high, low = max(high, bits), min(low, bits)
-    return _largest(high, low)
+    top = as_lanes(-np.inf, scores)
+    for k in range(0, scores.shape[1], LANES):
+        top = larger(top, _scores_at(scores, i, k, -np.inf))
+    return largest(top)
 
 
 @step
-def _tied_earlier(scores: Array, i: int, label: int) -> bool:
+def _scores_at(scores: Array, i: int, k: int, absent: float) -> Any:
+    count = scores.shape[1] - k
+    values = load(scores, (i, k), count)
+    return values if count >= LANES else where(leading(count), values, absent)
+
+
+@step
+def _is_tied_earlier(scores: Array, i: int, label: int) -> bool:
     ties = 0
     for k in range(label):
         ties += scores[i, k] == scores[i, label]
     return ties > 0
 
 
+@step
+def _next_measured(labels: Array, i: int, classes: int) -> int:
+    while i < labels.size and not 0 <= labels[i] < classes:
+        i += 1
+    return i
+
+
 @kernel
-def logit_rows(scores: Array, labels: Array, correct: Array, out: Array, first: int) -> int:
-    """For many classes: vectorised along each row. A NaN confidence marks a bad row."""
+def logit_moments(scores: Array, labels: Array, moments: Array, squares: Array | None) -> None:
+    """For many classes: the lanes run along each row of C-contiguous `scores`. The squares go apart, if wanted."""
     n, classes = scores.shape
-    following = row_maximum(scores, 0)
-    zero = like(0, following)
-    bad = 0
-    for i in range(n):
-        top = following
+    whole = classes - classes % LANES
+    i = _next_measured(labels, 0, classes)
+    top = row_maximum(scores, min(i, n - 1))
+    while i < n:
         # The next row's maximum is taken in the same loop, so memory and arithmetic overlap.
-        ahead = np.uint64(min(i + 1, n - 1))
-        high = low = to_bits(scores[ahead, 0])
-        total = squares = 0.0
-        for start in range(0, classes, _CHUNK):
-            part = part_squares = zero
-            ties = np.int32(0)
-            for k in range(np.uint64(start), np.uint64(min(start + _CHUNK, classes))):
-                bits = to_bits(scores[ahead, k])
-                high, low = max(high, bits), min(low, bits)
-                shifted = scores[i, k] - top
-                # The maximum's own 1 is counted apart: in float32 it would swallow the small terms.
-                is_top = shifted == zero
-                term = zero if is_top else exp_below_zero(shifted)
-                ties = np.int32(ties + np.int32(is_top))
-                part += term
-                part_squares = multiply_add(term, term, part_squares)
-            total += np.float64(part) + np.float64(ties)
-            squares += np.float64(part_squares) + np.float64(ties)
-        following = _largest(high, low)
-        label = labels[i]
-        if label < 0:
-            continue
-        gap = np.float64(scores[i, label]) - np.float64(top)
-        correct[first + i] = gap == 0 and not (total >= 2 and _tied_earlier(scores, i, label))
-        bad += _finish_logit_row(out, first + i, total, squares, gap, exp_below_zero(like(gap, zero)))
-    return bad
+        following = _next_measured(labels, i + 1, classes)
+        ahead = min(following, n - 1)
+        high, ties = as_lanes(-np.inf, scores), as_lanes(0, np.int32)
+        sums = square_sums = as_lanes(0, np.float64)
+        for start in range(0, whole, _CHUNK * LANES):
+            part = part_squares = as_lanes(0, scores)
+            for k in range(start, min(start + _CHUNK * LANES, whole), LANES):
+                prefetch(scores, (ahead, k + _AHEAD))
+                high = larger(high, load(scores, (ahead, k), LANES))
+                terms, ties = _terms(load(scores, (i, k), LANES) - top, ties)
+                part += terms
+                part_squares += terms * terms
+            sums += part
+            square_sums += part_squares
+        terms, ties = _terms(_scores_at(scores, i, whole, -np.inf) - top, ties)
+        picked, tied = scores[i, labels[i]], total(ties) - 1
+        is_right = picked == top and not (tied and _is_tied_earlier(scores, i, labels[i]))
+        moments[0, i], moments[1, i], moments[2, i], moments[3, i] = top, picked, is_right, total(sums + terms) + tied
+        if squares is not None:
+            squares[i] = total(square_sums + terms * terms) + tied
+        i, top = following, largest(larger(high, _scores_at(scores, ahead, whole, -np.inf)))
 
 
 @step
-def _finish_logit_row(out: Array, i: Any, total: float, squares: float, gap: float, term: float) -> bool:
-    confidence = 1 / total
-    out[CONFIDENCE, i] = confidence
-    out[BRIER, i] = max((squares * confidence - 2 * term) * confidence + 1, 0.0)
-    out[LABEL_SCORE, i] = gap
-    return bool(confidence != confidence)
+def _terms(shifted: Any, ties: Any) -> tuple[Any, Any]:
+    is_top = shifted == 0
+    return where(is_top, 0, exp_below_zero(shifted)), ties + is_top
 
 
 @kernel
-def logit_tiles(scores: Array, labels: Array, correct: Array, out: Array, first: int) -> int:
-    """`logit_rows` for few classes: vectorised across the rows of a transposed tile."""
+def probability_moments(scores: Array, labels: Array, moments: Array, squares: Array | None) -> None:
+    """As `logit_moments`."""
     n, classes = scores.shape
-    tile = np.empty((classes, _TILE), scores.dtype)
-    tops, picked = np.empty(_TILE, scores.dtype), np.empty(_TILE, scores.dtype)
-    parts, part_squares = np.empty(_TILE, scores.dtype), np.empty(_TILE, scores.dtype)
-    winners = np.empty(_TILE, np.int32)
-    zero = like(0, scores[0, 0])
-    bad = 0
-    for start in range(0, n, _TILE):
-        size, base = np.uint64(min(_TILE, n - start)), np.uint64(start)
-        for j in range(size):
-            for k in range(classes):
-                tile[k, j] = scores[base + j, k]
-            picked[j] = scores[base + j, max(labels[base + j], 0)]
-        for j in range(size):
-            tops[j], winners[j], parts[j], part_squares[j] = tile[0, j], 0, zero, zero
-        for k in range(1, classes):
-            for j in range(size):
-                winners[j] = max(winners[j], np.int32(k if tile[k, j] > tops[j] else 0))
-                tops[j] = max(tops[j], tile[k, j])
-        for k in range(classes):
-            for j in range(size):
-                shifted = tile[k, j] - tops[j]
-                term = exp_below_zero(shifted)
-                term = zero if (winners[j] == k) & (shifted == zero) else term
-                parts[j] += term
-                part_squares[j] += term * term
-        offset = np.uint64(first) + base
-        for j in range(size):
-            correct[offset + j] = winners[j] == labels[base + j]
-        for j in range(size):
-            gap = np.float64(picked[j]) - np.float64(tops[j])
-            term = exp_below_zero(picked[j] - tops[j])
-            is_bad = _finish_logit_row(out, offset + j, 1.0 + parts[j], 1.0 + part_squares[j], gap, term)
-            bad += is_bad & (labels[base + j] >= 0)
-    return bad
-
-
-@kernel
-def probability_rows(
-    scores: Array, labels: Array, correct: Array, out: Array, first: int, slack: float, doubtful: Array
-) -> int:
-    """Marks as `doubtful` the rows with a value outside [0, 1], or a sum further than `slack` from 1."""
-    n, classes = scores.shape
-    zero = like(0, scores[0, 0])
-    doubts = 0
+    whole = classes - classes % LANES
     for i in range(n):
-        label = labels[i]
-        if label < 0:
+        if not 0 <= labels[i] < classes:
             continue
-        high = low = to_bits(scores[i, 0])
-        total = squares = 0.0
+        high = low = as_lanes(0, scores)
+        sums = square_sums = as_lanes(0, np.float64)
+        for start in range(0, whole, _CHUNK * LANES):
+            part = part_squares = as_lanes(0, scores)
+            for k in range(start, min(start + _CHUNK * LANES, whole), LANES):
+                terms = load(scores, (i, k), LANES)
+                high, low = larger(high, terms), smaller(low, terms)
+                part += terms
+                part_squares += terms * terms
+            sums += part
+            square_sums += part_squares
+        terms = _scores_at(scores, i, whole, 0.0)
+        top, picked, row_sum = largest(larger(high, terms)), scores[i, labels[i]], total(sums + terms)
+        is_right = picked == top
+        if is_right & (top < 0.51 * row_sum):  # A clear majority cannot be tied.
+            is_right = not _is_tied_earlier(scores, i, labels[i])
+        row_sum = row_sum if smallest(smaller(low, terms)) >= 0 else np.nan
+        moments[0, i], moments[1, i], moments[2, i], moments[3, i] = top, picked, is_right, row_sum
+        if squares is not None:
+            squares[i] = total(square_sums + terms * terms)
+
+
+@kernel
+def reduce_moments(
+    moments: Array, classes: int, labels: Array, slack: Any, values: Array, outcomes: Array, brier: Any, nll: Any
+) -> int:
+    """`moments[moment, row]`."""
+    clean = as_lanes(0, np.int32)
+    for i in range(0, labels.size, LANES):
+        count = labels.size - i
+        top, picked, is_right = load(moments, (0, i), count), load(moments, (1, i), count), load(moments, (2, i), count)
+        row = top, picked, is_right > 0, load(moments, (3, i), count), load(moments, (4, i), count)
+        clean += _finish(row, i, slack, values, outcomes, brier, nll) & _is_class(load(labels, (i,), count), classes)
+    return int(total(clean))
+
+
+@step
+def _is_class(label: Any, classes: int) -> Any:
+    return (label >= 0) & (label < classes)
+
+
+@kernel
+def reduce_columns(
+    columns: Array,
+    tile: Array,
+    labels: Array,
+    slack: float | None,
+    values: Array,
+    outcomes: Array,
+    brier: Any,
+    nll: Any,
+) -> int:
+    """For few classes, or a matrix stored by column: each lane is a row. `columns[class, row]` has any layout.
+
+    `tile[class, lane]` is work space.
+    """
+    classes, n = columns.shape
+    clean = as_lanes(0, np.int32)
+    for i in range(0, n, LANES):
+        wide_label = load(labels, (i,), n - i)
+        label, winner = as_lanes(wide_label, np.int32), as_lanes(0, np.int32)
+        top = picked = as_lanes(-np.inf, tile)
+        for k in range(classes):
+            prefetch(columns, (k, i + 2 * LANES))
+            scores = load(columns, (k, i), n - i)
+            store(tile, (k, 0), LANES, scores)
+            picked, winner, top = where(label == k, scores, picked), where(scores > top, k, winner), larger(scores, top)
+        sums = squares = as_lanes(0, np.float64)
         for start in range(0, classes, _CHUNK):
-            part = part_squares = zero
-            for k in range(np.uint64(start), np.uint64(min(start + _CHUNK, classes))):
-                value = scores[i, k]
-                high, low = max(high, to_bits(value)), min(low, to_bits(value))
-                part += value
-                part_squares = multiply_add(value, value, part_squares)
-            total += part
+            part = part_squares = as_lanes(0, tile)
+            for k in range(start, min(start + _CHUNK, classes)):
+                scores = load(tile, (k, 0), LANES)
+                terms = where(winner == k, 0, exp_below_zero(scores - top)) if slack is None else scores
+                part += terms if slack is None else where(scores < 0, np.nan, terms)
+                part_squares += terms * terms
+            sums += part
             squares += part_squares
-        top, picked = _largest(high, low), scores[i, label]
-        if low < 0 or top > 1 or not abs(total - 1) <= slack:
-            doubtful[first + i] = True
-            doubts += 1
-        is_correct = picked == top
-        if is_correct & (top < 0.51 * total):  # A clear majority cannot be tied.
-            is_correct = not _tied_earlier(scores, i, label)
-        correct[first + i] = is_correct
-        out[CONFIDENCE, first + i] = min(top, 1.0)
-        out[BRIER, first + i] = max(squares - 2.0 * picked + 1, 0.0)
-        out[LABEL_SCORE, first + i] = min(max(picked, 0.0), 1.0)
-    return doubts
+        is_sound = _finish((top, picked, winner == label, sums, squares), i, slack, values, outcomes, brier, nll)
+        clean += is_sound & _is_class(wide_label, classes)
+    return int(total(clean))
+
+
+@step
+def _finish(moments: Any, i: int, slack: float | None, values: Array, outcomes: Array, brier: Any, nll: Any) -> Any:
+    """Write the results of the rows from `i` on. Gives those that exist and are not doubtful."""
+    top, picked, is_right, sums, squares = moments
+    count = values.size - i
+    if slack is None:
+        is_sound = (top - top == 0) & (sums >= 0)
+        value = 1 / (1 + sums)
+    else:
+        is_sound = (top <= 1) & (sums <= 1 + slack) & (sums >= 1 - slack)
+        value = as_lanes(smaller(top, 1), np.float64)
+    store(values, (i,), count, value)
+    store(outcomes, (i,), count, where(is_sound, as_lanes(0, np.int32), DOUBTFUL) + is_right)
+    if brier is not None:
+        wide = as_lanes(picked, np.float64)
+        if slack is None:
+            error = ((1 + squares) * value - 2 * as_lanes(exp_below_zero(picked - top), np.float64)) * value + 1
+            loss = log_one_plus(sums) - (wide - top)
+        else:
+            error = squares - 2 * wide + 1
+            loss = 0 - log(larger(smaller(wide, 1), 0))
+        store(brier, (i,), count, larger(error, 0))
+        store(nll, (i,), count, loss)
+    return is_sound & leading(count)
+
+
+@kernel
+def reduce_log_odds(logits: Array, labels: Array, values: Array, outcomes: Array, brier: Any, nll: Any) -> int:
+    """For one logit per row. float64 values keep logits up to 36 apart from certainty."""
+    clean = as_lanes(0, np.int32)
+    for i in range(0, logits.size, LANES):
+        count = logits.size - i
+        logit, label = as_lanes(load(logits, (i,), count), np.float64), load(labels, (i,), count)
+        small = exp_below_zero(smaller(logit, 0 - logit))
+        value, is_one = where(logit < 0, small, 1) / (1 + small), label == 1
+        store(values, (i,), count, value)
+        store(outcomes, (i,), count, where(logit == logit, as_lanes(0, np.int32), DOUBTFUL) + is_one)
+        if brier is not None:
+            store(brier, (i,), count, (value - is_one) * (value - is_one))
+            store(nll, (i,), count, larger(where(is_one, 0 - logit, logit), 0) + log_one_plus(small))
+        clean += (logit == logit) & (is_one | (label == 0)) & leading(count)
+    return int(total(clean))
+
+
+@kernel
+def probability_losses(values: Array, outcomes: Array, brier: Array, nll: Array) -> None:
+    """For one checked probability per row, which needs no reducing."""
+    for i in range(0, values.size, LANES):
+        count = values.size - i
+        value, is_one = as_lanes(load(values, (i,), count), np.float64), load(outcomes, (i,), count) > 0
+        store(brier, (i,), count, (value - is_one) * (value - is_one))
+        store(nll, (i,), count, 0 - log(where(is_one, value, 1 - value)))

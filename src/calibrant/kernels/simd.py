@@ -1,36 +1,37 @@
 """Scalar operations written so that LLVM can vectorise the loops around them."""
 
 import math
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic as numba_intrinsic
+
+from calibrant.kernels.jit import step
+from calibrant.kernels.lanes import Lanes, as_lanes, call, element, intrinsic, where
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], numba_intrinsic(definition))
+def _shaped_as(model: Any, dtype: Any) -> Any:
+    return Lanes(dtype) if isinstance(model, Lanes) else dtype
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@_intrinsic
+@intrinsic
 def to_bits(_: Any, value: Any) -> Any:
     """A float's bits as a signed integer. Integer maxima vectorise; float maxima, which honour NaN, do not."""
-    return types.Integer.from_bitwidth(value.bitwidth)(value), _reinterpret
+    return _shaped_as(value, types.Integer.from_bitwidth(element(value).bitwidth))(value), _reinterpret
 
 
-@_intrinsic
+@intrinsic
 def from_bits(_: Any, bits: Any) -> Any:
     """The inverse of `to_bits`."""
-    return (types.float32 if bits.bitwidth == 32 else types.float64)(bits), _reinterpret
+    return _shaped_as(bits, types.float32 if element(bits).bitwidth == 32 else types.float64)(bits), _reinterpret
 
 
-@_intrinsic
+@intrinsic
 def like(_: Any, value: Any, model: Any) -> Any:
     """`value` in the type of `model`. Numba would otherwise widen mixed arithmetic to 64 bits."""
 
@@ -48,36 +49,61 @@ def _exp_polynomial(degree: int) -> list[float]:
     return [*np.polyfit(nodes, np.expm1(nodes) / nodes, degree - 1), 1.0]
 
 
-@_intrinsic
+@intrinsic
 def exp_below_zero(_: Any, value: Any) -> Any:
     """exp(x) for x <= 0, within 3e-7 (float32) or 3e-15 (float64) where it matters to a sum.
 
     Underflow and -inf give exactly 0, and NaN stays NaN. Unlike libm's exp, it vectorises.
     """
-    mantissa, bias, degree = (23, 127, 5) if value.bitwidth == 32 else (52, 1023, 12)
+    mantissa, bias, degree = (23, 127, 5) if element(value).bitwidth == 32 else (52, 1023, 12)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (x,) = arguments
-        real, whole = x.type, ir.IntType(value.bitwidth)
-        fused = builder.module.declare_intrinsic("llvm.fmuladd", [real], ir.FunctionType(real, [real] * 3))
+        real = x.type
+        whole = context.get_value_type(_shaped_as(value, types.Integer.from_bitwidth(element(value).bitwidth)))
         floor = real(-bias * math.log(2))  # Here the exponent field below becomes 0.
         x = builder.select(builder.fcmp_ordered(">", floor, x), floor, x)
         # Adding 1.5 * 2^mantissa rounds to a whole power of two, and leaves it in the low bits.
         rounder = 1.5 * 2.0**mantissa + bias
-        rounded = builder.call(fused, [x, real(math.log2(math.e)), real(rounder)])
+        rounded = call(builder, "fmuladd", x, real(math.log2(math.e)), real(rounder))
         power = builder.fsub(rounded, real(rounder), flags=["nsz"])  # Its own flag keeps reassoc off it.
-        remainder = builder.call(fused, [power, real(-math.log(2)), x])
+        remainder = call(builder, "fmuladd", power, real(-math.log(2)), x)
         first, *others = _exp_polynomial(degree)
         series = real(first)
         for coefficient in others:
-            series = builder.call(fused, [series, remainder, real(coefficient)])
+            series = call(builder, "fmuladd", series, remainder, real(coefficient))
         scale = builder.bitcast(builder.shl(builder.bitcast(rounded, whole), whole(mantissa)), real)
         return builder.fmul(series, scale)
 
     return value(value), generate
 
 
-@_intrinsic
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@step
+def log(x: Any) -> Any:
+    """Of float64 lanes that are finite and not negative, within 3e-16 relative."""
+    is_tiny = x < 2.0**-1000  # Subnormals have no exponent to read.
+    bits = to_bits(where(is_tiny, x * 2.0**100, x))
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    near_one = from_bits(bits - (exponent << 52))
+    s = (near_one - 1) / (near_one + 1)
+    square, series = s * s, as_lanes(2 / 19, x)
+    for power in range(17, 0, -2):
+        series = series * square + 2 / power
+    doublings = as_lanes(as_lanes(exponent, np.int32), x) - where(is_tiny, as_lanes(100, x), 0)
+    return where(x == 0, -np.inf, doublings * math.log(2) + s * series)
+
+
+@step
+def log_one_plus(x: Any) -> Any:
+    """Keeps what rounding 1 + x loses."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
+
+
+@intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, as one instruction where the processor has it."""
 
@@ -88,7 +114,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), generate
 
 
-@_intrinsic
+@intrinsic
 def add_powers(_: Any, table: Any, index: Any, scale: Any, value: Any) -> Any:
     """Add (scale, scale * value, scale * value^2, 1) to `table[index : index + 4]` in one instruction."""
 

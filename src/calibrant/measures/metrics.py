@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from calibrant.bins import Binning, BinOptions, BinTotals, Strategy, class_totals, totals_of
 from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.measures import binned, ranked
+from calibrant.measures import binned, ranked, scoring
 from calibrant.predictions import InputError, Inputs, Predictions, as_predictions
 from calibrant.predictions.classes import ClassProbabilities
 
@@ -153,14 +153,13 @@ def brier(y: Any, probs: Any = None, *, per_class: bool = False, **inputs: Unpac
     refuse_groups(inputs)
     predictions = as_predictions(y, probs, **inputs)
     divisor = predictions.n_classes if per_class and predictions.view == "top-label" else 1
-    return predictions.pairs.mean(predictions.brier_losses()) / divisor
+    return scoring.mean_loss(predictions, "brier") / divisor
 
 
 def nll(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> float:
     """Mean negative log-likelihood in nats; infinite if an outcome had probability 0. Arguments as in `ece`."""
     refuse_groups(inputs)
-    predictions = as_predictions(y, probs, **inputs)
-    return predictions.pairs.mean(predictions.log_losses())
+    return scoring.mean_loss(as_predictions(y, probs, **inputs), "nll")
 
 
 def auroc(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> float:

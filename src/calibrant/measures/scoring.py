@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import Pairs, Predictions
+from calibrant.predictions.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,18 @@ def correct(predictions: Predictions) -> Array:
     pairs = predictions.pairs
     return (
         np.asarray((pairs.values > 0.5) == pairs.outcomes) if predictions.view == "positive-class" else pairs.outcomes
+    )
+
+
+def mean_loss(predictions: Predictions, loss: Literal["brier", "nll"]) -> float:
+    weights = predictions.weights
+
+    def summed(rows: Rows, part: slice) -> float:
+        losses = getattr(rows, loss)
+        return float(np.add.reduce(losses if weights is None else losses * weights[part]))
+
+    return sum(predictions.map_rows(summed, with_losses=True)) / (
+        len(predictions) if weights is None else float(weights.sum())
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrant.kernels.halves import widen_bfloat16, widen_float16
 from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.lanes import LANES
 from calibrant.predictions.errors import InputError, quoted
 
 # A precision is the number of bits in a float's significand.
@@ -14,6 +15,12 @@ _PRECISION_OF_DTYPE = {"e": FLOAT16, "f": FLOAT32}
 
 ABSENT = {"probs": 0.0, "logits": -np.inf}  # The score of a choice that a row does not have.
 MOST_PADDED_CELLS = 1 << 30
+_FEW_COLUMNS = 8  # Up to here, copying column by column beats NumPy's transposing copy.
+
+
+def dtype_of(precision: int) -> type[np.floating[Any]]:
+    """What the kernels compute in."""
+    return np.float64 if precision == FLOAT64 else np.float32
 
 
 class Scores(NamedTuple):
@@ -25,25 +32,57 @@ class Scores(NamedTuple):
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
-        """What the kernels compute in."""
-        return np.float64 if self.precision == FLOAT64 else np.float32
+        return dtype_of(self.precision)
 
-    def block(self, rows: slice | Array = slice(None)) -> Array:
-        """Some rows in the form that kernels read: C-contiguous, read-only, float32 or float64."""
-        part = self.values[rows]
-        if self.precision >= FLOAT32:
-            return read_only(np.require(part, self.dtype, ["C", "A"]) if not self.is_ready else part)
-        bits = np.require(part, part.dtype.newbyteorder("="), ["C", "A"]).view(np.uint16)
-        wide = np.empty(bits.shape, np.float32)
-        widen = widen_float16 if self.precision == FLOAT16 else widen_bfloat16
-        widen(read_only(bits.reshape(-1)), wide.reshape(-1))
-        return read_only(wide)
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1]) if self.values.ndim == 2 else 1
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether kernels can read the values where they lie, in some layout."""
+        values = self.values
+        return (
+            isinstance(values, np.ndarray) and values.dtype == self.dtype and (values.flags.forc or self.is_by_column)
+        )
 
     @property
     def is_ready(self) -> bool:
         """Whether a block is a view, at no cost in memory."""
-        flags = getattr(self.values, "flags", None)
-        return flags is not None and self.values.dtype == self.dtype and flags.c_contiguous and flags.aligned
+        return self.is_readable and self.values.flags.c_contiguous and self.values.flags.aligned
+
+    @property
+    def is_by_column(self) -> bool:
+        """Whether each class's scores lie together, as in a data frame or a stack of images."""
+        strides = getattr(self.values, "strides", (0, 0))
+        return self.values.ndim == 2 and 0 < strides[0] < strides[1] and len(self.values) >= LANES
+
+    def in_any_layout(self, rows: slice | Array) -> Array:
+        """Some rows, read-only, as float32 or float64."""
+        part = self.values[rows]
+        if self.precision >= FLOAT32:
+            return read_only(part.astype(self.dtype, copy=False))
+        if part.ndim == 2 and part.strides[0] < part.strides[1]:
+            return _widened(part.T, self.precision).T
+        return _widened(part, self.precision)
+
+    def block(self, rows: slice | Array = slice(None)) -> Array:
+        """The same, C-contiguous."""
+        part = self.in_any_layout(rows)
+        if part.flags.c_contiguous and part.flags.aligned:
+            return part
+        out = np.empty(part.shape, part.dtype)
+        for columns in range(part.shape[1]) if part.ndim == 2 and part.shape[1] <= _FEW_COLUMNS else [slice(None)]:
+            out[..., columns] = part[..., columns]
+        return read_only(out)
+
+
+def _widened(halves: Array, precision: int) -> Array:
+    bits = np.require(halves, halves.dtype.newbyteorder("="), ["C", "A"]).view(np.uint16)
+    wide = np.empty(bits.shape, np.float32)
+    widen = widen_float16 if precision == FLOAT16 else widen_bfloat16
+    widen(read_only(bits.reshape(-1)), wide.reshape(-1))
+    return read_only(wide)
 
 
 def rounded(values: float | Array, precision: int) -> Array:

@@ -14,7 +14,6 @@ from calibrant.predictions.errors import InputError, quoted
 ClassAxis = int | Literal["none"] | None
 
 _SHORT_RUN = 64  # Below this, gathering rows by index beats a loop over runs.
-_FEW_CLASSES = 8  # Up to here, copying class by class beats NumPy's transposing copy.
 
 
 class StridedRows:
@@ -24,7 +23,7 @@ class StridedRows:
 
     def __init__(self, runs: Array) -> None:
         self._runs, self.dtype, self.size = runs, runs.dtype, runs.size
-        self.shape = runs.size // runs.shape[-1], runs.shape[-1]
+        self.shape, self.strides = (runs.size // runs.shape[-1], runs.shape[-1]), runs.strides[-2:]
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -48,14 +47,14 @@ class StridedRows:
 
     def _consecutive(self, start: int, stop: int) -> Array:
         *leading, length, classes = self._runs.shape
-        out = np.empty((stop - start, classes), self.dtype)
-        for run in range(start // length, -(-stop // length)):
-            first = max(start, run * length)
-            source = self._runs[np.unravel_index(run, leading)][first - run * length : stop - run * length]
-            target = out[first - start :][: len(source)]
-            for columns in range(classes) if classes <= _FEW_CLASSES else [slice(None)]:
-                target[:, columns] = source[:, columns]
-        return out
+        pieces = [
+            self._runs[np.unravel_index(run, leading)][max(start - run * length, 0) : stop - run * length]
+            for run in range(start // length, -(-stop // length))
+        ]
+        if len(pieces) == 1:
+            return np.asarray(pieces[0])
+        out = np.empty((stop - start, classes), self.dtype, "F" if self.strides[0] < self.strides[1] else "C")
+        return np.concatenate(pieces, out=out) if pieces else out
 
 
 def _as_rows(values: Array) -> Array:

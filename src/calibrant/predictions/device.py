@@ -1,14 +1,13 @@
 """Tensors on an accelerator: each row is reduced where it is, and only a few numbers per row reach the host."""
 
 import math
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks
-from calibrant.kernels.rows import BRIER, CONFIDENCE, LABEL_SCORE
+from calibrant.kernels.rows import MOMENTS
 from calibrant.predictions.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Scores, to_scores
 from calibrant.predictions.cached import cached_property
 
@@ -89,46 +88,21 @@ class DeviceRows:
         """A copy of some rows, on the device."""
         return self._tensor[tuple(map(self._send, np.unravel_index(rows, self._tensor.shape[:-1])))]
 
-    def _reduce(self, labels: Array, correct: Array, of_block: Callable[[Any, Any, Any], list[Any]]) -> Array:
-        """Fill `correct`. Gives each measured row's largest score, its label's score, and `of_block`'s values."""
+    def moments(self, labels: Array, kind: str) -> Array:
+        """`[moment, row]`, as the kernels find them on the host."""
         import torch
 
-        rows, values, winners = np.flatnonzero(labels >= 0), [], []
+        rows, found = np.flatnonzero(labels >= 0), []
         dtype = torch.promote_types(self._tensor.dtype, torch.float32)  # MPS has no float64.
         with torch.autocast(self._tensor.device.type, enabled=False):
             for part in blocks(0, rows.size, self.shape[1], _CELLS_PER_BLOCK):
-                block = self._take(rows[part]).to(dtype)
+                block, label = self._take(rows[part]).to(dtype), self._send(labels[rows[part], None])
                 top, winner = block.max(1, keepdim=True)  # Of equal scores, the first.
-                picked = block.gather(1, self._send(labels[rows[part], None]))
-                values.append(torch.stack([top[:, 0], picked[:, 0], *of_block(block, top, winner)]))
-                winners.append(winner[:, 0])
-        correct[rows] = torch.cat(winners).cpu().numpy() == labels[rows]
-        return np.asarray(torch.cat(values, 1).cpu().numpy(), np.float64)
-
-    def logit_rows(self, labels: Array, correct: Array, out: Array) -> int:
-        """As the kernel of this name: a NaN confidence marks a bad row, and their number is returned."""
-
-        def sums(block: Any, top: Any, winner: Any) -> list[Any]:
-            # The maximum's own 1 is counted apart: in float32 it would swallow the small terms.
-            terms = block.sub_(top).exp_().scatter_(1, winner, 0.0)
-            return [terms.sum(1), terms.square_().sum(1)]
-
-        top, picked, others, squares = self._reduce(labels, correct, sums)
-        measured, confidence = labels >= 0, np.where(np.isfinite(top), 1 / (1 + others), np.nan)
-        with np.errstate(invalid="ignore", over="ignore"):
-            gap = picked - top
-        out[CONFIDENCE, measured], out[LABEL_SCORE, measured] = confidence, gap
-        out[BRIER, measured] = np.maximum(((1 + squares) * confidence - 2 * np.exp(gap)) * confidence + 1, 0)
-        return int(np.count_nonzero(np.isnan(confidence)))
-
-    def probability_rows(self, labels: Array, correct: Array, out: Array, slack: float, doubtful: Array) -> int:
-        """As the kernel of this name: marks the rows that may not be probabilities, and returns their number."""
-        top, picked, least, total, squares = self._reduce(
-            labels, correct, lambda block, *_: [block.amin(1), block.sum(1), block.square_().sum(1)]
-        )
-        measured = labels >= 0
-        doubtful[measured] = ~((least >= 0) & (top <= 1) & (np.abs(total - 1) <= slack))
-        out[CONFIDENCE, measured], out[LABEL_SCORE, measured] = np.minimum(top, 1), picked.clip(0, 1)
-        with np.errstate(invalid="ignore"):
-            out[BRIER, measured] = np.maximum(squares - 2 * picked + 1, 0)
-        return int(np.count_nonzero(doubtful))
+                known = [top, block.gather(1, label), (winner == label).to(dtype)]
+                if kind == "logits":
+                    block.sub_(top).exp_().scatter_(1, winner, 0.0)
+                sums = block.sum(1, keepdim=True).masked_fill_(block.amin(1, keepdim=True) < 0, math.nan)
+                found.append(torch.cat([*known, sums, block.square_().sum(1, keepdim=True)], 1))
+        moments = np.zeros((MOMENTS, len(labels)))
+        moments[:, rows] = torch.cat(found).cpu().numpy().T
+        return moments

@@ -11,7 +11,7 @@ from calibrant.predictions.arrays import FLOAT64, Scores, check_row_order, one_p
 from calibrant.predictions.cached import cached_property
 from calibrant.predictions.cases import Cases, ClassAxis, as_rows
 from calibrant.predictions.checks import check_weights
-from calibrant.predictions.device import DeviceTensor, scores_in_place
+from calibrant.predictions.device import DeviceRows, DeviceTensor, scores_in_place
 from calibrant.predictions.errors import InputError, NoRowsError, listed, quoted
 from calibrant.predictions.labels import (
     check_choices,
@@ -26,6 +26,8 @@ from calibrant.predictions.labels import (
 from calibrant.predictions.pairs import Pairs
 
 _R = TypeVar("_R")
+
+_KERNEL_LABELS = np.dtype(np.int64), np.dtype(np.uint8)
 
 Kind = Literal["probs", "logits", "confidence"]
 View = Literal["top-label", "positive-class", "confidence"]
@@ -284,39 +286,45 @@ class Predictions:
         return self.class_numbers if self._skipped is None else self._numbers[self._measured].astype(np.int64)
 
     @cached_property
-    def _rows(self) -> passes.Rows:
-        given = self.scores, self._numbers, self._measured
-        if self.view == "top-label":
-            reduce = passes.logit_matrix_rows if self.kind == "logits" else passes.probability_matrix_rows
-            return self._placing(reduce, *given)
-        if self.kind == "logits":
-            return self._placing(passes.logit_vector_rows, *given)
-        return self._placing(passes.probability_vector_rows, *given, self.kind)
+    def _rows(self) -> tuple[passes.Rows, bool]:
+        return self._placing(passes.checked_rows, self.scores, self.kind, self._numbers, self._measured)
 
     @cached_property
     def pairs(self) -> Pairs:
         """What is binned: one probability and one outcome per measured row."""
-        rows = self._rows
-        return Pairs(rows.values, rows.outcomes, self.weights, rows.precision)
-
-    def unchecked_pairs(self) -> Pairs | None:
-        """The user's own arrays as pairs, if they need no conversion, for a kernel that checks as it reads."""
-        if self.view == "top-label" or self.kind == "logits" or self.classes is not None or self._skipped is not None:
-            return None
-        y = self._y.view(np.uint8) if self._y.dtype == bool else self._y
-        if y.dtype in (np.uint8, np.int64) and y.flags.c_contiguous:
-            return Pairs(self.scores.block(), y, self.weights, self.scores.precision)
-        return None
+        rows = self._rows[0]
+        return Pairs(rows.values, rows.outcomes, self.weights, passes.precision_of(self.scores, self.kind))
 
     @property
     def needs_clipping(self) -> bool:
-        return self._rows.needs_clipping
+        """Whether some probabilities may lie just outside [0, 1]."""
+        return self._rows[1]
+
+    @cached_property
+    def _losses(self) -> passes.Rows:
+        return self._rows[0].with_losses()
 
     def brier_losses(self) -> Array:
-        return self._rows.brier()
+        return read_only(self._losses.brier)
 
     def log_losses(self) -> Array:
-        return self._rows.nll()
+        return read_only(self._losses.nll)
+
+    def map_rows(self, work: Callable[[passes.Rows, slice], _R], with_losses: bool = False) -> list[_R]:
+        """Call `work(rows, their place)` on the measured rows, where possible in blocks of which nothing is kept.
+
+        Without losses, `work` must raise DoubtError at a value outside [0, 1] or an outcome that is not 0 or 1.
+        """
+        is_plain = self._skipped is None and self.scores.choices is None and "_rows" not in self.__dict__
+        if is_plain and not isinstance(self.scores.values, DeviceRows):
+            y = self._y.view(np.uint8) if self._y.dtype.char == "?" else self._y
+            if not (self.classes is None and y.dtype in _KERNEL_LABELS and y.flags.c_contiguous):
+                y = self.class_numbers
+            try:
+                return passes.map_rows(work, self.scores, self.kind, y, with_losses)
+            except passes.DoubtError:
+                pass  # The whole pass refuses the row, or forgives its rounding.
+        return [work(self._losses if with_losses else self._rows[0], slice(None))]
 
     def __len__(self) -> int:
         return len(self._y) - (0 if self._skipped is None else int(np.count_nonzero(self._skipped)))
@@ -326,7 +334,7 @@ class Predictions:
         return f"Predictions({name}{len(self):,} rows of {self.kind}, {self.n_classes:,} classes, {self.view} view)"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_rows"}
+        return {name: value for name, value in vars(self).items() if name not in ("_rows", "_losses")}
 
 
 def declared_scores(probs: Any, logits: Any, confidence: Any) -> tuple[Kind, Any]:

@@ -1,129 +1,142 @@
 """The one pass over the scores: it checks them, and leaves a few numbers per row."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from calibrant.kernels import rows as kernels
 from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.lanes import LANES
 from calibrant.kernels.pool import blocks, map_spans
-from calibrant.kernels.softmax import sigmoid
 from calibrant.predictions.arrays import FLOAT64, Scores
 from calibrant.predictions.checks import check_probabilities, not_a_number, sum_slack
 from calibrant.predictions.device import DeviceRows
 
-_FEW_CLASSES = 24  # Up to here, a row is too short to vectorise along.
+_R = TypeVar("_R")
+
+FEW_CLASSES = 48  # Up to here, a row is too short to vectorise along.
+_ROWS_PER_BLOCK = 1 << 16  # What is made for each of them stays in cache.
+_WORK_PER_ROW = 4  # Beside its scores, and counted as so many more of them.
 
 
 class Rows(NamedTuple):
-    """Per row: what is binned, and the losses, which are worked out only if asked for."""
+    """Per row: what is binned, and the losses, unless they were left for later."""
 
     values: Array
     outcomes: Array
-    precision: int
-    brier: Callable[[], Array]
-    nll: Callable[[], Array]
-    needs_clipping: bool = False  # Some probabilities in the matrix may lie just outside [0, 1].
+    brier: Any = None
+    nll: Any = None
+
+    def take(self, rows: slice | Array) -> "Rows":
+        return Rows._make([array if array is None else array[rows] for array in self])
+
+    def with_losses(self) -> "Rows":
+        if self.brier is not None:
+            return self
+        rows = Rows(read_only(self.values), read_only(self.outcomes), np.empty(len(self[0])), np.empty(len(self[0])))
+        map_spans(lambda start, stop: kernels.probability_losses(*rows.take(slice(start, stop))), len(self[0]), 4)
+        return rows
 
 
-def _over_blocks(scores: Scores, work: Callable[[Array, slice], int]) -> int:
-    """Sum `work(block, its rows)` over the scores, on every core."""
-    n, width = len(scores.values), scores.values.size // len(scores.values)
+class DoubtError(Exception):
+    """Some row needs the closer look that only `checked_rows` gives."""
 
-    def span(start: int, stop: int) -> int:
-        if scores.is_ready:
-            return work(read_only(scores.values[start:stop]), slice(start, stop))
-        return sum(work(scores.block(part), part) for part in blocks(start, stop, width))
 
-    return sum(map_spans(span, n, width))
+def precision_of(scores: Scores, kind: str) -> int:
+    """That of the values that are binned."""
+    return FLOAT64 if kind == "logits" else scores.precision
+
+
+def checked_rows(scores: Scores, kind: str, labels: Array, measured: slice | Array) -> tuple[Rows, bool]:
+    """The measured rows, and whether some probabilities lie just outside [0, 1]."""
+    if kind != "logits" and scores.values.ndim == 1:
+        return _probability_vector(scores, kind, labels, measured)
+    rows = _empty_rows(scores, kind, len(labels), with_losses=True)
+    if isinstance(scores.values, DeviceRows):
+        moments = scores.values.moments(labels, kind)
+        clean = kernels.reduce_moments(moments, scores.width, _wide(labels), _slack(scores, kind), *rows)
+    else:
+        clean = sum(_map_blocks(scores, lambda part: _reduce(scores, kind, labels, part, rows.take(part))))
+    rows = rows if isinstance(measured, slice) else rows.take(measured)
+    if has_doubts := clean < len(rows.values):
+        doubtful = np.arange(len(labels))[measured][rows.outcomes >= kernels.DOUBTFUL]
+        if kind == "logits":
+            raise not_a_number(scores, doubtful, kind)
+        check_probabilities(scores, doubtful, kind)
+        rows.outcomes[:] &= 1
+    return rows, has_doubts
+
+
+def map_rows(
+    work: Callable[[Rows, slice], _R], scores: Scores, kind: str, labels: Array, with_losses: bool
+) -> list[_R]:
+    """Call `work` on each block of rows, keeping nothing per row. The labels may be unchecked.
+
+    Without losses, one probability per row is handed on as it is, for `work` to check as it reads.
+    """
+
+    def of_block(part: slice) -> _R:
+        if kind == "logits" or scores.values.ndim == 2:
+            rows = _empty_rows(scores, kind, part.stop - part.start, with_losses)
+            if _reduce(scores, kind, labels, part, rows) < len(rows.values):
+                raise DoubtError
+            return work(rows, part)
+        values, outcomes = scores.block(part), labels[part]
+        if not with_losses:
+            return work(Rows(values, outcomes), part)
+        if not (_are_probabilities(values) and np.maximum.reduce(outcomes.view(f"u{outcomes.itemsize}")) <= 1):
+            raise DoubtError
+        return work(Rows(values, outcomes.astype(np.uint8)).with_losses(), part)
+
+    makes_nothing = scores.values.ndim == 1 and kind != "logits" and not with_losses
+    return _map_blocks(scores, of_block, _ROWS_PER_BLOCK * (4 if makes_nothing else 1))
+
+
+def _map_blocks(scores: Scores, work: Callable[[slice], _R], most_rows: int = 1 << 18) -> list[_R]:
+    """On every core. Scores that must be converted come in blocks that stay in cache."""
+    n, width = len(scores.values), scores.width
+    if n <= most_rows and n * width <= 1 << 18:
+        return [work(slice(0, n))]
+    cells = most_rows * width if scores.is_readable else min(most_rows * width, max(1 << 18, LANES * width))
+    spans = map_spans(lambda a, b: [work(part) for part in blocks(a, b, width, cells)], n, width + _WORK_PER_ROW, 16)
+    return [result for span in spans for result in span]
+
+
+def _empty_rows(scores: Scores, kind: str, n: int, with_losses: bool) -> Rows:
+    values, outcomes = np.empty(n, np.float64 if kind == "logits" else scores.dtype), np.empty(n, np.uint8)
+    return Rows(values, outcomes, np.empty(n), np.empty(n)) if with_losses else Rows(values, outcomes)
+
+
+def _reduce(scores: Scores, kind: str, labels: Array, part: slice, out: Rows) -> int:
+    if scores.values.ndim == 1:
+        return kernels.reduce_log_odds(scores.block(part), _wide(labels[part]), *out)
+    labels, slack = _wide(labels[part]), _slack(scores, kind)
+    if scores.width <= FEW_CLASSES or scores.is_by_column:
+        columns = scores.in_any_layout(part).T
+        return kernels.reduce_columns(columns, np.empty((len(columns), LANES), columns.dtype), labels, slack, *out)
+    moments = np.zeros((kernels.MOMENTS, len(labels)))
+    find = kernels.logit_moments if kind == "logits" else kernels.probability_moments
+    find(scores.block(part), labels, moments, None if out.brier is None else moments[-1])
+    return kernels.reduce_moments(moments, scores.width, labels, slack, *out)
+
+
+def _slack(scores: Scores, kind: str) -> float | None:
+    return None if kind == "logits" else sum_slack(scores.precision)
 
 
 def _wide(labels: Array) -> Array:
     """The one type that kernels are compiled for."""
-    return labels if labels.dtype == np.int64 else read_only(labels.astype(np.int64))
+    return read_only(np.ascontiguousarray(labels, np.int64))
 
 
-def _negative_log(probabilities: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        return np.asarray(0.0 - np.log(probabilities))
+def _are_probabilities(values: Array) -> bool:
+    return bool(np.minimum.reduce(values) >= 0 and np.maximum.reduce(values) <= 1)
 
 
-def logit_matrix_rows(scores: Scores, labels: Array, kept: slice | Array) -> Rows:
-    correct, out = np.empty(len(labels), np.uint8), np.empty((3, len(labels)))
-    reduce = kernels.logit_tiles if scores.values.shape[1] <= _FEW_CLASSES else kernels.logit_rows
-    if isinstance(scores.values, DeviceRows):
-        bad = scores.values.logit_rows(labels, correct, out)
-    else:
-        bad = _over_blocks(scores, lambda block, part: reduce(block, _wide(labels[part]), correct, out, part.start))
-    if bad:
-        raise not_a_number(scores, np.flatnonzero(np.isnan(out[kernels.CONFIDENCE]) & (labels >= 0)), "logits")
-    confidence = out[kernels.CONFIDENCE][kept]
-    return Rows(
-        confidence,
-        correct[kept],
-        FLOAT64,
-        lambda: out[kernels.BRIER][kept],
-        lambda: _negative_log(confidence) - out[kernels.LABEL_SCORE][kept],
-    )
-
-
-def probability_matrix_rows(scores: Scores, labels: Array, kept: slice | Array) -> Rows:
-    correct, out = np.empty(len(labels), np.uint8), np.empty((3, len(labels)))
-    doubtful, slack = np.zeros(len(labels), bool), sum_slack(scores.precision)
-
-    def reduce(block: Array, part: slice) -> int:
-        return kernels.probability_rows(block, _wide(labels[part]), correct, out, part.start, slack, doubtful)
-
-    if isinstance(scores.values, DeviceRows):
-        doubts = scores.values.probability_rows(labels, correct, out, slack, doubtful)
-    else:
-        doubts = _over_blocks(scores, reduce)
-    if doubts:
-        check_probabilities(scores, np.flatnonzero(doubtful), "probs")
-    return Rows(
-        out[kernels.CONFIDENCE][kept].astype(scores.dtype, copy=False),
-        correct[kept],
-        scores.precision,
-        lambda: out[kernels.BRIER][kept],
-        lambda: _negative_log(out[kernels.LABEL_SCORE][kept]),
-        needs_clipping=doubts > 0,
-    )
-
-
-def _squared_error(values: Array, outcomes: Array) -> Array:
-    error = np.subtract(values, outcomes, dtype=np.float64)
-    return np.asarray(np.square(error, out=error))
-
-
-def probability_vector_rows(scores: Scores, labels: Array, kept: slice | Array, argument: str) -> Rows:
-    values, outcomes = scores.block()[kept], labels[kept].astype(np.uint8)
-    if not (values.min() >= 0 and values.max() <= 1):
-        doubtful = np.arange(len(labels))[kept][~((values >= 0) & (values <= 1))]
-        check_probabilities(scores, doubtful, argument)
+def _probability_vector(scores: Scores, kind: str, labels: Array, measured: slice | Array) -> tuple[Rows, bool]:
+    values = scores.block()[measured]
+    if has_doubts := not _are_probabilities(values):
+        check_probabilities(scores, np.arange(len(labels))[measured][~((values >= 0) & (values <= 1))], kind)
         values = values.clip(0, 1)
-    return Rows(
-        values,
-        outcomes,
-        scores.precision,
-        lambda: _squared_error(values, outcomes),
-        lambda: _negative_log(np.abs(np.subtract(values, 1 - outcomes, dtype=np.float64))),
-    )
-
-
-def logit_vector_rows(scores: Scores, labels: Array, kept: slice | Array) -> Rows:
-    out = np.empty(len(labels))
-
-    def transform(block: Array, part: slice) -> int:
-        sigmoid(block, out[part])
-        return int(np.count_nonzero(np.isnan(block) & (labels[part] >= 0)))
-
-    if _over_blocks(scores, transform):
-        raise not_a_number(scores, np.flatnonzero(np.isnan(out) & (labels >= 0)), "logits")
-    values, outcomes = out[kept], labels[kept].astype(np.uint8)
-
-    def nll() -> Array:
-        against = scores.block()[kept] * (1.0 - 2.0 * outcomes)
-        return np.asarray(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))))
-
-    return Rows(values, outcomes, FLOAT64, lambda: _squared_error(values, outcomes), nll)
+    return Rows(values, labels[measured].astype(np.uint8)), has_doubts
