@@ -112,7 +112,7 @@ def test_a_worker_that_is_killed_changes_nothing(da, client, tmp_path):
 
 
 def test_the_command_line_shares_files_among_workers(client, run, run_json, tmp_path, monkeypatch):
-    monkeypatch.setattr("calibrant.readers.streaming._MOST_PIECE_ROWS", 512)
+    monkeypatch.setattr("calibrant.readers.streaming.pieces._MOST_PIECE_ROWS", 512)
     monkeypatch.chdir(tmp_path)
     frame = FRAME.assign(y=np.array(["well", "ill"])[FRAME["y"]]).sort_values("y")
     frame[:2000].to_csv("a.csv", index=False)

@@ -19,9 +19,7 @@ from pytest import approx
 from scipy.special import softmax
 
 import calibrant as cb
-from calibrant.readers.files import open_scores, score_table
 from calibrant.readers.formats import limits
-from calibrant.readers.options import ReadOptions
 
 CLEAN = "label,prob\n1,0.9\n0,0.25\n1,0.5\n0,0.85\n"
 BRIER = (0.1**2 + 0.25**2 + 0.5**2 + 0.85**2) / 4
@@ -399,11 +397,3 @@ def test_a_file_that_is_cut_short_never_crashes(run, tmp_path, name):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:30])
     code, _, err = run("report", tmp_path / name)
     assert code == 2 and name in err
-
-
-def test_scores_without_labels(file):
-    source, chosen = open_scores(file("id;prob_dog;Prob_Cat\n007;0,50;0,5\n\n008;1;0\n"), ReadOptions())
-    table = score_table(source, chosen, source.load(source.names), ReadOptions())
-    assert (table.kind, table.classes, table.columns) == ("probs", ("dog", "Cat"), ("prob_dog", "Prob_Cat"))
-    assert table.scores.tolist() == [[0.5, 0.5], [1, 0]]
-    assert table.frame.rows() == [("007", "0,50", "0,5"), ("008", "1", "0")]

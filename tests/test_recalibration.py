@@ -219,7 +219,8 @@ def test_apply_to_arrays_lists_and_mappings(files, run):
     ):
         assert run("apply", "vector.json", *arguments.split())[0] == 0
     assert (np.load("o.npz")["id"] == np.arange(500)).all() and pl.read_csv("o.csv").columns[0] == "prob_cat"
-    for out in np.load("o.npy"), np.load("o.npz")["probs"], pl.read_parquet("o.parquet")["probs"], pl.read_csv("o.csv"):
+    lists = pl.read_parquet("o.parquet")["probs"].to_list()
+    for out in np.load("o.npy"), np.load("o.npz")["probs"], lists, pl.read_csv("o.csv"):
         assert (np.asarray(out) == wanted).all()
 
 
@@ -234,7 +235,7 @@ def test_apply_leaves_a_missing_score_in_its_place(files, run):
     cb.fit_calibrator([0, 1, 0, 1, 1], confidence=[0.2, 0.4, 0.6, 0.8, 0.9]).save("cal.json")
     (files / "new.csv").write_text("item,confidence\na,90\nb,\nc,20\n")
     code, _, err = run("apply", "cal.json", "new.csv", "--percent", "-o", "out.csv")
-    assert code == 2 and "data row 2" in err and not (files / "out.csv").exists()
+    assert code == 2 and "new.csv, row 3 " in err and not (files / "out.csv").exists()
     assert run("apply", "cal.json", "new.csv", "--percent", "--drop-missing", "-o", "out.csv")[0] == 0
     high, low = cb.load_calibrator("cal.json").predict_proba(confidence=[0.9, 0.2])
     assert pl.read_csv("out.csv").rows() == [("a", high), ("b", None), ("c", low)]

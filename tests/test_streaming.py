@@ -16,8 +16,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from totals import assert_agree, risks
 
-from calibrant.readers import streaming
-from calibrant.readers.writing import write_pieces
+from calibrant.jobs.writing import write
+from calibrant.readers.streaming import pieces, stream
 
 N = 2400
 ROW = np.arange(N)
@@ -37,10 +37,10 @@ def in_pieces(monkeypatch):
     @contextmanager
     def lowered():
         with monkeypatch.context() as patch:
-            patch.setattr(streaming, "MOST_IN_MEMORY", 200_000)
-            patch.setattr(streaming, "PIECE_BYTES", 50_000)
-            patch.setattr(streaming, "_MOST_PIECE_ROWS", 512)
-            patch.setattr(streaming, "_ROWS_IN_CACHE", 300)
+            patch.setattr(pieces, "MOST_IN_MEMORY", 200_000)
+            patch.setattr(pieces, "PIECE_BYTES", 50_000)
+            patch.setattr(pieces, "_MOST_PIECE_ROWS", 512)
+            patch.setattr(stream, "_ROWS_IN_CACHE", 300)
             yield
 
     return lowered
@@ -222,7 +222,7 @@ def test_a_late_error_leaves_the_old_output(name, calibrator, run, in_pieces, tm
     with in_pieces():
         code, _, err = run("apply", calibrator, source, "-o", out)
     assert (code, out.read_text(), len(list(tmp_path.iterdir()))) == (2, "old", 3)
-    assert "data row 2301" in err
+    assert "row 2300 (counting from 0)" in err
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(calibrator, tmp_path):
@@ -233,7 +233,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(calibrator, tmp_pat
     process = subprocess.Popen(
         [sys.executable, "-m", "calibrant", *command], stderr=terminal, env=os.environ | {"TERM": "xterm"}
     )
-    while process.poll() is None and not list(tmp_path.glob(".*.part/*")):
+    while process.poll() is None and not any(part.stat().st_size for part in tmp_path.glob(".*.part")):
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
@@ -245,6 +245,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(calibrator, tmp_pat
 
 @pytest.mark.parametrize(("name", "read"), [("o.parquet", pl.read_parquet), ("o.arrow", pl.read_ipc)])
 def test_pieces_gathered_into_row_groups_keep_their_order(name, read, tmp_path, monkeypatch):
-    monkeypatch.setattr("calibrant.readers.writing._GROUP_BYTES", MATRIX.estimated_size() // 7)
-    write_pieces([MATRIX.clear(), *MATRIX.iter_slices(53)], tmp_path / name)
+    monkeypatch.setattr("calibrant.jobs.writing._GROUP_BYTES", MATRIX.estimated_size() // 7)
+    write(MATRIX.iter_slices(53), tmp_path / name)
     assert read(tmp_path / name).equals(MATRIX)

@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Commands import the library only once they run."""
 
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from importlib import import_module
 from cyclopts import App, CycloptsError, Parameter
 
 from calibrant._version import __version__
-from calibrant.cli import commands
+from calibrant.cli import commands, process
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -27,18 +26,21 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit code."""
+    """Run a command and return its exit code. With no arguments given, the process is ours."""
+    if arguments is None:
+        process.prepare()
     try:
         code = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
+        process.abandon_output()
         return PIPE_CLOSED
     except (CycloptsError, ValueError, OSError, MemoryError) as error:
-        from calibrant.cli.output import complain
+        from calibrant.cli.errors import complain
 
         complain(error)
+        process.abandon_output()
         return BAD_INPUT
     return int(code)

@@ -6,9 +6,15 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from calibrant.readers.names import label_value, parts
 from calibrant.readers.options import ReadOptions
 
 _INPUT, _BINS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Bins", "Output"))
+
+
+def numbers_in(comma_list: str | None) -> list[Any] | None:
+    """What is no number stays text, for the library to refuse."""
+    return None if comma_list is None else [label_value(part) for part in parts(comma_list)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +37,10 @@ class BinFlags:
 
     def keywords(self) -> dict[str, Any]:
         """As the Python functions take them."""
-        from calibrant.readers.cells import label_value
-
-        edges = None if self.edges is None else [label_value(edge) for edge in self.edges.split(",")]
         return {
             "n_bins": self.bins,
             "strategy": self.strategy,
-            "edges": edges,
+            "edges": numbers_in(self.edges),
             "closed": self.closed,
             "ties": self.ties,
         }

@@ -1,62 +1,35 @@
-"""Results to standard output and files; notes and errors to standard error."""
+"""Results to standard output and to files."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TextIO, cast
-
-from cyclopts import CycloptsError
+from typing import cast
 
 from calibrant.cli.compiling import announce_compiling
 from calibrant.cli.options import OutputFlags, PaperFlags
+from calibrant.jobs.progress import note
 from calibrant.predictions import InputError
-from calibrant.predictions.text import printable
+from calibrant.predictions.files import reason_of
 from calibrant.render.canvas import file_format
 from calibrant.report import paper
 from calibrant.report.result import Result
 
-_FLAG_OF = {
-    "n_bins": "--bins",
-    "rng": "--seed",
-    "edges": "--edges",
-    "ties": "--ties",
-    "delta": "--delta",
-    "test": "--test",
-    "by": "--by",
-    "margin": "--margin",
-    "baseline": "--baseline",
-    "classwise": "--classwise",
-}
 
-
-def say(text: str, stream: TextIO) -> None:
+def say(text: str) -> None:
     """Print, spelling out what the terminal's encoding lacks."""
-    encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
-
-
-def note(text: str) -> None:
-    say(printable(text), sys.stderr)
-
-
-def complain(error: Exception) -> None:
-    """Word an error that the user can mend. Any other is a fault of ours, and keeps its traceback."""
-    if isinstance(error, InputError):
-        keyword = error.argument or ""
-        is_keyword = keyword.isidentifier() and not Path(keyword).exists() and "_" in keyword
-        flag = _FLAG_OF.get(keyword, f"--{keyword.replace('_', '-')}" if is_keyword else keyword)
-        message = str(error.restated([flag, None if error.row is None else f"row {error.row} (counting from 0)"]))
-    elif isinstance(error, CycloptsError):
-        message = f"{' '.join(str(error).split())} See --help."
-    elif isinstance(error, ValueError):
-        raise error
-    else:
-        message = "there is not enough memory." if isinstance(error, MemoryError) else str(error)
-    note(f"calibrant: {message}")
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"it cannot be written ({reason_of(error)})", argument="standard output") from None
 
 
 def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Before any work: no output may replace an input or another output."""
+    announce_compiling()  # Every command starts here, once its imports are done.
     taken = [path for path in inputs if path is not None]
     for target in (path for path in targets if path is not None):
         for other in taken:
@@ -66,11 +39,12 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None])
             raise InputError("it is a folder", "Name a file.", argument=str(target))
         if not target.resolve().parent.is_dir():
             raise InputError("its folder does not exist", "Create it first.", argument=str(target))
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError("it is read-only", "Choose another name.", argument=str(target))
         taken.append(target)
 
 
 def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targets: Path | None) -> None:
-    announce_compiling()  # Every command starts here, once its imports are done.
     if output.json and output.markdown:
         raise InputError("--json and --markdown both replace the summary", "Choose one.")
     if output.plot is not None:
@@ -96,4 +70,4 @@ def emit(result: Result, output: OutputFlags) -> None:
         if path is not None:
             write(path)
             note(f"Wrote {path}")
-    say(result.to_json() if output.json else result.to_markdown() if output.markdown else str(result), sys.stdout)
+    say(result.to_json() if output.json else result.to_markdown() if output.markdown else str(result))

@@ -12,6 +12,12 @@ from calibrant.predictions.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def reason_of(error: BaseException) -> str:
+    """A library's or the system's error, in one short line."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0].rstrip(".")[:200]
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch path to write to, which takes the place of `path` only if the block succeeds."""
@@ -26,8 +32,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        problem = f"it cannot be written ({error.strerror or error})"
+        problem = f"it cannot be written ({reason_of(error)})"
         raise InputError(problem, "Check that its folder exists and has room.", argument=str(path)) from error
     finally:
         if not is_stream and os.path.exists(scratch):

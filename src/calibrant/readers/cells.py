@@ -11,7 +11,6 @@ from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_numbers
 from calibrant.predictions.errors import quoted
 from calibrant.predictions.spreadsheet import as_meant
-from calibrant.readers.names import label_value as label_value
 from calibrant.readers.sources import Column
 
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a")
@@ -46,15 +45,15 @@ def as_numbers(column: Column, name: str, percent: bool = False, is_score: bool 
         numbers, percent = _parsed(column, name, percent, is_score)
     else:
         numbers = to_numbers(column.cast(pl.Float64) if column.dtype in (pl.Decimal, pl.Null) else column, name)
-    if not percent:
-        return numbers
-    fractions: Array = np.divide(numbers, 100, dtype=np.float32 if numbers.dtype == np.float32 else np.float64)
+    return as_fractions(numbers) if percent else numbers
+
+
+def as_fractions(percentages: Array) -> Array:
+    if percentages.dtype == np.float32:
+        return percentages / 100
+    fractions = np.divide(percentages, 100, dtype=np.float64)
     # Rounded so that 0.7% is the same number as 0.007, and falls on the same side of a bin's edge.
-    return (
-        np.asarray(np.where(fractions < 1e-4, fractions, fractions.round(15)))
-        if fractions.dtype == np.float64
-        else fractions
-    )
+    return np.where(fractions < 1e-4, fractions, fractions.round(15))
 
 
 def _parsed(cells: pl.Series, name: str, percent: bool, is_score: bool) -> tuple[Array, bool]:

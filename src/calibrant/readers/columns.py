@@ -35,6 +35,11 @@ class ScoreColumns:
     names: list[str]
     classes: list[str] | None
 
+    @property
+    def lone_class(self) -> str | None:
+        """The class in the name of the only score column."""
+        return self.classes[0] if self.classes and len(self.names) == 1 else None
+
 
 @dataclass(frozen=True)
 class Chosen:

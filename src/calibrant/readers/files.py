@@ -1,57 +1,22 @@
 """Files of predictions into `Predictions`."""
 
 import os
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, NamedTuple
 
-import numpy as np
-import polars as pl
-
-from calibrant.kernels.jit import Array
-from calibrant.predictions import InputError, Kind, Predictions
-from calibrant.predictions.files import PathLike
+from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.multilabel import MultiLabel, single_label
-from calibrant.readers.batches import Assembly, restated
+from calibrant.readers.assembly import Assembly
 from calibrant.readers.columns import Plan, ScoreColumns, check_distinct, make_plan, score_columns
-from calibrant.readers.formats import check_sheet, open_files
+from calibrant.readers.formats import check_sheet, open_files, open_source
 from calibrant.readers.joining import joined
 from calibrant.readers.log_options import WHERE_LOGS_ARE_READ, LogOptions
-from calibrant.readers.logs import SUFFIXES, read_log
+from calibrant.readers.logs import SUFFIXES, read_sources
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.scores import read_score_columns
-from calibrant.readers.sources import Batch, Column, Paths, Source, expand, open_source
-
-_NOT_PLAIN = {*SUFFIXES, ".gz", ".ndjson", ".npz", ".pt", ".pth", ".safetensors", ".xlsx", ".xlsm", ".xls", ".ods"}
-
-
-def read(path: Paths, **options: Any) -> Predictions | MultiLabel:
-    """Read a table, arrays or an evaluation log: one file, a list of files, or a pattern such as "run/*.csv".
-
-    The keywords are the command line's input options, such as `label=`, `logits=` and `drop_missing=`;
-    `ReadOptions` lists them. Columns with usual names need none.
-    """
-    reading = ReadOptions(**options)
-    check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
-    return read_file(path, reading, allow_multilabel=True)
-
-
-@overload
-def read_file(paths: Paths, options: ReadOptions) -> Predictions: ...
-@overload
-def read_file(paths: Paths, options: ReadOptions, *, allow_multilabel: Literal[True]) -> Predictions | MultiLabel: ...
-def read_file(paths: Paths, options: ReadOptions, *, allow_multilabel: bool = False) -> Predictions | MultiLabel:
-    """Read one file, several or a pattern as one set of rows. `-` is standard input.
-
-    Multi-label predictions are refused, with a message, unless the caller can take them.
-    """
-    files = expand(paths)
-    may_be_logs = all(path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES) for path in files)
-    if may_be_logs and (log := read_log(files, options)) is not None:
-        return log
-    predictions = read_table(_open_table(files, options))
-    return predictions if allow_multilabel else single_label(predictions)
+from calibrant.readers.paths import Paths, expand
+from calibrant.readers.sources import Column, Source
 
 
 class Table(NamedTuple):
@@ -65,17 +30,34 @@ class Table(NamedTuple):
     has_mask_file: bool
 
 
-def tables_only(paths: Paths, options: ReadOptions) -> Table | None:
-    """None for what may be a log, or can be read only once, or must be unpacked to be opened."""
+Log = dict[str, Predictions]  # By kind of confidence, the default first.
+
+
+def read(path: Paths, **options: Any) -> Predictions | MultiLabel:
+    """Read a table, arrays or an evaluation log: one file, a list of files, or a pattern such as "run/*.csv".
+
+    The keywords are the command line's input options, such as `label=`, `logits=` and `drop_missing=`;
+    `ReadOptions` lists them. Columns with usual names need none.
+    """
+    reading = ReadOptions(**options)
+    check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
+    return all_rows(open_input(path, reading))
+
+
+def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
+    """One file, several or a pattern, as one set of rows. `-` is standard input."""
     files = expand(paths)
-    return _open_table(files, options) if _are_plain_tables([*files, *filter(None, [options.label_file])]) else None
+    may_be_logs = all(path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES) for path in files)
+    return (may_be_logs and read_sources(files, options)) or _open_table(files, options)
 
 
-def _are_plain_tables(files: Sequence[PathLike]) -> bool:
-    return all(
-        any(path.glob("*.parquet")) if path.is_dir() else path.is_file() and path.suffix.lower() not in _NOT_PLAIN
-        for path in expand(files)
-    )
+def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
+    return _read_table(opened) if isinstance(opened, Table) else next(iter(opened.values()))
+
+
+def read_file(paths: Paths, options: ReadOptions) -> Predictions:
+    """All the rows, for work that refuses multi-label predictions."""
+    return single_label(all_rows(open_input(paths, options)))
 
 
 def _refuse_log_options(files: Sequence[Path], options: ReadOptions) -> None:
@@ -96,7 +78,7 @@ def _open_table(files: Sequence[Path], options: ReadOptions) -> Table:
     return Table(name, source, label_source, plan, options, is_mask_file)
 
 
-def read_table(table: Table) -> Predictions | MultiLabel:
+def _read_table(table: Table) -> Predictions | MultiLabel:
     name, source, label_source, plan, options, is_mask_file = table
     batch, labels, notes = source.load(*plan.columns(apart=False)), None, list[str]()
     if label_source is not None:
@@ -115,48 +97,11 @@ def _mask_in(path: Path) -> Column:
     return source.load([name], [name]).columns[name]
 
 
-@dataclass(frozen=True)
-class ScoreTable:
-    """Scores with no labels, beside everything else that their file holds.
-
-    Attributes:
-        scores: (n,) or (n, K), not yet checked. A choice that a row lacks has probability 0, or logit -inf.
-        classes: Each score column's label, where the file or the options give them.
-        columns: The score columns' names, in class order.
-        frame: Every column, unchanged and in row order (a CSV's are text); None for a bare array.
-        choices: How many choices each row has, where they differ.
-    """
-
-    kind: Kind
-    scores: Array
-    classes: tuple[Hashable, ...] | None
-    columns: tuple[str, ...]
-    frame: pl.DataFrame | None
-    choices: Array | None = None
-
-
 def open_scores(path: Paths, options: ReadOptions) -> tuple[Source, ScoreColumns]:
+    """A table that needs no labels, and its score columns."""
     files = expand(path)
     _refuse_log_options(files, options)
     source = open_files(files, options)
     chosen = score_columns(source, options, labels_apart=False)
     check_distinct(source, chosen.names)
     return source, chosen
-
-
-def score_table(source: Source, chosen: ScoreColumns, batch: Batch, options: ReadOptions) -> ScoreTable:
-    try:
-        scores = read_score_columns(chosen, batch, options)
-    except InputError as error:
-        raise restated(error, batch, [error.argument] if error.argument in chosen.names else []) from None
-    # An archive may also hold arrays that are not one value per row.
-    columns = {name: _plain(column) for name, column in batch.columns.items() if len(column) == len(scores.values)}
-    classes = None if scores.classes is None else tuple(scores.classes)
-    frame = None if source.is_array else pl.DataFrame(columns)
-    return ScoreTable(
-        scores.kind, np.asarray(_plain(scores.values)), classes, tuple(chosen.names), frame, scores.choices
-    )
-
-
-def _plain(column: Column) -> Column:
-    return column.astype(np.float32) if isinstance(column, np.ndarray) and column.dtype.kind == "V" else column

@@ -61,7 +61,7 @@ def _key(value: Hashable) -> str:
     return folded(value) if isinstance(value, str) else str(value)
 
 
-def _among(classes: Sequence[Hashable]) -> Callable[[str], Hashable]:
+def among(classes: Sequence[Hashable]) -> Callable[[str], Hashable]:
     """A word as one of `classes`: as it stands, in another spelling, or by what yes and no mean. Else as it stands."""
     spelt: dict[str, list[Hashable]] = {}
     for name in classes:
@@ -80,6 +80,11 @@ def _among(classes: Sequence[Hashable]) -> Callable[[str], Hashable]:
     return match
 
 
+def is_class_name(word: str | None) -> bool:
+    """Whether a word names a class, as sick does, and not just a side or a place, as yes and 1 do."""
+    return word is not None and isinstance(label_value(word), str) and folded(word) not in _SIDES
+
+
 def rows_ignored(labels: Labels, ignore_index: object) -> Array:
     value = label_value(str(ignore_index))
     if isinstance(labels, Words):
@@ -89,7 +94,7 @@ def rows_ignored(labels: Labels, ignore_index: object) -> Array:
 
 def _numbered(words: Words, classes: Sequence[Hashable], ignore_index: object) -> Array:
     """Words as `classes`; or, which is faster, as their places among classes that are all text."""
-    match, place = _among(classes), {name: k for k, name in enumerate(classes)}
+    match, place = among(classes), {name: k for k, name in enumerate(classes)}
     ignored = None if ignore_index is None else _key(label_value(str(ignore_index)))
     values = [None if _key(label_value(word)) == ignored else match(word) for word in words.distinct]
     if all(isinstance(name, str) for name in classes) and all(value is None or value in place for value in values):
@@ -114,13 +119,13 @@ def class_outcome(
                 y = np.where((labels == 0) | (labels == 1), labels == 0, labels)
             elif [_BINARY.get(_key(name)) for name in classes] != [0, 1]:
                 note = f"The labels 0, 1, ... were taken to mean {listed(classes, 3)}, in the scores' order."
-    return Outcome(y, classes, None if pos_label is None else _among(classes or range(count))(str(pos_label)), note)
+    return Outcome(y, classes, None if pos_label is None else among(classes or range(count))(str(pos_label)), note)
 
 
 def binary_outcome(labels: Labels, pos_label: object, suffix: str | None, ignore_index: object) -> Outcome:
     """Labels for one score per row. `suffix` ends the score column's name, and may name its class."""
     if not isinstance(labels, Words):
-        positive = None if pos_label is None else _among((0, 1))(str(pos_label))
+        positive = None if pos_label is None else among((0, 1))(str(pos_label))
         if positive is None and suffix is not None:
             positive = _SIDES.get(folded(suffix), label_value(suffix))
             positive = positive if positive == 0 or rows_ignored(labels, positive).any() else None
@@ -149,7 +154,7 @@ def yes_or_no(labels: Labels) -> Array:
 def graded(labels: Labels, pos_label: object, ignored: Array | None) -> Array:
     """Whether each answer was right. With `pos_label`, every other grade counts as wrong."""
     if pos_label is not None:
-        right = rows_ignored(labels, _among((0, 1))(str(pos_label)) if isinstance(labels, np.ndarray) else pos_label)
+        right = rows_ignored(labels, among((0, 1))(str(pos_label)) if isinstance(labels, np.ndarray) else pos_label)
         if not right.any():
             raise InputError(f"no grade is {quoted(pos_label)}", "Check --pos-label.", argument="y")
         return np.where(missing(yes_or_no(labels)), np.nan, right)
@@ -177,7 +182,7 @@ def agreement(truth: Labels, predicted: Labels, classes: Sequence[Hashable] | No
         is_missing = missing(truth) | missing(predicted)
         return np.where(is_missing, np.nan, truth == predicted) if is_missing.any() else np.asarray(truth == predicted)
     both = [labels if isinstance(labels, Words) else Words.of(pl.Series(labels)) for labels in (truth, predicted)]
-    values = [list(map(_value if classes is None else _among(classes), words.distinct)) for words in both]
+    values = [list(map(_value if classes is None else among(classes), words.distinct)) for words in both]
     shared = set(values[0]) & set(values[1]) - {None}
     if classes is None and len(set(map(_key, shared))) < len(shared):
         first = {_key(value): value for value in sorted(shared, key=str, reverse=True)}
@@ -204,7 +209,7 @@ def label_sets(column: pl.Series, classes: Sequence[Hashable]) -> Array:
     """A list of the labels that apply to each row, as a matrix of 0 and 1."""
     lengths = column.list.len().fill_null(0).to_numpy()
     items = column.explode(empty_as_null=False, keep_nulls=False).cast(pl.String).str.strip_chars("'\"")
-    words, match, place = Words.of(items), _among(classes), {name: k for k, name in enumerate(classes)}
+    words, match, place = Words.of(items), among(classes), {name: k for k, name in enumerate(classes)}
     values = [match(word) for word in words.distinct]
     by_place = {k: k for k in range(len(classes))} if all(isinstance(name, str) for name in classes) else {}
     places = np.array([(by_place | place).get(value, -1) for value in values], np.int64)[words.codes]

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind
 from calibrant.predictions.arrays import ABSENT, Scores, check_cells, one_per_row, padded, to_scores
 from calibrant.predictions.errors import listed, quoted
-from calibrant.readers.cells import as_numbers, as_series
+from calibrant.readers.cells import as_fractions, as_numbers, as_series
 from calibrant.readers.columns import ScoreColumns
 from calibrant.readers.names import folded, in_class_order, label_value, parts, places_of
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import Batch, Column
 
+_MATRIX = "\0scores"  # Where a batch keeps score columns that have been put together.
 _WRAPPERS = r"np\.float\d+\(|tensor\(|array\(|dtype=[\w.]+"  # What printing an array leaves around its numbers.
 
 
@@ -39,7 +40,7 @@ def read_score_columns(chosen: ScoreColumns, batch: Batch, options: ReadOptions)
     if options.percent and kind == "logits":
         raise InputError("logits are not percentages", "Leave out --percent.")
     if len(chosen.names) > 1:
-        values = stack([as_numbers(batch.columns[name], name, options.percent) for name in chosen.names], kind)
+        values = np.asarray(with_matrix(chosen, batch, options).columns[_MATRIX])
         scores = ReadScores(kind, values, None if chosen.classes is None else list(map(label_value, chosen.classes)))
         if kind == "probs" and not options.multilabel:
             scores = _with_fewer_choices(scores)
@@ -52,7 +53,21 @@ def read_score_columns(chosen: ScoreColumns, batch: Batch, options: ReadOptions)
     return scores._replace(classes=[label_value(name) for name in parts(options.classes)])
 
 
-def stack(columns: list[Array], argument: str) -> Array:
+def with_matrix(chosen: ScoreColumns, batch: Batch, options: ReadOptions, keep: Collection[str] = ()) -> Batch:
+    """The batch with several score columns as one, which costs nothing per class to slice or to join."""
+    if len(chosen.names) == 1 or _MATRIX in batch.columns:
+        return batch
+    others = dict(batch.columns)
+    columns = {name: others[name] if name in keep else others.pop(name) for name in chosen.names}
+    if all(isinstance(column, pl.Series) and column.dtype.is_float() for column in columns.values()):
+        matrix = pl.DataFrame(columns).to_numpy(order="c")
+        matrix = as_fractions(matrix) if options.percent else matrix
+    else:
+        matrix = _stacked([as_numbers(column, name, options.percent) for name, column in columns.items()], chosen.kind)
+    return Batch(batch.path, {_MATRIX: matrix, **others}, batch.place)
+
+
+def _stacked(columns: list[Array], argument: str) -> Array:
     columns = [one_per_row(column, len(columns[0]), argument) for column in columns]
     return pl.DataFrame({str(k): column for k, column in enumerate(columns)}).to_numpy(order="c")
 
@@ -127,7 +142,7 @@ def _from_mappings(column: pl.Series, name: str, kind: Kind, options: ReadOption
         if (order := places_of(parts(options.classes), names)) is None:
             raise InputError(f"its keys are {listed(names)}", "List those with --classes.", argument=name)
         names = [names[k] for k in order]
-    values = stack([as_numbers(fields[key], name, options.percent) for key in names], kind)
+    values = _stacked([as_numbers(fields[key], name, options.percent) for key in names], kind)
     is_absent = np.column_stack([fields[key].is_null().to_numpy() for key in names])
     if is_absent.any() and not options.multilabel:
         values = np.where(is_absent & ~is_absent.all(axis=1, keepdims=True), ABSENT[kind], values)

@@ -28,13 +28,11 @@ def apply(
             class order, or "estimate" to estimate them from these rows.
         json: Print JSON in place of the summary.
     """
-    import sys
-
-    from calibrant.cli.applying import apply_to_file
-    from calibrant.cli.inputs import input_files
     from calibrant.cli.output import check_targets, say
+    from calibrant.jobs.applying import apply_to_file
+    from calibrant.jobs.inputs import input_files
     from calibrant.recalibrate import load_calibrator
 
     check_targets([out], [calibrator, *input_files([file], reading)])
     applied = apply_to_file(load_calibrator(calibrator), file, out, reading, prior)
-    say(applied.to_json() if json else str(applied), sys.stdout)
+    say(applied.to_json() if json else str(applied))

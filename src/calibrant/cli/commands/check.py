@@ -32,8 +32,8 @@ def check(
         margin: 0.02 by default.
         confidence_level: Of the intervals.
     """
-    from calibrant.cli.inputs import input_files, read_models
     from calibrant.cli.output import check_output, emit
+    from calibrant.jobs.inputs import input_files, read_models
     from calibrant.report.check import check
 
     check_output(output, input_files([*files, *filter(None, [baseline])], reading))

@@ -27,13 +27,10 @@ def compare(
         confidence_level: Of the intervals.
         seed: Seeds the tests.
     """
-    from calibrant.cli.inputs import input_files, read_models
     from calibrant.cli.output import check_output, emit
+    from calibrant.jobs.inputs import input_files, read_models
     from calibrant.report.compare import compare
 
     check_output(output, input_files(files, reading))
     models = read_models([[file] for file in files], reading)
-    if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
-        for model, file in zip(models, files, strict=True):
-            model.name = str(file)
     emit(compare(*models, paired=paired, confidence_level=confidence_level, rng=seed, **bins.keywords()), output)

@@ -1,7 +1,6 @@
 """calibrant fit"""
 
 import dataclasses
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,9 +46,10 @@ def fit(
         test_label_file: The test set's --label-file.
         ignore_ids: Each set numbers its own rows, so a shared id is not a shared row.
     """
-    from calibrant.cli.fitting import beyond_temperature, fit_and_judge, held
-    from calibrant.cli.inputs import input_files
-    from calibrant.cli.output import check_output, emit, note
+    from calibrant.cli.output import check_output, emit
+    from calibrant.jobs.fitting import Input, fit_on_files
+    from calibrant.jobs.inputs import input_files
+    from calibrant.jobs.progress import note
     from calibrant.predictions import InputError
     from calibrant.recalibrate.fitting import Recipe
     from calibrant.recalibrate.progress import Progress
@@ -60,18 +60,17 @@ def fit(
         raise InputError("--label-file holds the validation labels", "Pass the test set's with --test-label-file.")
     recipe = Recipe(method, fit_bins, seed, Progress(is_shown=True))
     check_output(output, [*input_files([validation, test or validation], reading), test_label_file], out)
-    fitted, judged = held(validation, reading, seed, partial(beyond_temperature, method)), None
-    if test is not None:
-        scores = "logits" if reading.logits else fitted.rows.kind
-        renamed = {
-            scores: test_scores,
-            "correct" if reading.correct else "label": test_label,
-            "label_file": test_label_file,
-        }
-        given: dict[str, Any] = {name: value for name, value in renamed.items() if value}
-        judged = held(test, dataclasses.replace(reading, **given), seed)
-    calibrator, result = fit_and_judge(
-        recipe, fitted, judged, ignore_ids=ignore_ids, confidence_level=confidence_level, rng=seed, **bins.keywords()
+    renamed: dict[str, Any] = {"correct" if reading.correct else "label": test_label, "label_file": test_label_file}
+    test_reading = dataclasses.replace(reading, **{name: value for name, value in renamed.items() if value})
+    calibrator, result = fit_on_files(
+        recipe,
+        Input(validation, reading),
+        None if test is None else Input(test, test_reading, test_scores),
+        out.parent,
+        ignore_ids=ignore_ids,
+        confidence_level=confidence_level,
+        rng=seed,
+        **bins.keywords(),
     )
     calibrator.save(out)
     note(f"Wrote {out}")

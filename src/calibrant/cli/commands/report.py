@@ -1,11 +1,19 @@
 """calibrant report"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_PAPER_OUTPUT, DEFAULT_READING, Bins, PaperOutput, Reading
+from calibrant.cli.options import (
+    DEFAULT_BINS,
+    DEFAULT_PAPER_OUTPUT,
+    DEFAULT_READING,
+    Bins,
+    PaperOutput,
+    Reading,
+    numbers_in,
+)
 
 
 def report(
@@ -37,41 +45,26 @@ def report(
         seed: Seeds the tests.
         scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
-    from calibrant.bins import Binning
-    from calibrant.cli.inputs import input_files
-    from calibrant.cli.output import check_output, emit, note
-    from calibrant.cli.streaming import accumulate_files
-    from calibrant.predictions.multilabel import single_label
-    from calibrant.readers.cells import label_value
-    from calibrant.readers.files import read_file, read_table, tables_only
-    from calibrant.readers.logs import read_sources
-    from calibrant.readers.sources import expand
-    from calibrant.report.evaluate import evaluate
+    from calibrant.cli.output import check_output, emit
+    from calibrant.jobs.inputs import input_files
+    from calibrant.jobs.progress import note
+    from calibrant.jobs.reporting import report_on_files
+    from calibrant.readers.names import parts
     from calibrant.report.report import Report
-    from calibrant.report.sources import with_sources
 
     check_output(output, input_files(files, reading), plot_classes, plot_groups)
-    thresholds: Any = referral_thresholds and [label_value(part) for part in referral_thresholds.split(",")]
-    settings: dict[str, Any] = {
-        "group_order": None if group_order is None else [name.strip() for name in group_order.split(",")],
-        "referral_thresholds": thresholds,
-        "confidence_level": confidence_level,
-        "rng": seed,
-    }
-    classwise = True if plot_classes else classwise
-    table = tables_only(files, reading)
-    total = accumulate_files(table, Binning(**bins.keywords()), bool(classwise), scheduler)
-    if total is not None:
-        result = total.report(**settings)
-    else:
-        sources = {} if table else read_sources(expand(files), reading) or {}
-        rows = read_table(table) if table else next(iter(sources.values()), None)
-        rows = rows or read_file(files, reading, allow_multilabel=True)
-        needs_one_label = plot_classes or plot_groups or output.table or output.methods
-        result = evaluate(
-            single_label(rows) if needs_one_label else rows, classwise=classwise, **settings, **bins.keywords()
-        )
-        result = with_sources(result, sources, seed) if sources else result
+    result = report_on_files(
+        files,
+        reading,
+        bins.keywords(),
+        classwise=True if plot_classes else classwise,
+        needs_one_label=bool(plot_classes or plot_groups or output.table or output.methods),
+        scheduler=scheduler,
+        group_order=None if group_order is None else parts(group_order),
+        referral_thresholds=numbers_in(referral_thresholds),
+        confidence_level=confidence_level,
+        rng=seed,
+    )
     for path, plot in ((plot_classes, Report.plot_classes), (plot_groups, Report.plot_groups)):
         if path is not None:
             plot(result, path)

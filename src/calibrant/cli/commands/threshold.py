@@ -29,11 +29,12 @@ def threshold(
         test: Other predictions, read with the same options, on which to check the rule.
         test_label_file: The labels of --test, where they are in a file of their own.
     """
-    from calibrant.cli.inputs import input_files
-    from calibrant.cli.output import check_output, emit, note
+    from calibrant.cli.output import check_output, emit
+    from calibrant.jobs.inputs import check_one_scale, input_files
+    from calibrant.jobs.progress import note
     from calibrant.predictions import InputError
     from calibrant.readers.files import read_file
-    from calibrant.readers.sources import expand
+    from calibrant.readers.paths import expand
     from calibrant.report.threshold import risk_coverage, select_threshold
 
     if max_risk is None and (test is not None or delta is not None):
@@ -52,6 +53,7 @@ def threshold(
         return 0
     test_reading = dataclasses.replace(reading, label_file=test_label_file)
     held_out = None if test is None else read_file([test], test_reading)
+    check_one_scale([predictions] if held_out is None else [predictions, held_out], reading)
     rule = select_threshold(predictions, max_risk=max_risk, delta=0.05 if delta is None else delta, test=held_out)
     if test is not None and rule.test is None:
         note("There is no rule to check on the test file.")

@@ -10,34 +10,25 @@ from pathlib import Path
 import polars as pl
 
 from calibrant.predictions import InputError
-from calibrant.readers.formats import arrays, json_tables, text, workbooks
-from calibrant.readers.formats.limits import Data, check_columns, check_unpacked, opened
-from calibrant.readers.names import is_wanted, natural
+from calibrant.predictions.files import reason_of
+from calibrant.readers.formats import arrays, columnar, json_tables, text, workbooks
+from calibrant.readers.formats.data import Data, first_bytes, opened
+from calibrant.readers.formats.limits import check_columns, check_unpacked
+from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import Source, from_frame, from_scan, stacked
+from calibrant.readers.paths import table_files
+from calibrant.readers.sources import Source
+from calibrant.readers.stacking import stacked
 
 _Opener = Callable[[Path, Data, ReadOptions], Source]
 _WORKBOOKS = ".xlsx .xlsm .xls .ods"
 
 
-def _parquet(path: Path, data: Data, _: ReadOptions) -> Source:
-    return from_scan(path, pl.scan_parquet(data, glob=False))
-
-
-def _arrow(path: Path, data: Data, _: ReadOptions) -> Source:
-    is_stream = not _start(data).startswith(b"ARROW1")  # As Hugging Face's datasets writes.
-    return (
-        from_frame(path, pl.read_ipc_stream(data).lazy())
-        if is_stream
-        else from_scan(path, pl.scan_ipc(data, glob=False))
-    )
-
-
 # Each format's opener, endings and first bytes.
 _FORMATS: list[tuple[_Opener, str, tuple[bytes, ...]]] = [
     (text.open_text, ".csv .tsv", ()),
-    (_parquet, ".parquet .pq", (b"PAR1",)),
-    (_arrow, ".arrow .feather .ipc", (b"ARROW1", b"\xff\xff\xff\xff")),
+    (columnar.open_parquet, ".parquet .pq", (b"PAR1",)),
+    (columnar.open_arrow, ".arrow .feather .ipc", (b"ARROW1", b"\xff\xff\xff\xff")),
     (json_tables.open_json, ".json .jsonl .ndjson", (b"{", b"[")),
     (workbooks.open_workbook, _WORKBOOKS, ()),
     (arrays.open_npy, ".npy", (b"\x93NUMPY",)),
@@ -46,11 +37,6 @@ _FORMATS: list[tuple[_Opener, str, tuple[bytes, ...]]] = [
     (arrays.open_torch, ".pt .pth", ()),
     (arrays.refuse_pickle, ".pkl .pickle .p .joblib", (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")),
 ]
-
-
-def _start(data: Data) -> bytes:
-    with opened(data) as file:
-        return file.read(8)
 
 
 def _ending(path: Path) -> str:
@@ -63,7 +49,7 @@ def check_sheet(paths: Sequence[Path], options: ReadOptions) -> None:
 
 
 def _opener(path: Path, data: Data) -> _Opener:
-    ending, start = _ending(path), _start(data)
+    ending, start = _ending(path), first_bytes(data)
     by_ending = (opener for opener, endings, _ in _FORMATS if ending in endings.split())
     by_content = (opener for opener, _, starts in _FORMATS if start.startswith(starts))
     return next(by_ending, None) or next(by_content, text.open_text)
@@ -73,14 +59,14 @@ def _content(path: Path) -> Data:
     if str(path) != "-" and not path.exists():
         raise InputError("there is no such file")
     data: Data = sys.stdin.buffer.read() if str(path) == "-" else path if path.is_file() else path.read_bytes()
-    if _start(data).startswith(b"\x1f\x8b"):
+    if first_bytes(data).startswith(b"\x1f\x8b"):
         pieces, size = [], 0
         with opened(data) as packed, gzip.open(packed) as file:
             while piece := file.read(1 << 24):
                 check_unpacked(size := size + len(piece), data)
                 pieces.append(piece)
         data = b"".join(pieces)
-    if not _start(data):
+    if not first_bytes(data):
         raise InputError("it is empty")
     return data
 
@@ -95,9 +81,8 @@ def _blaming(path: Path) -> Iterator[None]:
     except MemoryError:
         raise
     except (Exception, pl.exceptions.PanicException) as error:
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")[:200]
         remedy = "Check that it is whole, and in the format that its ending names."
-        raise InputError(f"it cannot be read ({reason})", remedy, argument=str(path)) from error
+        raise InputError(f"it cannot be read ({reason_of(error)})", remedy, argument=str(path)) from error
 
 
 def _open(path: Path, options: ReadOptions) -> Source:
@@ -111,20 +96,11 @@ def _open(path: Path, options: ReadOptions) -> Source:
     return dataclasses.replace(source, loader=blamed(source.load), slicing=slicing)
 
 
-def _parts(folder: Path) -> list[Path]:
-    found = [path for path in folder.glob("*.parquet") if not path.name.startswith((".", "_"))]
-    if not found:
-        remedy = f"Name its files, as in {str(folder / '*.csv')!r}."
-        raise InputError("the folder holds no log and no Parquet files", remedy, argument=str(folder))
-    return sorted(found, key=lambda path: natural(path.name))
-
-
 def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
-    """One file, or several as one. A folder stands for the Parquet files in it."""
-    files = [file for path in paths for file in (_parts(path) if path.is_dir() else [path])]
-    seen = set()
-    for file in files:
-        if file.resolve() in seen:
-            raise InputError("it is named twice, so its rows would count twice", "Name it once.", argument=str(file))
-        seen.add(file.resolve())
-    return stacked([_open(file, options) for file in files], lambda name: is_wanted(name, options))
+    """One file, or several as one."""
+    return stacked([_open(file, options) for file in table_files(paths)], lambda name: is_wanted(name, options))
+
+
+def open_source(path: Path) -> Source:
+    """A file that goes with the predictions, such as a mask or an answer key."""
+    return open_files([path], ReadOptions())

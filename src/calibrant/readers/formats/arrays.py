@@ -14,7 +14,8 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_array
-from calibrant.readers.formats.limits import Data, check_archive, opened
+from calibrant.readers.formats.data import Data, opened
+from calibrant.readers.formats.limits import check_archive
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.slicing import Slicing, Span
 from calibrant.readers.sources import BARE, Batch, Column, Source, counted_from_zero, from_columns

@@ -1,6 +1,7 @@
 """Rows of text cells, from a CSV file or a sheet: where the header is, and which rows hold data."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +14,7 @@ from calibrant.predictions import InputError
 from calibrant.readers.formats.limits import check_columns
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import Batch, distinct_names
+from calibrant.readers.sources import Batch
 
 SAMPLE_ROWS = 100
 _NUMBER = re.compile(r"\s*[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*%?|inf|nan)\s*")
@@ -101,7 +102,17 @@ def find_grid(path: Path, sample: Sequence[list[str]], options: ReadOptions, num
     check_columns(len(row))
     names = [cell.strip() for cell in row] if has_header else [str(k) for k in range(max(width, _extent(row)))]
     names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
-    return Grid(path, *distinct_names(names), top + has_header, has_header)
+    return Grid(path, *_distinct_names(names), top + has_header, has_header)
+
+
+def _distinct_names(names: Sequence[str]) -> tuple[list[str], set[str]]:
+    """Names with repeats numbered, and those that were repeated."""
+    seen: Counter[str] = Counter()
+    distinct: list[str] = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})" if name else f"Unnamed: {len(distinct)}")
+    return distinct, {name for name, count in seen.items() if count > 1}
 
 
 def _has_fraction(row: list[str]) -> bool:

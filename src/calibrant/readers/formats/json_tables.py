@@ -11,10 +11,12 @@ import polars as pl
 
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed
-from calibrant.readers.formats.limits import MOST_NESTING, Data, opened, too_deep, whole
+from calibrant.readers.formats.columnar import from_frame
+from calibrant.readers.formats.data import Data, opened, whole
+from calibrant.readers.formats.limits import MOST_NESTING, too_deep
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import BARE, Source, from_columns, from_frame
+from calibrant.readers.sources import BARE, Source, from_columns
 
 _MOST_FIELDS = 2_000  # Mappings with more keys among them stay text, since a struct gives each row every key.
 

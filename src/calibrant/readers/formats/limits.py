@@ -1,30 +1,18 @@
 """How much a file may hold. Each limit is far above real use, and is met before the memory is spent."""
 
-import io
 import zipfile
-from pathlib import Path
-from typing import IO
 
 from calibrant.predictions import InputError
+from calibrant.readers.formats.data import Data, opened, size_of
 
 MOST_COLUMNS = 300_000
 MOST_NESTING = 64
 FREELY_UNPACKED = 1 << 30  # Bytes. Above this, a file may unpack to MOST_RATIO times its size.
 MOST_RATIO = 200
 
-Data = Path | bytes  # A file on disk; or the content of a stream, or of a gzipped file.
-
-
-def opened(data: Data) -> IO[bytes]:
-    return io.BytesIO(data) if isinstance(data, bytes) else data.open("rb")
-
-
-def whole(data: Data) -> bytes:
-    return data if isinstance(data, bytes) else data.read_bytes()
-
 
 def check_unpacked(size: int, data: Data) -> None:
-    most = max(FREELY_UNPACKED, MOST_RATIO * (len(data) if isinstance(data, bytes) else data.stat().st_size))
+    most = max(FREELY_UNPACKED, MOST_RATIO * size_of(data))
     if size > most:
         raise InputError(f"it unpacks to more than {most:,} bytes", "If it is sound, save it uncompressed.")
 

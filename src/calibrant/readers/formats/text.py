@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from calibrant.predictions import InputError
+from calibrant.readers.formats.data import Data, opened, whole
 from calibrant.readers.formats.grids import SAMPLE_ROWS, Grid, find_grid
-from calibrant.readers.formats.limits import Data, opened, whole
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.slicing import Slicing, Span, text_spans

@@ -7,8 +7,9 @@ from typing import Any
 
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed, quoted
+from calibrant.readers.formats.data import Data, opened
 from calibrant.readers.formats.grids import SAMPLE_ROWS, find_grid, wanted_names
-from calibrant.readers.formats.limits import Data, check_archive, opened
+from calibrant.readers.formats.limits import check_archive
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import Source
 
@@ -32,7 +33,8 @@ def open_workbook(path: Path, data: Data, options: ReadOptions) -> Source:
         if options.sheet is not None and options.sheet not in names and not may_be_of_other_file:
             raise InputError(f"there is no sheet {quoted(options.sheet)}", f"The sheets are {listed(names)}.")
         sheets = {
-            name: workbook.get_sheet_by_name(name) for name in ([options.sheet] if options.sheet in names else names)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([options.sheet] if options.sheet in names else names)
         }
     samples = {name: list(islice(_rows(sheet), SAMPLE_ROWS)) for name, sheet in sheets.items() if sheet.height}
     likely = [name for name, rows in samples.items() if any(wanted_names(row, options) for row in rows)] or [*samples]

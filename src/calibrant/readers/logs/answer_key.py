@@ -10,10 +10,10 @@ import polars as pl
 
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed, quoted
+from calibrant.readers.formats import open_source
 from calibrant.readers.logs.ledger import Ledger, keys
 from calibrant.readers.logs.records import blocks, first_record
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import open_source
 
 ID_NAMES = ("custom_id", "id", "question_id", "item_id", "doc_id", "qid", "sample_id")
 TRUTH_NAMES = ("target", "gold", "gold_answer", "label", "correct_answer", "ground_truth", "reference", "expected")

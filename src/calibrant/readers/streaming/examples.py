@@ -14,22 +14,22 @@ from calibrant.kernels.jit import Array
 from calibrant.readers.cells import MISSING, as_series
 from calibrant.readers.columns import Plan
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import Batch, Column, joined_columns
+from calibrant.readers.sources import Batch, Column
+from calibrant.readers.stacking import concatenated
 from calibrant.report.groups import MOST_GROUPS
 
 Rows = tuple[Batch, ...]  # From the file of scores and, row for row, from any file of labels.
 Kinds = list[pl.DataFrame | None]
 
 _MOST_LABELS = 1000  # How labels are read turns on whether there are few.
-
-
-def length(rows: Rows) -> int:
-    return len(next(iter(rows[0].columns.values())))
+_ANY_WORD = "\0word"  # One word among groups, or among the labels of named classes, settles how all are read.
+_TEXT = pl.col("kind").str.strip_chars()
+_IS_WORD = _TEXT.cast(pl.Float64, strict=False).is_null() & ~_TEXT.str.to_lowercase().is_in(MISSING)
 
 
 def taken(rows: Rows, which: slice | Array) -> Rows:
     def of(batch: Batch) -> Batch:
-        numbers = range(length(rows))[which] if isinstance(which, slice) else which
+        numbers = range(batch.n_rows)[which] if isinstance(which, slice) else which
         columns = {name: column[which] for name, column in batch.items()}
         return Batch(batch.path, columns, lambda row: batch.place(int(numbers[row])))
 
@@ -55,18 +55,8 @@ def _own(column: Column) -> Column:
     )
 
 
-def concatenated(parts: Sequence[Rows]) -> Rows:
-    starts = np.cumsum([0, *map(length, parts)])
-
-    def of(batches: Sequence[Batch]) -> Batch:
-        def place(row: int) -> str:
-            k = int(np.searchsorted(starts, row, side="right")) - 1
-            return batches[k].place(row - int(starts[k]))
-
-        columns = {name: joined_columns(name, [b.columns[name] for b in batches]) for name in batches[0].columns}
-        return Batch(batches[0].path, columns, place)
-
-    return tuple(map(of, zip(*parts, strict=True)))
+def in_turn(parts: Sequence[Rows]) -> Rows:
+    return tuple(map(concatenated, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -75,13 +65,18 @@ class Traits:
 
     columns: tuple[tuple[int, str, str], ...]
     do_numbers_matter: bool
+    are_classes_named: bool
 
     @classmethod
     def of(cls, plan: Plan, options: ReadOptions) -> "Traits":
         roles = {role: plan.roles[role] for role in plan.roles.keys() & {"label", "correct", "predicted", "by"}}
         columns = [(int(chosen.is_apart), name, str(role)) for role, chosen in roles.items() for name in chosen.names]
         names_a_class = options.pos_label is not None or len(plan.scores.classes or ()) == 1
-        return cls((*sorted(columns), *((0, name, "scores") for name in plan.scores.names)), names_a_class)
+        scores = plan.scores
+        if len(scores.names) == 1:  # Several are one matrix of numbers by now.
+            columns.append((0, scores.names[0], "scores"))
+        are_named = len(scores.names) > 1 and (scores.classes is not None or not scores.names[0].isdecimal())
+        return cls(tuple(sorted(columns)), names_a_class and not are_named, are_named)
 
     def kinds(self, rows: Rows) -> Kinds:
         """For each column, its kinds of cell and the first row of each."""
@@ -97,21 +92,23 @@ class Traits:
             cells = column.str.contains("%", literal=True) if is_text else column.list.len()
             is_telling = pl.col("kind") != "false"
         elif is_text or (is_label and self.do_numbers_matter and is_flat):
-            cells, text = pl.Series(column), pl.col("kind").str.strip_chars()
-            is_word = text.cast(pl.Float64, strict=False).is_null() & ~text.str.to_lowercase().is_in(MISSING)
-            is_telling = is_word if is_label and not self.do_numbers_matter else pl.lit(True)
+            cells = pl.Series(column)
+            is_telling = _IS_WORD if is_label and not self.do_numbers_matter else pl.lit(True)
         else:
             return None
         firsts = cells.arg_unique()
-        return (
-            pl.DataFrame({"row": firsts, "kind": cells.gather(firsts).cast(pl.String)}).drop_nulls().filter(is_telling)
-        )
+        kinds = pl.DataFrame({"row": firsts, "kind": cells.gather(firsts).cast(pl.String)}).drop_nulls()
+        if role == "by" or (is_label and self.are_classes_named):
+            words = kinds.filter(_IS_WORD, ~pl.col("kind").str.contains(r"\d,\d"))
+            if len(words):
+                return words.head(1).with_columns(kind=pl.lit(_ANY_WORD))
+        return kinds.filter(is_telling)
 
     def unlike(self, mine: Kinds, theirs: Kinds, limited: bool) -> Array:
         """My first row of each kind that they lack; if `limited`, only as many as they have room for."""
         rows = [np.empty(0, np.int64)]
         for (_, _, role), own, known in zip(self.columns, mine, theirs, strict=True):
-            if own is not None:
+            if own is not None and not (limited and known is not None and (known["kind"] == _ANY_WORD).any()):
                 room = (MOST_GROUPS if role == "by" else _MOST_LABELS) - (0 if known is None else len(known))
                 fresh = own if known is None else own.filter(~pl.col("kind").is_in(known["kind"].implode()))
                 rows.append(fresh["row"].to_numpy()[: max(room, 0) if limited else None])
@@ -121,5 +118,5 @@ class Traits:
         if first is None or second is None:
             return first or second
         fresh = self.unlike(self.kinds(second), self.kinds(first), limited=True)
-        both = concatenated([first, taken(second, fresh)])
-        return kept(both, np.arange(length(both))) if fresh.size else first
+        both = in_turn([first, taken(second, fresh)])
+        return kept(both, np.arange(both[0].n_rows)) if fresh.size else first

@@ -203,16 +203,7 @@ class Assembly:
                 names += self._label_names if role == "label" else chosen.names
         if self.options.probs is not None:
             error.file_remedy = error.file_remedy.replace("--kind logits", "--logits in place of --probs")
-        return restated(error, self.labels if error.argument == "labels" else batch, names)
-
-
-def restated(error: InputError, batch: Batch, names: Sequence[str]) -> InputError:
-    """An error about a batch's row, and one of `names`, as one about a file's."""
-    if error.column is not None and len(names) > 1:
-        names = names[error.column : error.column + 1]
-    column = f"column {' or '.join(map(repr, names))}" if 0 < len(names) <= 2 and batch.has_columns else None
-    flag = f"--{error.argument.replace('_', '-')}" if error.argument in ("class_axis", "classes", "pos_label") else None
-    return error.restated([str(batch.path) if error.row is None else batch.place(error.row), column, flag])
+        return (self.labels if error.argument == "labels" else batch).restated(error, names)
 
 
 def _is_bracketed(column: Column, scores: ReadScores) -> bool:

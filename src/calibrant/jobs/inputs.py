@@ -1,4 +1,4 @@
-"""The files that a command reads."""
+"""The files that a job reads."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from calibrant.predictions import InputError, Predictions
 from calibrant.readers.files import read_file
 from calibrant.readers.formats import check_sheet
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.sources import expand
+from calibrant.readers.paths import expand
 
 
 def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
@@ -20,10 +20,18 @@ def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
 
 
 def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions]:
-    """One set of options reads them all, so --percent must suit all. What `apply` writes never is in percent."""
+    """Each model's files, under names that tell the models apart."""
     models = [read_file(files, reading) for files in paths]
-    are_fractions = [reading.percent and model.pairs.values.max() <= 0.01 for model in models]
+    if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
+        for model, files in zip(models, paths, strict=True):
+            model.name = str(files[0])
+    check_one_scale(models, reading)
+    return models
+
+
+def check_one_scale(sets: Sequence[Predictions], reading: ReadOptions) -> None:
+    """One set of options reads them all, so --percent must suit all. What `apply` writes never is in percent."""
+    are_fractions = [reading.percent and rows.pairs.values.max() <= 0.01 for rows in sets]
     if any(are_fractions) and not all(are_fractions):
         problem = "its scores are at most 1, unlike the other file's, and --percent would divide both by 100"
-        raise InputError(problem, "Write the files on one scale.", argument=str(paths[are_fractions.index(True)][0]))
-    return models
+        raise InputError(problem, "Write the files on one scale.", argument=sets[are_fractions.index(True)].name)

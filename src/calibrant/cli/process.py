@@ -1,0 +1,39 @@
+"""Setting up a process that runs one command and ends."""
+
+import atexit
+import faulthandler
+import gc
+import os
+import sys
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+def prepare() -> None:
+    # Collecting garbage among the imported objects, and again on the way out, takes a third of a small report's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by 2>&-.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    _keep_standard_error_for_python()
+
+
+def _keep_standard_error_for_python() -> None:
+    """Polars prints a panic's text straight to the descriptor, before it raises the error that we word."""
+    sys.stderr = open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")  # noqa: SIM115
+    _discard(2)
+    faulthandler.enable(sys.stderr)  # A crash is still reported.
+
+
+def abandon_output() -> None:
+    """Python flushes once more as it exits, which would fail again with a message and an exit code of its own."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            _discard(stream.fileno())
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
