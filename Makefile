@@ -2,14 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-all test-data lint format simulate benchmark
+.PHONY: demo test test-all test-data test-install test-oldest lint format simulate benchmark
 
 demo: $(VENV)/.core
 	@mkdir -p build
 	$(BIN)/calibrant report examples/digits.csv --html build/demo.html --plot build/demo.png
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -m "not frameworks and not real_data"
+	$(BIN)/pytest -q -m "not frameworks and not real_data and not install"
 
 # The tests that need PyTorch and the other large extras. None may be skipped.
 test-all: test $(VENV)/.frameworks
@@ -18,6 +18,16 @@ test-all: test $(VENV)/.frameworks
 # Published figures, from the real predictions in the folder DATA.
 test-data: $(VENV)/.test
 	CALIBRANT_DATA="$(DATA)" $(BIN)/pytest -q -m real_data
+
+# A built wheel and a git URL, each in a clean environment.
+test-install: $(VENV)/.test
+	$(BIN)/pytest -q -m install
+
+# The light tests, with each dependency at the oldest version that pyproject.toml allows.
+test-oldest:
+	@mkdir -p build
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > build/oldest.txt
+	$(MAKE) test VENV=build/oldest LIMITS="-c build/oldest.txt"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -37,11 +47,11 @@ benchmark: $(VENV)/.frameworks $(VENV)/.benchmark
 
 $(VENV)/.core: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q $(LIMITS) -e .
 	@touch $@
 
 # The tests are pinned to one PyTorch; users may have any.
 $(VENV)/.frameworks: PINS = torch==2.13.0
 $(VENV)/.%: $(VENV)/.core
-	$(BIN)/pip install -q $(PINS) -e ".[$*]"
+	$(BIN)/pip install -q $(LIMITS) $(PINS) -e ".[$*]"
 	@touch $@
