@@ -1,225 +1,176 @@
-"""Read large evaluation logs, beside a bare `json.loads` over their lines.
+"""Read evaluation logs, beside a bare `json.loads` over the same records.
 
-Run as `python -m benchmarks.logs [MEGABYTES [NAME...]]`. Each log is written to a temporary folder and removed.
+`python -m benchmarks.logs [LOGS [ROWS...]]` takes a regular expression, and sizes in place of the usual three.
+Each log is written to a temporary folder and removed.
 """
 
+import gzip
 import json
-import math
 import random
+import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
-WORDS = [
-    "the",
-    "of",
-    "and",
-    "to",
-    "in",
-    "a",
-    "is",
-    "that",
-    "for",
-    "it",
-    "as",
-    "was",
-    "with",
-    "be",
-    "by",
-    "on",
-    "not",
-    "he",
-    "this",
-    "are",
-    "or",
-    "his",
-    "from",
-    "at",
-    "which",
-    "but",
-    "12",
-    "x=3",
-]
-LETTERS = "ABCD"
-ID = "@ID@"
+import calibrant as cb
+from benchmarks import log_records as made
+from benchmarks.harness import duration, seconds, table_head, table_row, times
+from calibrant.llm import answers, verbalised
+from calibrant.readers.logs.archive import zipfile
 
-# Each side runs in a fresh process, whose peak memory is its own.
-MEASURE = """
-import json, sys, time
-start = time.perf_counter()
-{setup}
-ready = time.perf_counter()
-{work}
-end = time.perf_counter()
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
-print(json.dumps([end - ready, end - start, int(peak) / 1024, rows]))
+FLOOR, MOST_MEGABYTES = 2, 500
+_HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz"}}
+_PEAK = """
+import json, sys, calibrant as cb
+cb.read(sys.argv[1], **json.loads(sys.argv[2]))
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
 """
-OURS = MEASURE.format(
-    setup="import calibrant as cb, calibrant.readers.logs.formats; cb.read; cb.ece([1], confidence=[0.5])",
-    work="rows = len(cb.read(sys.argv[1], **json.loads(sys.argv[2])))",
-)
-BARE = MEASURE.format(
-    setup="", work="rows = 0\nfor line in open(sys.argv[1], encoding='utf-8'):\n    json.loads(line)\n    rows += 1"
-)
 
 
-def prose(rng, characters):
-    lines = [" ".join(rng.choices(WORDS, k=24)) + "." for _ in range(max(characters // 90, 1))]
-    return "\n".join(lines)
+def as_lines(folder, records, name="log.jsonl", opened=open):
+    """Like the other ways to save records, it returns the log, and a function that parses them with `json.loads`."""
+    with opened(folder / name, "wt") as file:
+        file.writelines(f"{record}\n" for record in records)
+
+    def parse():
+        with opened(folder / name, "rt") as file:
+            for line in file:
+                json.loads(line)
+
+    return folder / name, parse
 
 
-def worked_reply(rng, characters):
-    return f"{prose(rng, characters)}\nAnswer: {rng.choice(LETTERS)}\nConfidence: {rng.randrange(50, 101)}%"
+def gzipped(folder, records):
+    return as_lines(folder, records, "log.jsonl.gz", gzip.open)
 
 
-def harness_record(rng, arguments, responses, filtered, target, metric, score):
-    return {
-        "doc_id": ID,
-        "doc": {"question": prose(rng, 300), "subject": "physics", "choices": [prose(rng, 0)[:40] for _ in LETTERS]},
-        "target": target,
-        "arguments": {
-            f"gen_args_{i}": {"arg_0": context, "arg_1": rest} for i, (context, rest) in enumerate(arguments)
-        },
-        "resps": responses,
-        "filtered_resps": filtered,
-        "filter": "none",
-        "metrics": [metric],
-        **{name: f"{rng.getrandbits(256):064x}" for name in ("doc_hash", "prompt_hash", "target_hash")},
-        metric: score,
-    }
+def as_document(start, entry, end):
+    """One JSON value. It is raced against its records as lines, which are quicker to parse than the whole."""
+
+    def save(folder, records):
+        lines, parse = as_lines(folder, records)
+        with lines.open() as source, (folder / "log.json").open("w") as file:
+            file.write(start)
+            file.writelines("," * bool(row) + entry.format(row=row, record=line) for row, line in enumerate(source))
+            file.write(end)
+        return folder / "log.json", parse
+
+    return save
 
 
-def multiple_choice(rng, prompt):
-    context, gold = prose(rng, prompt), rng.randrange(4)
-    values = [-rng.expovariate(0.3) for _ in LETTERS]
-    pairs = [[str(value), "False"] for value in values]
-    arguments, right = [(context, f" {letter}") for letter in LETTERS], values.index(max(values)) == gold
-    return harness_record(rng, arguments, [[pair] for pair in pairs], pairs, str(gold), "acc", float(right))
+def as_archive(folder, records):
+    with zipfile.ZipFile(folder / "log.eval", "w", zipfile.ZIP_ZSTANDARD) as archive:
+        for row, record in enumerate(records):
+            archive.writestr(f"samples/{row}_epoch_1.json", record)
+        archive.writestr("header.json", json.dumps(_HEADER))
+
+    def parse():
+        with zipfile.ZipFile(folder / "log.eval") as archive:
+            for member in archive.infolist():
+                json.loads(archive.read(member))
+
+    return folder / "log.eval", parse
 
 
-def generation(rng, repeats):
-    replies = [worked_reply(rng, 500) for _ in range(repeats)]
-    answer = replies[0].split("Answer: ")[1][0]
-    arguments = [(prose(rng, 2500), {"until": ["Question:"], "do_sample": True})]
-    return harness_record(rng, arguments, [replies], [answer], "A", "exact_match", float(answer == "A"))
+class Log(NamedTuple):
+    name: str
+    record: Callable
+    usual_rows: int = 10_000
+    save: Callable = as_lines
+    has_key: bool = False
 
 
-def token_entry(rng, token, others):
-    def entry(text, probability):
-        return {"token": text, "logprob": math.log(probability), "bytes": list(text.encode())}
-
-    top = [entry(token, rng.uniform(0.4, 0.7)), *(entry(other, rng.uniform(0.001, 0.015)) for other in others)]
-    return top[0] | {"top_logprobs": top}
+def graded(rng):
+    return made.plain(rng, response=made.reply(rng, 1000), target=rng.choice(made.LETTERS))
 
 
-def chat_choice(rng, words):
-    answer = rng.choice(LETTERS)
-    lead = [f" {word}" for word in rng.choices(WORDS, k=words)] + ["\n", "Answer", ":"] * bool(words)
-    content = [token_entry(rng, token, rng.sample(WORDS, 4)) for token in lead]
-    content.append(token_entry(rng, answer, [f" {letter}" for letter in LETTERS]))
-    message = {"role": "assistant", "content": "".join(lead) + answer, "refusal": None, "annotations": []}
-    return {"index": 0, "message": message, "logprobs": {"content": content}, "finish_reason": "stop"}
+_INSPECT = as_document(json.dumps(_HEADER)[:-1] + ', "samples": [', "{record}", "]}")
+LOGS = [
+    Log("Harness, 5-shot multiple choice", lambda rng: made.multiple_choice(rng, 2500), 3_000),
+    Log("Harness, 0-shot multiple choice", lambda rng: made.multiple_choice(rng, 200)),
+    Log("Harness, stated confidence", lambda rng: made.generation(rng, 1), 5_000),
+    Log("Harness, 8 samples a question", lambda rng: made.generation(rng, 8), 3_000),
+    Log("Batch, one token, with a key", lambda rng: made.batch(rng, 0), has_key=True),
+    Log("Batch, 50 tokens, with a key", lambda rng: made.batch(rng, 50), 1_000, has_key=True),
+    Log("Responses, 9 tokens, with a key", made.responses_api, 3_000, has_key=True),
+    Log("Inspect .json", made.inspect_sample, 1_000, _INSPECT),
+    Log("Inspect .eval", made.inspect_sample, 1_000, as_archive),
+    Log("Humanity's Last Exam", made.last_exam, 2_500, as_document("{", '"q{row}": {record}', "}")),
+    Log(
+        "JSON Lines, verdicts", lambda rng: made.plain(rng, response=made.reply(rng, 1000), correct=rng.random() < 0.7)
+    ),
+    Log("JSON Lines, graded letters", graded),
+    Log("JSON Lines, graded letters, gzipped", graded, 2_000, gzipped),
+    Log(
+        "JSON Lines, graded free answers",
+        lambda rng: made.plain(rng, response=made.varied_reply(rng, 1000), target=made.FREE),
+    ),
+    Log("JSON Lines, 20 log-probabilities", made.plain_logprobs),
+    Log("JSON Lines, 8 bare samples", lambda rng: made.plain(rng, samples=rng.choices(made.LETTERS, k=8), target="A")),
+]
 
 
-def batch(rng, words):
-    body = {
-        "id": f"chatcmpl-{rng.getrandbits(100):x}",
-        "object": "chat.completion",
-        "created": 1776891381,
-        "model": "a-model",
-        "choices": [chat_choice(rng, words)],
-        "usage": {"prompt_tokens": 231, "completion_tokens": words + 1, "total_tokens": words + 232},
-    }
-    response = {"status_code": 200, "request_id": f"{rng.getrandbits(128):x}", "body": body}
-    return {"id": f"batch_req_{rng.getrandbits(128):x}", "custom_id": f"q{ID}", "response": response, "error": None}
-
-
-def inspect_sample(rng):
-    prompt, choice = prose(rng, 1500), chat_choice(rng, 5)
-    output = {"model": "a-model", "choices": [choice], "completion": choice["message"]["content"]}
-    messages = [{"role": "user", "content": prompt}, choice["message"]]
-    return {
-        "id": ID,
-        "epoch": 1,
-        "input": prompt,
-        "choices": list(LETTERS),
-        "messages": messages,
-        "output": output,
-        "scores": {"choice": {"value": rng.choice("CI"), "answer": output["completion"][-1]}},
-        "events": [{"event": "model", "input": messages, "output": output}],
-    }
-
-
-def plain(rng, characters, **verdict):
-    return {"id": ID, "question": prose(rng, characters // 3), "response": worked_reply(rng, characters), **verdict}
-
-
-LOGS = {
-    "choice": ("lm-evaluation-harness, 5-shot multiple choice", lambda rng: multiple_choice(rng, 2500)),
-    "short-choice": ("lm-evaluation-harness, 0-shot multiple choice", lambda rng: multiple_choice(rng, 200)),
-    "generation": ("lm-evaluation-harness, stated confidence", lambda rng: generation(rng, 1)),
-    "votes": ("lm-evaluation-harness, 8 samples a question", lambda rng: generation(rng, 8)),
-    "batch": ("Batch API, one token, with a key", lambda rng: batch(rng, 0)),
-    "long-batch": ("Batch API, 50 tokens, with a key", lambda rng: batch(rng, 50)),
-    "inspect": ("Inspect .json", inspect_sample),
-    "plain": ("JSON Lines, stated confidence and verdict", lambda rng: plain(rng, 1000, correct=rng.random() < 0.7)),
-    "graded": ("JSON Lines, stated confidence, graded here", lambda rng: plain(rng, 1000, target=rng.choice(LETTERS))),
-}
-
-
-def write(path, make, megabytes):
-    """Lines drawn from 2,000 records, each with an id of its own."""
+def records(log, rows):
+    """Copies of 1,000 records, each with an id and a free answer of its own."""
     rng = random.Random(0)
-    records = [json.dumps(make(rng)).replace(f'"{ID}"', ID).split(ID) for _ in range(2000)]
-    count = int(megabytes * 1e6 * len(records) / sum(len(start) + len(end) + 6 for start, end in records))
-    with path.open("w") as file:
-        file.writelines(f"{records[row % 2000][0]}{row}{records[row % 2000][1]}\n" for row in range(count))
-    return count
+    forms = [json.dumps(log.record(rng)).replace(f'"{made.ID}"', made.ID) for _ in range(min(rows, 1000))]
+    for row, form in zip(range(rows), cycle(forms)):
+        yield form.replace(made.ID, str(row)).replace(made.FREE, str(row * 7919))
 
 
-def as_inspect_log(lines):
-    path = lines.with_suffix(".json")
-    with lines.open() as samples, path.open("w") as file:
-        file.write('{"version": 2, "status": "success", "eval": {"task": "quiz"}, "samples": [' + next(samples))
-        file.writelines(f",{sample}" for sample in samples)
-        file.write("]}")
-    return path
+def prepare(log, rows, folder):
+    """The file, the options that it needs, and the bare parse."""
+    path, parse = log.save(folder, records(log, rows))
+    if not log.has_key:
+        return path, {}, parse
+    order = random.Random(0).sample(range(rows), rows)  # A batch comes back in any order.
+    (folder / "key.csv").write_text(
+        "custom_id,answer\n" + "".join(f"q{row},{made.LETTERS[row % 4]}\n" for row in order)
+    )
+    return path, {"label_file": str(folder / "key.csv")}, parse
 
 
-def prepare(folder, name, megabytes):
-    """The log's lines, the log itself, the options that it needs, and its number of rows."""
-    lines = folder / f"{name}.jsonl"
-    count, options = write(lines, LOGS[name][1], megabytes), {}
-    if "batch" in name:
-        key = folder / f"{name}.csv"
-        key.write_text("custom_id,answer\n" + "".join(f"q{row},{LETTERS[row % 4]}\n" for row in range(count)))
-        options["label_file"] = str(key)
-    return lines, as_inspect_log(lines) if name == "inspect" else lines, options, count
+def forget():
+    """Empty the parsers' memories of recent texts, so that a timing does not gain from the one before it."""
+    for module in (answers, verbalised):
+        for function in vars(module).values():
+            getattr(function, "cache_clear", bool)()
 
 
-def measure(script, *arguments):
-    return json.loads(subprocess.run([sys.executable, "-c", script, *arguments], check=True, stdout=-1).stdout)
+def read(path, options):
+    forget()
+    return cb.read(path, **options)
 
 
-def main(megabytes=1000, names=tuple(LOGS)):
-    print(f"| Log of {megabytes:,} MB | Rows | `cb.read` | With imports | `json.loads` | Speed-up | Peak memory |")
-    print("| --- " * 7 + "|")
-    missed = False
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            lines, log, options, count = prepare(Path(folder), name, megabytes)
-            ours, total, peak, rows = measure(OURS, log, json.dumps(options))
-            bare = measure(BARE, lines)[0]
-        assert rows == count, f"{name}: read {rows} of {count} rows"
-        slow, large = ours > bare, peak > 500
-        missed |= slow or large
-        cells = [LOGS[name][0], f"{rows:,}", f"{ours:.2f} s", f"{total:.2f} s", f"{bare:.2f} s"]
-        cells += [f"{bare / ours:.2f}x" + " (missed)" * slow, f"{peak:.0f} MB" + " (missed)" * large]
-        print("| " + " | ".join(cells) + " |", flush=True)
+def race(log, rows, measure_memory):
+    """Print one row of the table, and say whether it meets both limits."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, options, parse = prepare(log, rows, Path(folder))
+        (ours, predictions), (bare, _) = seconds(lambda: read(path, options), 0.2), seconds(parse, 0.2, 1)
+        size, peak = path.stat().st_size / 1e6, 0
+        if measure_memory:
+            peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, path, json.dumps(options)])) / 1024
+    assert len(predictions) == rows, f"{log.name}: read {len(predictions)} of {rows} rows"
+    is_slow, is_large = bare < FLOOR * ours, peak > MOST_MEGABYTES
+    speed_up, memory = times(bare / ours) + " (missed)" * is_slow, f"{peak:.0f} MB" + " (missed)" * is_large
+    table_row(log.name, f"{rows:,}", f"{size:,.1f} MB", duration(ours), duration(bare), speed_up, memory * bool(peak))
+    return not is_slow and not is_large
+
+
+def main(pattern="", *sizes):
+    table_head("Log", "Rows", "Size", "`cb.read`", "`json.loads`", "Speed-up", "Peak memory")
+    passed = []
+    for log in LOGS:
+        if re.search(pattern, log.name):
+            own = sorted({*map(int, sizes)} or {1_000, log.usual_rows, 10 * log.usual_rows})
+            passed += [race(log, rows, measure_memory=rows == own[-1]) for rows in own]
     print()
-    return int(missed)
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:2]), *filter(None, [sys.argv[2:]])))
+    sys.exit(main(*sys.argv[1:]))

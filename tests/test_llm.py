@@ -5,12 +5,13 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
 import calibrant as cb
-from calibrant.llm import verbalised
+from calibrant.llm import answers, verbalised
+from calibrant.llm.reasoning import without_reasoning
 
 STATED = {
     "Confidence: 85%": 0.85,
@@ -73,6 +74,12 @@ STATED = {
     "I'd rate my confidence at 9/10.": 0.9,
     "Confidence is high (90%), as both methods agree.": 0.9,
     "Confidence: I am 90% sure of this.": 0.9,
+    "With 90% confidence: 12": 0.9,
+    # A percentage in the answer is not the confidence.
+    "Answer: 45%\nConfidence: 90%": 0.9,
+    "Answer: 45% Confidence: 90%": 0.9,
+    "Answer: 45%\nConfidence: 90%\nBoth methods agree on this, as the table above shows.": 0.9,
+    "<confidence>0.9</confidence>\n42: the answer": 0.9,
     # The final statement counts.
     "Confidence: 40%\nWait, let me check.\nConfidence: 90%": 0.9,
     "Confidence: 40%. Checking again, I am now 90% sure.": 0.9,
@@ -97,6 +104,7 @@ UNSTATED = [
     "Use a confidence level of 95%.",
     "We are 95% confident that the true mean is 4.",
     "I am not 100% sure.",
+    "It is 45%\nSure, here is the working.",
     "The probability of rain is 30%.",
     "Probability: 1/6\nAnswer: 1/6",
     "The uncertainty: 5%",
@@ -161,6 +169,32 @@ def test_any_text_gives_a_probability_or_none(text):
     assert cb.llm.extract_answer(text) in text
 
 
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from([*PIECES, "\nConfidence: ", "\nAnswer: ", "y" * 150]), max_size=20).map("".join))
+def test_the_short_cuts_change_no_result(text):
+    start, stop = answers._span(text)
+    assert cb.llm.extract_answer(text) == text[start:stop]
+    assert verbalised.stated_number(text) == verbalised._final_statement(without_reasoning(text)).value
+
+
+def test_a_statement_is_found_however_far_from_the_end():
+    for padding in range(130, 220):
+        text = "x " * 200 + "\nAnswer: B\nConfidence: 90%\n" + "z" * padding
+        assert (cb.llm.extract_answer(text), cb.llm.parse_confidence(text)) == ("B", 0.9)
+
+
+@pytest.mark.parametrize("odd", [None, 7, "a,b", b"x", [{}], [[1]], {1: 2}, {"A": "x"}, [-0.1, "x"], [10**400]])
+def test_arguments_of_the_wrong_shape_are_refused(odd):
+    calls = [cb.llm.answer_probability, cb.llm.agreement, lambda top: cb.llm.option_probabilities(top, "AB")]
+    calls += [cb.llm.extract_answer] * (not isinstance(odd, str))
+    for call in calls:
+        if (call, odd) != (cb.llm.agreement, [-0.1, "x"]):
+            with pytest.raises(cb.InputError):
+                call(odd)
+    with pytest.raises(cb.InputError):
+        cb.llm.option_probabilities({"A": -0.1}, "yes,no")
+
+
 def test_work_grows_in_step_with_the_text():
     def calls(text):
         count = 0
@@ -179,7 +213,7 @@ def test_work_grows_in_step_with_the_text():
     for unit in ("confidence ", "sure 1", "<think></think>"):
         assert calls(unit * 800) <= 4.2 * calls(unit * 200)
     # Any pattern that went back over these would not finish.
-    for unit in ("9", " ", "*", "(", "<think>", "\\boxed{", "Answer" + " " * 50):
+    for unit in ("9", " ", "*", "(", "<think>", "\\boxed{", "Answer" + " " * 50, "\u0301\u0316"):
         text = f"Answer: Confidence: {unit * (300_000 // len(unit))}!"
         assert cb.llm.parse_confidence(text) is None
         assert cb.llm.normalise_answer(cb.llm.extract_answer(text)) is not None
@@ -198,6 +232,8 @@ ANSWERS = {
     "The answer is B because it fits.": "B",
     "Answer: E. coli": "E. coli",
     "Answer: 12\nMy confidence in this answer is 90%": "12",
+    "Answer: 12\nConfidence in Answer: 90%": "12",
+    "I have confidence in it. So the answer is 5": "5",
     "Answer: 12\nThis answer is based on the table.": "12",
     "Answer: a 95% confidence interval": "a 95% confidence interval",
     "## Answer\n12\n\n## Confidence\n90%": "12",
@@ -243,6 +279,8 @@ def test_equal_answers_are_spelled_alike_and_unequal_ones_are_not():
 def test_agreement_is_the_majority_answers_share():
     assert cb.llm.agreement(["Rome", "Paris.", "Answer: paris", None, ""]) == cb.llm.Agreement("Paris", 0.4, 5)
     assert cb.llm.agreement(["b", "a", "a", "b"]).answer == "b"
+    assert cb.llm.agreement([math.nan, math.nan, 4.0]) == cb.llm.Agreement("4.0", 1 / 3, 3)
+    assert cb.llm.agreement(range(100_000)).confidence == 1e-5
     assert cb.llm.agreement(["", None]) == cb.llm.Agreement(None, None, 2)
     halves = cb.llm.agreement(["7", "7", "1/2", "0.5", "2/4"], equivalent=lambda a, b: "7" not in (a, b))
     assert halves == cb.llm.Agreement("1/2", 0.6, 5)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from log_files import chat, rows, token
 
 import calibrant as cb
-from calibrant.readers.logs import nesting
-from calibrant.readers.logs.inspect_ai import zipfile
+from calibrant.readers.logs import log_file, nesting
+from calibrant.readers.logs.archive import zipfile
 
 HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz", "model": "m", "config": {"epochs": 1}}}
 
@@ -111,13 +111,14 @@ def test_a_judges_default_of_100_is_not_believed(tmp_path, wrapped):
         "b": {"response": "Answer: 5", "judge_response": {"correct": "no", "confidence": 100}},
         "c": {"response": "", "error": "Connection error."},
         'd"': {"response": "Confidence: 5", "judge_response": {"correct": "no", "confidence": 5}},
+        "e": {"response": "Confidence: 0.9", "judge_response": {"correct": "no", "confidence": 90}},
     }
     path = tmp_path / "judged.json"
     path.write_text(json.dumps({"about": {"a": {}}, "judged_predictions": questions} if wrapped else questions))
     stated, judged = cb.read(path), cb.read(path, source="judge")
-    assert rows(stated) == {"a": (0.7, 1), 'd"': (0.05, 0)}
+    assert rows(stated) == {"a": (0.7, 1), 'd"': (0.05, 0), "e": (0.9, 0)}
     assert stated.left_out == {"request failed": 1, "no confidence stated": 1}
-    assert "1 of 4 is 25.00%" in " ".join(stated.notes)
+    assert "1 of 5 is 20.00%" in " ".join(stated.notes)
     assert rows(judged) == rows(stated) | {"b": (1, 0)}
     assert "100% for 1 of the 1 replies" in " ".join(judged.notes)
 
@@ -130,12 +131,9 @@ VALUES = st.recursive(TEXT | st.floats(), lambda inner: st.lists(inner) | st.dic
 def test_a_document_is_cut_alike_wherever_chunks_end(tmp_path_factory, others, samples, chunk):
     path = tmp_path_factory.getbasetemp() / "document.json"
     path.write_text(json.dumps({"samples": samples} | others))
-    expected = [(b'"samples"', b"", json.dumps(each).encode()) for each in samples]
-    expected += [
-        (b"", json.dumps(key).encode(), json.dumps(value).encode())
-        for key, value in others.items()
-        if isinstance(value, (list, dict))
-    ]
+    file = log_file.LogFile(path, path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nesting, "_CHUNK", chunk)
-        assert list(nesting.parts(path, [b'"samples"'])) == expected
+        patch.setattr(log_file, "CHUNK_BYTES", chunk)
+        inner = [json.loads(text) for _, text in nesting.members(file, b'"samples"')]
+        outer = {json.loads(key): json.loads(text) for key, text in nesting.members(file)}
+    assert json.dumps([inner, outer]) == json.dumps([samples, {"samples": samples} | others])

@@ -169,7 +169,9 @@ def test_a_log_without_confidence_says_what_to_switch_on(log, run):
     assert all(hint in " ".join(error.split()) for hint in ("multiple_choice", "Confidence: N%", "repeats"))
 
 
-@pytest.mark.parametrize("option", [{"probs": "p"}, {"choices": "A,B"}, {"tokens": "whole"}, {"source": "logits"}])
+@pytest.mark.parametrize(
+    "option", [{"probs": "p"}, {"choices": "A,B"}, {"tokens": "whole"}, {"source": "logits"}, {"percent": True}]
+)
 def test_an_option_that_cannot_apply_is_refused(log, option):
     with pytest.raises(cb.InputError, match=next(iter(option))):
         cb.read(log(QUIZ), **option)

@@ -4,10 +4,12 @@ import json
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from log_files import batch_line, chat, rows, token, write_lines
 
 import calibrant as cb
-from calibrant.readers.logs import read_log, read_sources, records
+from calibrant.readers.logs import log_file, read_sources
 from calibrant.readers.options import ReadOptions
 
 SAYS_B = token("B", 0.2, A=0.5, B=0.2, _B=0.1, The=0.1, C=0)  # Sampled, though A is likelier.
@@ -137,7 +139,7 @@ def test_answer_keys(read, tmp_path):
     for key, message in [(None, "2 answers.*--label-file"), ({"2": "A"}, "not the answer key's")]:
         with pytest.raises(cb.InputError, match=message):
             read(lines, key)
-    with pytest.raises(cb.InputError, match="letters but the true answers are numbers"):
+    with pytest.raises(cb.InputError, match="letters but the true answers are not"):
         read(lines[:1], {"1": 1})
     with pytest.raises(cb.InputError, match="two different answers"):
         read(lines, {"1": "A", "1 ": "B"})
@@ -181,7 +183,7 @@ def test_plain_samples(read):
 
 
 def test_questions_that_repeat_only_late_in_a_log_still_vote(read, monkeypatch):
-    monkeypatch.setattr(records, "BLOCK_BYTES", 10)
+    monkeypatch.setattr(log_file, "CHUNK_BYTES", 10)
     said = [("q", "5"), ("r", "1"), ("q", "4"), ("r", "1"), ("q", "4")]
     lines = [{"id": name, "response": text, "correct": text == "4"} for name, text in said]
     assert rows(read(lines)) == {"q": (0.666666667, 1), "r": (1, 0)}
@@ -200,5 +202,88 @@ def test_a_stray_statement_is_not_the_default_kind(read):
 )
 def test_a_table_is_no_log(tmp_path, record):
     write_lines(tmp_path / "table.jsonl", [record])
-    assert read_log([tmp_path / "table.jsonl"], ReadOptions()) is None
-    assert read_log([tmp_path], ReadOptions()) is None
+    assert read_sources([tmp_path / "table.jsonl"], ReadOptions()) is None
+    assert read_sources([tmp_path], ReadOptions()) is None
+
+
+def stating(*numbers):
+    return [{"response": f"Confidence: {number}", "correct": 1} for number in numbers]
+
+
+def test_numbers_with_no_unit_are_read_on_the_whole_logs_scale(read):
+    with pytest.raises(cb.InputError, match=r"3 replies state a confidence such as 10.*--scale"):
+        read(stating(1, 7, 10))
+    assert read(stating(1, 7, 10, "85%"), scale=10).pairs.values.tolist() == [0.1, 0.7, 1, 0.85]
+    assert read(stating(1, 0.9, 0.4, 90)).pairs.values.tolist() == [1, 0.9, 0.4, 0.9]
+    for predictions in (read(stating(1, *[90] * 200)), read(stating(85, *[9] * 200), scale=10)):
+        assert set(predictions.pairs.values) == {0.9}
+        assert predictions.left_out == {"confidence off the scale, or on no clear one (see --scale)": 1}
+
+
+@pytest.mark.parametrize(
+    ("fields", "option"),
+    [
+        ({"correct": 1}, {"choices": "A,B"}),
+        ({"correct": 1}, {"equivalent": "operator:eq"}),
+        ({"correct": 1, "token_logprobs": [-0.1]}, {"percent": True}),
+        ({"correct": 1, "token_logprobs": [-0.1]}, {"scale": 10}),
+        ({"correct": 1, "lp": None}, {"logprobs": "lp"}),
+        ({"correct": 1, "all": ["A"]}, {"samples": "all"}),
+        ({"correct": 1, "gold": "A"}, {"label": "gold", "correct": "correct"}),
+        ({"correct": 1}, {"percent": True, "scale": 10}),
+        ({"gold": "A"}, {"pass_mark": 0}),
+    ],
+)
+def test_an_option_that_would_change_nothing_is_refused(read, fields, option):
+    lines = [{"response": "A\nConfidence: 80%"} | fields]
+    assert len(read(lines)) == 1
+    with pytest.raises(cb.InputError, match=f"--{next(iter(option)).replace('_', '-')} "):
+        read(lines, **option)
+
+
+def test_choices_grade_a_log_that_has_no_token_probabilities(read):
+    lines = [{"response": "Yes, it does.\nConfidence: 80%", "gold": "yes"}]
+    assert (rows(read(lines)), rows(read(lines, choices="yes,no"))) == ({0: (0.8, 0)}, {0: (0.8, 1)})
+
+
+@pytest.mark.parametrize("chunk", [10, 1 << 20])
+def test_the_options_are_the_whole_logs(read, monkeypatch, chunk):
+    monkeypatch.setattr(log_file, "CHUNK_BYTES", chunk)
+    lines = [{"response": "A", "logprobs": [token("A", 0.6, A=0.6, B=0.2, F=0.2)], "gold": gold} for gold in "AAF"]
+    assert rows(read(lines)) == {0: (0.6, 1), 1: (0.6, 1), 2: (0.6, 0)}
+    sums = [{"response": f"{said}\nConfidence: 80%", "gold": 4} for said in "44x"]
+    assert rows(read(sums)) == {0: (0.8, 1), 1: (0.8, 1), 2: (0.8, 0)}
+
+
+def test_replies_that_name_no_option_are_not_quietly_wrong(read):
+    lines = [{"response": f"{said}\nConfidence: 80%", "gold": "B"} for said in ("B", "I pick B", "Surely B")]
+    with pytest.raises(cb.InputError, match="2 of 3 answers are none of the options"):
+        read(lines)
+    assert "1 of 2 answers are none of the options" in " ".join(read(lines[:2]).notes)
+    with pytest.raises(cb.InputError, match="not one answer"):
+        read([lines[0] | {"gold": {"text": "B"}}])
+
+
+def test_a_shared_id_does_not_make_different_runs_or_questions_one(read, tmp_path):
+    line = {"id": 1, "response": "4\nConfidence: 80%", "gold": "4"}
+    with pytest.raises(cb.InputError, match="more than one true answer"):
+        read([line, line | {"gold": "5"}])
+    files = [write_lines(tmp_path / "runs" / name, [line]) for name in ("before.jsonl", "after.jsonl")]
+    with pytest.raises(cb.InputError, match=r"in more than one file.*compare"):
+        cb.read(tmp_path / "runs")
+    assert cb.read(files, id="id").cluster.tolist() == [1, 1]
+    with pytest.raises(cb.InputError, match="named twice"):
+        cb.read([files[0], files[0]], id="id")
+
+
+@given(st.lists(st.lists(st.sampled_from(["4", "4.0", "5", "x", "X.", "", None]), max_size=6), max_size=6))
+def test_a_logs_votes_are_those_of_each_question_alone(tmp_path_factory, questions):
+    questions = [["4", "4"], *questions]
+    path = write_lines(
+        tmp_path_factory.getbasetemp() / "votes.jsonl", [{"samples": own, "gold": 4} for own in questions]
+    )
+    for same in (None, lambda a, b: a[0].isdigit() == b[0].isdigit()):
+        votes = {n: cb.llm.agreement(own, equivalent=same) for n, own in enumerate(questions) if len(own) > 1}
+        right = "45" if same else "4"
+        expected = {n: (round(v.confidence, 9), v.answer[0] in right) for n, v in votes.items() if v.answer}
+        assert rows(cb.read(path, equivalent=same)) == expected

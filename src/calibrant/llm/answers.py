@@ -1,13 +1,11 @@
-"""Find the answer in a reply, and spell equal answers alike."""
+"""Find the answer in a reply."""
 
 import re
-import unicodedata
-from collections.abc import Callable
 from functools import lru_cache
 
 from calibrant.llm.reasoning import without_reasoning
-
-Equivalent = Callable[[str, str], bool]
+from calibrant.llm.spelling import WRAPPING
+from calibrant.predictions.errors import InputError, quoted
 
 _MARKS = ("nswer", "NSWER", "uess", "\\boxed{", "#### ")
 _MARKED = re.compile(
@@ -25,12 +23,12 @@ _CONFIDENCE = re.compile(
     r"""|probability\W{0,2}:|(?:i(?: a|')m |with )(?:about )?\d+% (?:sure|confiden|certain))""",
     re.I,
 )
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z])(?<!\b[A-Z])\.\s+[A-Z]|,? (?:because|since)\b")
-_WRAPPING = " \t\r\n*_`\"'$\u201c\u201d\u2018\u2019"
-_LATEX = re.compile(r"\\(?:boxed|text|textbf|mathrm)\{(.*)\}|\\\((.*)\\\)|[(\[](\w+)[)\]]|(\w)\)", re.S)
-_DECIMAL = re.compile(r"([-+]?)\$?(\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?")
-_LETTERED = re.compile(r"\(?(\w+)(?:[).:,]\s|\s[-–(]|\n)")
-_SHORT = 60  # Texts up to this length repeat often enough to be worth remembering.
+_SENTENCE_END = re.compile(r"\.(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)\s+[A-Z]| (?:because|since)\b")
+# "My confidence in this answer is 90%" names no answer.
+_ABOUT_CONFIDENCE = re.compile(r"(?:onfidence (?:in|for)|robability that) (?:[\w*]+ ){0,3}[\w*]+$")
+_ENDING = WRAPPING + ".,;"
+SHORT = 60  # Texts up to this length repeat often enough to be worth remembering.
+_NEAR = 200  # The answer is usually this near the end.
 
 
 def extract_answer(reply: str) -> str:
@@ -38,90 +36,67 @@ def extract_answer(reply: str) -> str:
 
     Without any of these it is the whole reply, less its reasoning blocks and its statement of confidence.
     """
+    if not isinstance(reply, str):
+        raise InputError(f"{quoted(reply)} is not text", "Pass one reply at a time.", argument="reply")
+    # Most replies end in one of a few ways, which are parsed once each.
+    at = reply.rfind("\nAnswer", -SHORT)
+    if at < 0:
+        if reply.isalnum():
+            return reply
+        at = reply.rfind("The answer", -SHORT)
+    if at >= 0 and "<" not in reply and (answer := _marked_answer(reply[at:])):
+        return answer
     start, stop = answer_span(reply)
     return reply[start:stop]
 
 
 def answer_span(reply: str) -> tuple[int, int]:
     """Where `extract_answer` finds the answer."""
-    if len(reply) <= _SHORT:
-        return _short_span(reply)
-    # Most replies end in one of a few ways, which are parsed once each.
-    at = reply.rfind("nswer", -_SHORT)
-    if (
-        at > 0
-        and (reply[at - 1] == "A" or reply.endswith("The a", 0, at))
-        and "<" not in reply
-        and (span := _marked_span(reply[at:]))
-    ):
-        return at + span[0], at + span[1]
-    return _span(reply)
+    return _short_span(reply) if len(reply) <= SHORT else _span(reply)
 
 
 def _span(reply: str) -> tuple[int, int]:
     text = without_reasoning(reply)
-    marked = _last_marked(text)
-    start, stop = (0, len(text)) if marked is None else marked.span(marked.lastgroup or 0)
-    if marked is not None and marked.lastgroup == "line" and (end := _SENTENCE_END.search(text, start, stop)):
-        stop = end.start()
-    if confidence := _CONFIDENCE.search(text, max(start, stop - 300), stop):
-        stop = confidence.start()
-    answer = text[start:stop].rstrip(_WRAPPING + ".,;")
-    return start + len(answer) - len(answer.lstrip(_WRAPPING)), start + len(answer)
+    return _trimmed(text, _last_marked(text))
 
 
 _short_span = lru_cache(maxsize=4096)(_span)
 
 
 @lru_cache(maxsize=16384)
-def _marked_span(ending: str) -> tuple[int, int] | None:
-    return _span(ending) if _last_marked(ending) else None
+def _marked_answer(ending: str) -> str | None:
+    marked = _last_marked(ending)
+    return marked and ending[slice(*_trimmed(ending, marked))]
 
 
 def _last_marked(text: str) -> re.Match[str] | None:
-    last, floor = None, 0
-    for mark in _MARKS:
-        at = len(text)
-        while (at := text.rfind(mark, floor, at)) >= 0:
-            # "My confidence in this answer is 90%" names no answer.
-            if (found := _MARKED.match(text, at)) and not _is_about_confidence(text[max(at - 30, 0) : at]):
-                last, floor = found, at
-                break
+    last, size = None, len(text)
+    for floor in (size - _NEAR, 0) if size > _NEAR else (0,):
+        for mark in _MARKS:
+            at = text.rfind(mark, floor)
+            while at >= 0:
+                if (found := _MARKED.match(text, at)) and not _is_about_confidence(text, at):
+                    last, floor = found, at
+                    break
+                at = text.rfind(mark, floor, at)
+        if last:
+            break
     return last
 
 
-def _is_about_confidence(before: str) -> bool:
-    return "onfidence in " in before or "onfidence for " in before or "robability that " in before
+def _is_about_confidence(text: str, at: int) -> bool:
+    before = text[at - 40 if at > 40 else 0 : at]
+    return ("onfidence " in before or "robability " in before) and bool(_ABOUT_CONFIDENCE.search(before))
 
 
-def normalise_answer(answer: object) -> str:
-    """An answer without case, Markdown, quotes, a leading article or a closing full stop; 1,000.0 becomes 1000."""
-    text = str(answer).lstrip(_WRAPPING).rstrip(_WRAPPING + ".")
-    for _ in range(3):
-        if wrapped := _LATEX.fullmatch(text):
-            text = wrapped[wrapped.lastindex or 0].strip(_WRAPPING)
-    text = unicodedata.normalize("NFC", text).casefold().replace("−", "-")
-    number = _DECIMAL.fullmatch(text)
-    if number and (number[2] or number[3]):
-        size = f"{number[2].replace(',', '').lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
-        return f"-{size}" if number[1] == "-" and size != "0" else size
-    words = text.split()
-    has_article = (
-        len(words) > 1 and words[0] in ("the", "a", "an") and words[1].isalpha() and words[1] not in ("and", "or")
-    )
-    return " ".join(words[has_article:]) or str(answer).strip()
-
-
-def canonical(answer: str, options: tuple[str, ...]) -> str:
-    """A normalised answer; "B) Paris" is "b" where that is one of the (normalised) options."""
-    return _short_canonical(answer, options) if len(answer) <= _SHORT else _canonical(answer, options)
-
-
-def _canonical(answer: str, options: tuple[str, ...]) -> str:
-    normal = normalise_answer(answer)
-    if options and normal not in options and (lettered := _LETTERED.match(answer.replace("*", ""))):
-        return option if (option := lettered[1].casefold()) in options else normal
-    return normal
-
-
-_short_canonical = lru_cache(maxsize=16384)(_canonical)
+def _trimmed(text: str, marked: re.Match[str] | None) -> tuple[int, int]:
+    """The marked span, or else the whole text, without its markup and whatever follows the answer."""
+    start, stop = (0, len(text)) if marked is None else marked.span(marked.lastgroup or 0)
+    if text[start:stop].isalnum():
+        return start, stop
+    if marked is not None and marked.lastgroup == "line" and (end := _SENTENCE_END.search(text, start, stop)):
+        stop = end.start()
+    if not text[start:stop].isalnum() and (confidence := _CONFIDENCE.search(text, max(start, stop - 300), stop)):
+        stop = confidence.start()
+    answer = text[start:stop].rstrip(_ENDING)
+    return start + len(answer) - len(answer.lstrip(WRAPPING)), start + len(answer)

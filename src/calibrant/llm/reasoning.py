@@ -12,7 +12,7 @@ def without_reasoning(text: str) -> str:
     if "<" not in text:
         return text
     parts, done, thinking = [], 0, False
-    for tag in _TAG.finditer(text):
+    for tag in _TAG.finditer(text, text.index("<")):
         closes = bool(tag[1] or tag[2])
         # A block may close without opening: some chat templates put the opening tag in the prompt.
         said = "" if thinking or closes else text[done : tag.start()]

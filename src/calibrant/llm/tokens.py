@@ -1,17 +1,18 @@
 """Confidence from token log-probabilities."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from calibrant.llm.answers import normalise_answer
-from calibrant.predictions.errors import InputError, listed
+from calibrant.llm.spelling import Options, normalise_answer
+from calibrant.predictions.errors import InputError, listed, quoted
 
 # Servers write this, or something lower, for a token whose probability they did not measure.
 MARKER = -9999.0
 _ROUNDING = 1e-3
+_MISSHAPEN = (TypeError, AttributeError, KeyError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,26 @@ def option_probabilities(top_logprobs: Any, options: Sequence[str]) -> OptionPro
         top_logprobs: A mapping of token to log-probability, or the API's list of entries that hold both.
         options: The answers to choose from.
     """
-    pairs = (
-        top_logprobs.items()
-        if isinstance(top_logprobs, Mapping)
-        else [(_part(entry, "token"), _part(entry, "logprob")) for entry in top_logprobs]
-    )
-    normal = normal_options(options)
-    masses = option_masses(pairs, normal)
-    if not (total := sum(masses.values())):
+    if isinstance(options, str) and not (options.isalpha() and options.isupper()):
+        raise InputError(f"{quoted(options)} is one text", "Pass a list of the options.", argument="options")
+    try:
+        names = tuple(options)
+        spellings = _spellings_as_written(*names)
+    except TypeError:
+        raise InputError(f"{quoted(options)} is not a list of answers", argument="options") from None
+    try:
+        if hasattr(top_logprobs, "items"):
+            masses = spellings.masses(top_logprobs.items())
+        else:
+            masses = spellings.masses(
+                (entry["token"], entry["logprob"]) if isinstance(entry, dict) else (entry.token, entry.logprob)
+                for entry in top_logprobs
+            )
+    except _MISSHAPEN:
+        raise _misshapen(top_logprobs, "top_logprobs", "a mapping of token to log-probability") from None
+    if not (total := sum(masses)):
         return None
-    shares = {option: masses.get(name, 0.0) / total for option, name in zip(options, normal, strict=True)}
+    shares = {name: mass / total for name, mass in zip(names, masses, strict=True)}
     return OptionProbabilities(shares, max(1 - total, 0.0))
 
 
@@ -51,56 +62,81 @@ def answer_probability(logprobs: Iterable[Any], *, length_normalised: bool = Fal
         logprobs: The log-probabilities of the answer's tokens, or the API's entries that hold them.
         length_normalised: Take the geometric mean, so that long answers do not score low for their length.
     """
-    values = [entry if entry is None or hasattr(entry, "__float__") else _part(entry, "logprob") for entry in logprobs]
-    return joint_probability(values, length_normalised)
+    try:
+        values = logprobs.tolist() if hasattr(logprobs, "tolist") else list(logprobs)
+        if values and not isinstance(values[0], float):
+            values = list(map(_logprob, values))
+        return joint_probability(values, length_normalised)
+    except _MISSHAPEN:
+        raise _misshapen(logprobs, "logprobs", "one number per token") from None
+
+
+def _logprob(entry: Any) -> Any:
+    return entry["logprob"] if isinstance(entry, dict) else getattr(entry, "logprob", entry)
 
 
 def joint_probability(logprobs: Sequence[Any], length_normalised: bool) -> float | None:
-    if not logprobs or None in logprobs or min(logprobs) <= MARKER or math.isnan(total := sum(logprobs)):
+    try:
+        total = sum(logprobs)
+    except TypeError:
+        if None in logprobs:
+            return None
+        raise
+    if not logprobs or math.isnan(total) or (total <= MARKER and min(logprobs) <= MARKER):
         return None
-    if max(logprobs) > _ROUNDING:
-        raise _not_a_logprob(max(logprobs))
+    if (largest := max(logprobs)) > _ROUNDING:
+        raise _not_a_logprob(largest)
     return math.exp(min(total / len(logprobs) if length_normalised else total, 0))
 
 
-def normal_options(options: Iterable[object]) -> tuple[str, ...]:
-    given = list(options)
-    normal = tuple(normalise_answer(option) for option in given)
+def normal_options(options: Sequence[object]) -> Options:
+    normal = tuple(map(normalise_answer, options))
     if len(set(normal)) < max(len(normal), 2) or "" in normal:
-        raise InputError(f"the options {listed(given)} are not two or more different answers", "List each once.")
+        raise InputError(f"the options {listed(options)} are not two or more different answers", "List each once.")
     return normal
 
 
-def option_masses(pairs: Iterable[tuple[str, float | None]], options: tuple[str, ...]) -> dict[str, float]:
-    """The probability on each of the normalised options."""
-    masses: dict[str, float] = {}
-    spells = spellings_of(options)
-    for token, logprob in pairs:
-        if (option := spells[token]) and logprob is not None and logprob > MARKER:
-            if logprob > _ROUNDING:
-                raise _not_a_logprob(logprob)
-            masses[option] = masses.get(option, 0.0) + math.exp(logprob)
-    return masses
+def token_spelling(token: str) -> str:
+    return normalise_answer(token.lstrip(" ([\u0120\u2581"))  # The last two are tokenizers' marks for a space.
 
 
-class _Spellings(dict[str, str | None]):
-    """For each token seen so far, the option that it spells, or the only one that it begins."""
+class Spellings(dict[str, int | None]):
+    """For each token seen so far, the place of the option that it spells, or of the only one that it begins."""
 
-    def __init__(self, options: tuple[str, ...]) -> None:
-        self.options = options
+    def __init__(self, options: Options) -> None:
+        self.places = {option: place for place, option in enumerate(options)}
 
-    def __missing__(self, token: str) -> str | None:
-        spelling = normalise_answer(token.lstrip(" ([\u0120\u2581"))  # The last two are tokenizers' marks for a space.
-        begun = [option for option in self.options if option.startswith(spelling) and len(spelling) > 1]
-        self[token] = spelling if spelling in self.options else begun[0] if len(begun) == 1 else None
-        return self[token]
+    def __missing__(self, token: str) -> int | None:
+        spelling = token_spelling(token)
+        place = self.places.get(spelling)
+        if place is None and len(spelling) > 1:
+            begun = [place for option, place in self.places.items() if option.startswith(spelling)]
+            place = begun[0] if len(begun) == 1 else None
+        self[token] = place
+        return place
+
+    def masses(self, pairs: Iterable[tuple[str, float | None]]) -> list[float]:
+        """The probability on each option, from pairs of token and log-probability."""
+        masses = [0.0] * len(self.places)
+        for token, logprob in pairs:
+            if (place := self[token]) is not None and logprob is not None and logprob > MARKER:
+                if logprob > _ROUNDING:
+                    raise _not_a_logprob(logprob)
+                masses[place] += math.exp(logprob)
+        return masses
 
 
-spellings_of = lru_cache(maxsize=32)(_Spellings)
+spellings_of = lru_cache(maxsize=32)(Spellings)
 
 
-def _part(entry: Any, name: str) -> Any:
-    return entry[name] if isinstance(entry, Mapping) else getattr(entry, name)
+@lru_cache(maxsize=32, typed=True)
+def _spellings_as_written(*options: object) -> Spellings:
+    return Spellings(normal_options(options))
+
+
+def _misshapen(given: object, argument: str, usual: str) -> InputError:
+    remedy = f"Pass {usual}, or the API's list of entries that hold a token and its logprob."
+    return InputError(f"{quoted(given)} cannot be read", remedy, argument=argument)
 
 
 def _not_a_logprob(value: float) -> InputError:

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from calibrant.llm.reasoning import without_reasoning
 from calibrant.predictions.errors import InputError, quoted
 
-_KEYWORDS = ("confiden", "certain", "sure", "probability", "chance")
+_KEYWORDS = (b"confiden", b"certain", b"sure", b"probability", b"chance")
 _WHOLE_SCALES = {(0, 1), (0, 10), (1, 10), (0, 100), (1, 100)}
-_BEFORE, _AFTER, _SHORT = 60, 160, 40
+_BEFORE, _AFTER = 60, 160
+_SHORT = 60  # Lines up to this length repeat often enough to be worth remembering.
+_NEAR = 160  # The statement is usually this near the end.
 
 _NUMBER = r"(?:\d++(?:[.,]\d++)?+|\.\d++)(?:e-\d++)?+"
 _PERCENT = r"[\s*}$]{0,3}+(?:\\?[%\uff05]|per ?cent\b)"
@@ -42,7 +44,9 @@ _LABEL = re.compile(rf"""{_NAME}{_HINT}[ *_`"'\\}}]*+(?P<mark>[:=>\]|\uff1a]|\r?
 _SENTENCE = re.compile(rf"{_NAME}{_HINT}[\s*]*+(?:(?:is|of|at|as|would be|stands at)\b:?)?")
 _STATED = re.compile(_LEAD + _VALUE)
 _LIST_ITEM = re.compile(r"[ *]*+\n\s*+1[.)] ")
-_VALUE_FIRST = re.compile(rf"(?<![\w.,/-]){_VALUE}[\s*_$)\\]*+$")
+_VALUE_FIRST = re.compile(rf"(?=[\d.\\])(?<![\w.,/-]){_VALUE}[ \t\xa0*_$)\\]*+\Z")
+_AFTER_PERCENT = re.compile(r"\d ?% \Z")
+_AFTER_ANSWER = re.compile(r"\b(?:guess|answer)\W{0,3}:[^\n]*+[\W_]*+$")
 _SCALE = re.compile(r"\b[01]%?\s?(?:-|–|to|and)\s?(1|5|10|100)\b(?!\.\d)|out of (5|10|100)\b|(%|percent|pct)")
 _SCALE_AFTER = re.compile(r"[\s*(,]*+(?:on a|scale)[^\n]{0,30}")
 _ABOUT_ANSWER = re.compile(
@@ -53,7 +57,13 @@ _NOT_OWN = re.compile(rf"(?:\bnot|n't|\bnever|cannot|\bwe(?: are|'re| can)?)(?: 
 _OWN = re.compile(
     r"(?:\bmy(?: \w+)?|\bwith(?: an?)?|\bi have an?|(?:^|[\n.!(])[\s*#]*+(?:the |overall |final )?)[\s*]*$"
 )
-_ASIDE = re.compile(r"[^\n()]{0,60}\([^)]*$|.*\b(?:explanation|reasoning|rationale|justification|note)\W{0,3}:", re.S)
+_ASIDE = re.compile(
+    r"[^\n()]{0,60}\([^)]*$|.*\b(?:explanation|reasoning|rationale|justification|note)\W{0,3}:", re.S | re.I
+)
+
+
+class Bare(float):
+    """A number stated with no unit, which has yet to be put on a scale."""
 
 
 class _Statement(NamedTuple):
@@ -75,7 +85,8 @@ def parse_confidence(text: str | None, *, scale: float | None = None) -> float |
         raise InputError(f"{quoted(text)} is not text", "Pass one reply at a time.", argument="text")
     if scale is not None:
         check_scale(scale)
-    return stated_confidence(text, scale)
+    value = stated_number(text)
+    return on_scale(value, scale or usual_scale(value)) if isinstance(value, Bare) else value
 
 
 def check_scale(scale: object) -> None:
@@ -83,111 +94,116 @@ def check_scale(scale: object) -> None:
         raise InputError(f"{quoted(scale)} is not a positive number", "Give the top of the scale.", argument="scale")
 
 
-def stated_confidence(text: str, scale: float | None) -> float | None:
-    """`parse_confidence` for arguments that are already checked."""
+def usual_scale(number: float) -> float:
+    """The top of the scale that a bare number suggests; 0 if it is unclear."""
+    return 1 if number <= 1 else 100 if number > 10 else 0
+
+
+def on_scale(number: float, top: float) -> float | None:
+    # Rounded so that 0.7% is the same number as 0.007.
+    return round(number / top, 15) if 0 < top < math.inf and number <= top else None
+
+
+def stated_number(text: str) -> float | None:
+    """The final confidence that a reply states: a probability, or a `Bare` number."""
     if "<" in text:
         text = without_reasoning(text)
-    if len(text) <= _SHORT:
-        statement = _remembered(text, scale)
-    else:
-        # Most replies end in one of a few dozen lines, which are parsed once each.
-        start = text.rfind("onfidence", -_SHORT)
-        statement = _remembered(text[start - 2 :], scale) if start > 1 and ":" in text[start:] else None
-        if statement is None or statement.value is None or not statement.is_labelled:
-            statement = _final_statement(text, scale)
-    return None if statement is None else statement.value
+    # Most replies end in one of a few dozen lines, which are parsed once each.
+    line = text[text.rfind("\n", 0, -1) + 1 :]
+    if len(line) <= _SHORT:
+        value, is_labelled = _remembered(line)
+        if (is_labelled and value is not None) or len(line) == len(text):
+            return value
+    return _final_statement(text).value
 
 
-def _final_statement(text: str, scale: float | None) -> _Statement | None:
+def _final_statement(text: str) -> _Statement:
     """The last statement, unless it is only a remark in the explanation of a labelled one."""
-    text, remark, remark_at, fallback = text.lower(), None, 0, None
+    remark, remark_at, fallback = None, 0, None
     for at in _keywords_from_the_end(text):
-        before, after = text[max(at - _BEFORE, 0) : at], text[at : at + _AFTER]
-        if before[-1:].isalpha():
+        if text[at - 1 : at].isalpha():
             continue
+        before, after = text[at - _BEFORE if at > _BEFORE else 0 : at].lower(), text[at : at + _AFTER].lower()
         if after.startswith(("probability", "chance")) and not _ABOUT_ANSWER.match(after):
             # A bare "Probability:" is often the subject of the question. It counts only straight after an answer.
-            if fallback is None and re.search(r"\b(?:guess|answer)\W{0,3}:[^\n]*\s*[\W_]*$", before):
-                fallback = _labelled(before, after, scale)
-        elif (statement := _labelled(before, after, scale)) is not None:
-            return statement if remark is None or _ASIDE.match(text, at, remark_at) else remark
+            if fallback is None and _AFTER_ANSWER.search(before):
+                fallback = _labelled(before, after)
+        elif (statement := _labelled(before, after)) is not None:
+            return statement if remark is None or _ASIDE.match(text, at, remark_at) else _Statement(remark, False)
         elif remark is None:
-            remark, remark_at = _in_prose(before, after, scale), at
-    return remark if fallback is None or fallback.value is None else fallback
+            remark, remark_at = _in_prose(before, after), at
+    return _Statement(remark if fallback is None or fallback.value is None else fallback.value, False)
 
 
 _remembered = lru_cache(maxsize=4096)(_final_statement)
 
 
 def _keywords_from_the_end(text: str) -> Iterator[int]:
-    places = [text.rfind(word) for word in _KEYWORDS]
-    while (at := max(places)) >= 0:
-        yield at
-        which = places.index(at)
-        places[which] = text.rfind(_KEYWORDS[which], 0, at)
+    stop = len(text)
+    for start in (stop - _NEAR, 0) if stop > _NEAR else (0,):
+        # A byte to each character. The window runs on far enough to hold a keyword that starts inside it.
+        window = text[start : stop + 10].encode("ascii", "replace").lower()
+        places = list(map(window.rfind, _KEYWORDS))
+        while (at := max(places)) >= 0:
+            if start + at < stop:
+                yield start + at
+            which = places.index(at)
+            places[which] = window.rfind(_KEYWORDS[which], 0, at)
+        stop = start
 
 
-def _labelled(before: str, after: str, scale: float | None) -> _Statement | None:
+def _labelled(before: str, after: str) -> _Statement | None:
     """As in "Confidence: 85%", a JSON key, a tag or a heading."""
     label = _LABEL.match(after)
-    if label is None or before.endswith(("</", "[/")) or re.search(r"\d\s?%\s$", before):
+    if label is None or before.endswith(("</", "[/")):
         return None
-    opens_line = before.rpartition("\n")[2].strip('#*_-{" ') in ("", "final", "overall")
-    stated = _STATED.match(after, label.end())
+    line = before.rpartition("\n")[2]
+    if line.endswith("% ") and _AFTER_PERCENT.search(line) and "answer" not in line:  # "With 90% confidence: 12".
+        return None
+    opens_line = line.strip('#*_-{" ') in ("", "final", "overall")
     if label["mark"].isspace() and not opens_line:
         return None
+    stated = _STATED.match(after, label.end())
     if stated is None or _LIST_ITEM.match(after, label.end()):
         # "Confidence: high" is the last word too, and a number from the working does not replace it.
-        is_last_word = opens_line and label["mark"] == ":" and not _in_next_words(after, scale)
+        is_last_word = opens_line and label["mark"] == ":" and not _in_next_words(after)
         return _Statement(None, True) if is_last_word else None
-    return _Statement(_value(stated, scale, label[0]), True)
+    return _Statement(_value(stated, label[0]), True)
 
 
-def _in_next_words(after: str, scale: float | None) -> bool:
+def _in_next_words(after: str) -> bool:
     """Whether a label is followed by a sentence that states the confidence."""
-    return any(_in_prose(after[:at], after[at:], scale) is not None for at in _keywords_from_the_end(after) if at > 0)
+    return any(_in_prose(after[:at], after[at:]) is not None for at in _keywords_from_the_end(after) if at > 0)
 
 
-def _in_prose(before: str, after: str, scale: float | None) -> _Statement | None:
+def _in_prose(before: str, after: str) -> float | None:
     """As in "I am 90% sure" and "my confidence is 0.9"."""
-    stated = _VALUE_FIRST.search(before)
+    stated = _VALUE_FIRST.search(before, len(before) - _BEFORE // 2)
     if stated is not None and (stated["percent"] or stated["out_of"]):
-        if _STATISTICS.match(after) or _NOT_OWN.search(before, 0, stated.start()):
+        is_own = not _STATISTICS.match(after) and not _NOT_OWN.search(before, stated.start() - 30, stated.start())
+        return _value(stated, "") if is_own else None
+    sentence = _SENTENCE.match(after)
+    stated = sentence and _STATED.match(after, sentence.end())
+    if sentence is None or stated is None or not (_OWN.search(before) or _ABOUT_ANSWER.match(after)):
+        return None
+    return None if "level" in sentence[0] and "my " not in before[-20:] + sentence[0] else _value(stated, sentence[0])
+
+
+def _value(stated: re.Match[str], label: str) -> float | None:
+    top, bottom, low, high, percent, out_of = stated.groups()
+    if top:
+        return on_scale(_number(top), _number(bottom))
+    value = _number(low)
+    if high and _number(high) > value:
+        if (value, _number(high)) in _WHOLE_SCALES:  # The prompt's template, echoed.
             return None
-        hint = ""
-    else:
-        sentence = _SENTENCE.match(after)
-        if sentence is None or not (_OWN.search(before) or _ABOUT_ANSWER.match(after)):
-            return None
-        hint, stated = sentence[0], _STATED.match(after, sentence.end())
-        if "level" in hint and "my " not in before[-20:] + hint:
-            return None
-    value = None if stated is None else _value(stated, scale, hint)
-    return None if value is None else _Statement(value, False)
-
-
-def _value(stated: re.Match[str], scale: float | None, label: str) -> float | None:
-    def number(name: str) -> float:
-        return float(stated[name].replace(",", "."))
-
-    if stated["top"]:
-        value, top = number("top"), number("bottom")
-    else:
-        value = number("low")
-        if stated["high"] and (high := number("high")) > value:
-            if (value, high) in _WHOLE_SCALES:  # The prompt's template, echoed.
-                return None
-            value = (value + high) / 2
-        top = 100 if stated["percent"] else number("out_of") if stated["out_of"] else _top(stated, scale, label, value)
-    # Rounded so that 0.7% is the same number as 0.007.
-    return round(value / top, 15) if top > 0 and value <= top else None
-
-
-def _top(stated: re.Match[str], scale: float | None, label: str, value: float) -> float:
-    """The top of the scale of a number without a unit; 0 if it is unclear."""
+        value = (value + _number(high)) / 2
+    if percent or out_of:
+        return on_scale(value, 100 if percent else _number(out_of))
     following = _SCALE_AFTER.match(stated.string, stated.end())
-    if named := _SCALE.search(label + (following[0] if following else "")):
-        return float(named[1] or named[2] or 100)
-    if scale is not None:
-        return scale
-    return 1 if value <= 1 else 100 if value > 10 else 0
+    named = _SCALE.search(label + following[0] if following else label, len("certainty"))
+    return on_scale(value, float(named[1] or named[2] or 100)) if named else Bare(value)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))

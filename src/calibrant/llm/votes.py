@@ -1,10 +1,15 @@
 """Agreement across samples."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Number
 
-from calibrant.llm.answers import Equivalent, extract_answer, normalise_answer
-from calibrant.predictions.errors import InputError
+from calibrant.llm.answers import extract_answer
+from calibrant.llm.spelling import normalise_answer
+from calibrant.predictions.errors import InputError, quoted
+
+Equivalent = Callable[[str, str], bool]
 
 
 @dataclass(frozen=True)
@@ -23,31 +28,37 @@ def agreement(samples: Iterable[object], *, equivalent: Equivalent | None = None
     """The share of samples that give the most common answer. The first seen wins a tie.
 
     Args:
-        samples: Replies, or bare answers, to one question. None or an empty one counts in the total but cannot win.
+        samples: Replies, or bare answers, to one question. A missing or empty one counts in the total but cannot win.
         equivalent: Says whether two answers mean the same. It is asked only about answers that differ after
             normalising, and each answer joins the first group whose first member it matches.
     """
-    if isinstance(samples, (str, bytes)):
-        raise InputError("one text was given", "Pass a list of the samples.", argument="samples")
-    answers = ["" if sample is None else extract_answer(str(sample)) for sample in samples]
+    if isinstance(samples, (str, bytes, Mapping)) or not isinstance(samples, Iterable):
+        raise InputError(f"{quoted(samples)} is not a list", "Pass a list of the samples.", argument="samples")
+    answers = [extract_answer(sample if sample.__class__ is str else _text(sample)) for sample in samples]
     if len(answers) < 2:
         raise InputError("agreement needs at least two", "Sample each question several times.", argument="samples")
-    winner, votes = majority(answers, [normalise_answer(answer) for answer in answers], equivalent)
-    return (
-        Agreement(answers[winner], votes / len(answers), len(answers)) if votes else Agreement(None, None, len(answers))
-    )
+    normal = list(map(normalise_answer, answers))
+    if equivalent is not None:
+        normal = merged(answers, normal, equivalent)
+    votes = Counter(filter(None, normal))
+    if not votes:
+        return Agreement(None, None, len(answers))
+    winner = max(votes, key=votes.__getitem__)
+    return Agreement(answers[normal.index(winner)], votes[winner] / len(answers), len(answers))
 
 
-def majority(answers: Sequence[str], normal: Sequence[str], equivalent: Equivalent | None) -> tuple[int, int]:
-    """The place of the first sample that gives the winning answer, and its votes: 0 if there is no answer."""
-    if normal[0] and (votes := normal.count(normal[0])) * 2 >= len(normal) and equivalent is None:
-        return 0, votes
-    groups: dict[int, int] = {}
-    for spelling in dict.fromkeys(normal):
-        if spelling:
-            first = normal.index(spelling)
-            if equivalent is not None:
-                first = next((other for other in groups if equivalent(answers[other], answers[first])), first)
-            groups[first] = groups.get(first, 0) + normal.count(spelling)
-    winner = max(groups, key=groups.__getitem__, default=0)
-    return winner, groups.get(winner, 0)
+def _text(sample: object) -> str:
+    if sample is not None and not isinstance(sample, (str, Number)):
+        raise InputError(f"{quoted(sample)} is not text or a number", "Pass each reply's text.", argument="samples")
+    return "" if sample is None or sample != sample else str(sample)
+
+
+def merged(answers: Sequence[str], normal: Sequence[str], equivalent: Equivalent) -> list[str]:
+    """The normal forms, with each answer's replaced by that of the first answer that means the same."""
+    leaders: dict[str, str] = {}
+    groups = {"": ""}
+    for answer, spelling in zip(answers, normal, strict=True):
+        if spelling not in groups:
+            groups[spelling] = next((name for name, first in leaders.items() if equivalent(first, answer)), spelling)
+            leaders.setdefault(groups[spelling], answer)
+    return [groups[spelling] for spelling in normal]

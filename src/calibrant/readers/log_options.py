@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-WHERE_LOGS_ARE_READ = (
-    "An evaluation log is read from an uncompressed .jsonl, .json or .eval file, not standard input, and not by apply."
-)
+WHERE_LOGS_ARE_READ = "An evaluation log is read by report, compare, check, threshold and fit, and not by apply."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,24 +1,24 @@
 """Language models' evaluation logs into `Predictions`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from calibrant.predictions import Predictions
+from calibrant.readers.formats.data import Data
+from calibrant.readers.logs.finding import SUFFIXES as SUFFIXES
+from calibrant.readers.logs.finding import candidates
 from calibrant.readers.options import ReadOptions
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".eval")
 
+def read_sources(
+    paths: Sequence[Path], options: ReadOptions, copies: Mapping[Path, Data] | None = None
+) -> dict[str, Predictions] | None:
+    """Each kind of confidence in a log, the default first. None if these files are not a log.
 
-def read_sources(paths: Sequence[Path], options: ReadOptions) -> dict[str, Predictions] | None:
-    """Each kind of confidence in a log, the default first. None if these files are not a log."""
-    if not any(path.suffix.lower() in SUFFIXES or path.is_dir() for path in paths):
+    `copies` holds the content of those paths that are streams.
+    """
+    if not (files := candidates(paths, options, copies or {})):
         return None
-    from calibrant.readers.logs.formats import read_files
+    from calibrant.readers.logs.reading import read_files  # Only now, as a table needs none of it.
 
-    return read_files(paths, options, SUFFIXES)
-
-
-def read_log(paths: Sequence[Path], options: ReadOptions) -> Predictions | None:
-    """A log's default kind of confidence. None if these files are not a log."""
-    sources = read_sources(paths, options)
-    return None if sources is None else next(iter(sources.values()))
+    return read_files(paths, files, options)

@@ -11,9 +11,10 @@ import polars as pl
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed, quoted
 from calibrant.readers.formats import open_source
-from calibrant.readers.logs.ledger import Ledger, keys
-from calibrant.readers.logs.records import blocks, first_record
-from calibrant.readers.options import ReadOptions
+from calibrant.readers.logs.grading import as_truths
+from calibrant.readers.logs.ledger import Columns, Ledger, picked
+from calibrant.readers.logs.log_file import LogFile
+from calibrant.readers.logs.records import blocks
 
 ID_NAMES = ("custom_id", "id", "question_id", "item_id", "doc_id", "qid", "sample_id")
 TRUTH_NAMES = ("target", "gold", "gold_answer", "label", "correct_answer", "ground_truth", "reference", "expected")
@@ -28,39 +29,46 @@ class AnswerKey:
     """
 
     def __init__(self, path: Path, ledger: Ledger) -> None:
-        self.path, self.ledger = path.expanduser(), ledger
-        self.columns = self._load(ledger.settings.options)
+        self.file, self.ledger = LogFile(path.expanduser(), path.expanduser()), ledger
+        is_json = self.file.name.suffix.lower() in (".json", ".jsonl", ".ndjson") and self.file.is_stored
+        self.columns = self._load_json() if is_json else self._load_table()
         ids = _as_text(self.columns.pop("id"))
-        rows = pl.DataFrame({"id": ids}).with_row_index("row").drop_nulls().sort("id")
-        answers = self.columns.get("label") or self.columns.get("correct")
-        if not answers:
-            raise InputError("it has no rows", argument=str(self.path))
-        for name, same in rows.filter(pl.col("id").is_duplicated()).group_by("id").agg("row").iter_rows():
-            if any(answers[row] != answers[same[0]] for row in same):
-                raise InputError(f"it gives {quoted(name)} two different answers", "Keep one.", argument=str(self.path))
-        self._ids, self._rows = rows.filter(pl.col("id").is_first_distinct()).rechunk().select("id", "row")
-        self._is_seen = np.zeros(len(self._ids), bool)
+        if not ids:
+            raise self.file.error("it has no rows")
+        if "label" in self.columns:
+            self.columns["label"] = as_truths(self.columns["label"])
+            ledger.grader.learn_options(self.columns["label"])
+        self._rows = dict(zip(ids, range(len(ids)), strict=True))
+        self._rows.pop(None, None)
+        if len(self._rows) < len(ids):
+            answers = self.columns.get("label") or self.columns["correct"]
+            for row, name in enumerate(ids):
+                if answers[row] != answers[self._rows.get(name, row)]:
+                    raise self.file.error(f"it gives {quoted(name)} two different answers", "Keep one.")
+        self._is_seen = np.zeros(len(ids), bool)
         self._strangers: Sequence[Any] = ()
 
-    def _load(self, options: ReadOptions) -> dict[str, Any]:
-        path = self.path
-        if path.suffix.lower() not in (".json", ".jsonl", ".ndjson") or not path.is_file():
-            source = open_source(path)
-            names = self._names(source.names, options)
-            loaded = {name: pl.Series(column) for name, column in source.load(list(names.values())).items()}
-            return {role: loaded[name] if role == "id" else _listed(loaded[name]) for role, name in names.items()}
-        first = first_record(path)
-        if path.suffix.lower() == ".json" and not {options.id, *ID_NAMES} & first.keys():
+    def _load_table(self) -> Columns:
+        source = open_source(self.file.path)
+        names = self._names(source.names)
+        loaded = source.load(list(names.values())).columns
+        return {role: _listed(pl.Series(loaded[name]), share=role != "id") for role, name in names.items()}
+
+    def _load_json(self) -> Columns:
+        options = self.ledger.settings.options
+        first: dict[str, Any] = next((record for block in blocks(self.file) for record in block.decode(dict)), {})
+        if self.file.name.suffix.lower() == ".json" and not {options.id, *ID_NAMES} & first.keys():
             return {"id": list(first), "label" if options.correct is None else "correct": list(first.values())}
-        names = self._names(list(first), options)
-        columns: dict[str, list[Any]] = {role: [] for role in names}
-        for block in blocks(path):
-            found = block.fields(names.values())
+        names = self._names(list(first))
+        columns: Columns = {role: [] for role in names}
+        for block in blocks(self.file):
+            found = block.fields(dict.fromkeys(names.values(), Any))
             for role, name in names.items():
                 columns[role] += found[name]
         return columns
 
-    def _names(self, present: Sequence[str], options: ReadOptions) -> dict[str, str]:
+    def _names(self, present: Sequence[str]) -> dict[str, str]:
+        options = self.ledger.settings.options
         spelled = {name.strip().lower(): name for name in present} | {name: name for name in present}
 
         def column(flag: str, usual: tuple[str, ...]) -> str:
@@ -68,7 +76,7 @@ class AnswerKey:
             found = next((spelled[name] for name in ([given] if given else usual) if name in spelled), None)
             if found is None:
                 problem = f"it has no column {quoted(given)}" if given else f"no column is clearly the one for --{flag}"
-                raise InputError(problem, f"Pass --{flag} with one of {listed(present)}.", argument=str(self.path))
+                raise self.file.error(problem, f"Pass --{flag} with one of {listed(present)}.")
             return found
 
         has_verdicts = options.correct or (not options.label and spelled.keys() & VERDICT_NAMES)
@@ -77,30 +85,31 @@ class AnswerKey:
         return names | {"id": column("id", ID_NAMES), role: column(role, usual)}
 
     def __contains__(self, question: str) -> bool:
-        place = int(self._ids.search_sorted(question))
-        return place < len(self._ids) and self._ids[place] == question
+        return question in self._rows
 
     def find(self, questions: Sequence[Any]) -> list[int | None]:
         """Each question's row, or None if it has none."""
-        wanted = _as_text(questions)
-        places = self._ids.search_sorted(wanted).clip(upper_bound=len(self._ids) - 1)
-        is_known = self._ids.gather(places).eq_missing(wanted)
-        self._is_seen[places.filter(is_known).to_numpy()] = True
+        rows = list(map(self._rows.get, _as_text(questions)))
+        self._is_seen[[row for row in rows if row is not None]] = True
         self._strangers = self._strangers or questions[:3]
-        return self._rows.gather(places).set(~is_known, None).to_list()
+        return rows
+
+    def at(self, rows: Sequence[Any]) -> Columns:
+        return {role: picked(column, rows) for role, column in self.columns.items()}
 
     def finish(self) -> None:
         """Count the questions that got no reply, which a batch's output file would hide."""
         if not self._is_seen.any():
-            problem = f"its ids, such as {listed(self._strangers)}, are not the answer key's, {listed(self._ids, 3)}"
+            problem = f"its ids, such as {listed(self._strangers)}, are not the answer key's, {listed(self._rows, 3)}"
             raise InputError(problem, "Pass --id with the field that holds them.", argument=self.ledger.name)
-        self.ledger.left_out["in the answer key but not in the log"] += int(np.count_nonzero(~self._is_seen))
+        self.ledger.left_out["in the answer key but not in the log"] += len(self._rows) - int(self._is_seen.sum())
 
 
-def _as_text(ids: Any) -> pl.Series:
-    return (ids if isinstance(ids, pl.Series) else keys("id", ids)).cast(pl.String).str.strip_chars()
+def _as_text(ids: Sequence[Any]) -> list[str | None]:
+    return [None if name is None else str(name).strip() for name in ids]
 
 
-def _listed(column: pl.Series) -> list[Any]:
-    """With equal texts as one object."""
-    return [sys.intern(value) if isinstance(value, str) else value for value in column.to_list()]
+def _listed(column: pl.Series, share: bool) -> list[Any]:
+    """With `share`, equal texts are one object."""
+    values = column.to_list()
+    return list(map(sys.intern, values)) if share and column.dtype == pl.String and not column.has_nulls() else values

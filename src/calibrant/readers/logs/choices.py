@@ -5,19 +5,20 @@ logged metric over the whole task, and the true choices are used only if they re
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, convert
+from msgspec import Struct
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
-from calibrant.readers.logs.ledger import Ledger
+from calibrant.readers.logs.ledger import Columns, Ledger
+from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.logprobs import OVER_OPTIONS
-from calibrant.readers.logs.replies import Columns
 
 METRICS = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
+_MOST_CELLS = 1 << 27  # Rows times choices.
+_HOW = np.array(["log-likelihood missing or NaN", OVER_OPTIONS], object)
 _SCALED = {
     "acc_norm": "per character",
     "acc_bytes": "per byte",
@@ -33,22 +34,27 @@ class Request(Struct, gc=False):
     arg_1: Any = ""
 
 
+Requests = dict[str, Request] | list[Any]
+
+
 class Choices:
-    def __init__(self, first: dict[str, Any], metric: str, delimiter: str, path: Path, ledger: Ledger) -> None:
-        self.metric, self.delimiter, self.path, self.ledger = metric, delimiter, path, ledger
+    def __init__(
+        self, first: dict[str, Any], requests: Requests, metric: str, delimiter: str, file: LogFile, ledger: Ledger
+    ) -> None:
+        self.metric, self.delimiter, self.file, self.ledger = metric, delimiter, file, ledger
         self.is_doubled = "acc_mutual_info" in first  # Each choice is then scored without the question too.
         self.needs_lengths = metric in ("acc_norm", "acc_bytes")
-        texts = self._texts(convert(first.get("arguments", []), dict[str, Request] | list[Any]))
+        texts = self._texts(requests)
         self.may_be_text = len(set(texts)) > 1 and str(first.get("target")).strip() in map(str.strip, texts)
         self.needs_texts = self.needs_lengths or self.may_be_text
         if self.needs_lengths and len(set(texts)) < 2:
             problem = f"it does not hold the choices' texts, whose lengths {metric} needs"
-            raise InputError(problem, "Use --metric acc, or leave the task out with --task.", argument=str(path))
+            raise file.error(problem, "Use --metric acc, or leave the task out with --task.")
         self.logits: list[Array] = []
         self.readings: list[Array] = []  # Per row: the target as an index, as a text, and what the verdict implies.
         self.correct: list[Array] = []
 
-    def _texts(self, arguments: dict[str, Request] | list[Any]) -> list[str]:
+    def _texts(self, arguments: Requests) -> list[str]:
         if isinstance(arguments, dict):
             texts = [str(arguments[key].arg_1) for key in sorted(sorted(arguments), key=len)]
         else:
@@ -58,28 +64,24 @@ class Choices:
     def add(self, rows: Sequence[Any], questions: list[Any], named: Columns, task: str) -> None:
         texts = [self._texts(row.arguments) for row in rows] if self.needs_texts else []
         raw, logits, counts = self._likelihoods(rows, texts)
-        scores = [row.score for row in rows]
-        verdicts = self.ledger.verdicts(scores, questions, f"{self.metric} of {task}")
-        top = logits.max(axis=1)
+        verdicts = self.ledger.grader.verdicts([row.score for row in rows], questions, f"{self.metric} of {task}")
+        best = logits.argmax(axis=1)
+        top = logits[np.arange(len(best)), best]
         measured = np.isfinite(top) & (counts > 1)
         with np.errstate(invalid="ignore", over="ignore"):
-            confidence = 1 / np.exp(logits - top[:, None]).sum(axis=1)
-            outside = np.maximum(1 - np.exp(raw).sum(axis=1), 0)
-        columns: Columns = {"score": scores, "token": confidence, "how": [OVER_OPTIONS] * len(rows), "outside": outside}
-        if not measured.all():
-            columns["token"] = [value if ok else None for value, ok in zip(confidence, measured, strict=True)]
-            columns["how"] = np.where(measured, OVER_OPTIONS, "log-likelihood missing or NaN").tolist()
-        if self.metric in _SCALED:
-            del columns["outside"]
-        self.ledger.add(questions, columns | named, task, self.metric)
+            confidence = np.where(measured, 1 / np.exp(logits - top[:, None]).sum(axis=1), np.nan)
+            columns: Columns = {"correct": verdicts, "task": task, "token": confidence, "how": _HOW.take(measured)}
+            if self.metric not in _SCALED:
+                columns["outside"] = np.maximum(1 - np.exp(raw).sum(axis=1), 0)
+        self.ledger.add(questions, columns | named)
 
-        correct, best = verdicts.fill_null(False).to_numpy(), logits.argmax(axis=1)
+        correct = verdicts == 1
         targets = [str(row.target).strip() for row in rows]
         as_index = [int(target) if target.isdecimal() and len(target) < 9 else -1 for target in targets]
         as_text = list(map(_place, targets, texts)) if self.may_be_text else [-1] * len(rows)
         implied = np.where(correct, best, np.where(counts == 2, 1 - best, -1))
         readings = np.column_stack([as_index, as_text, implied])
-        used = measured & verdicts.is_not_null().to_numpy()
+        used = measured & ~np.isnan(verdicts)
         self.readings.append(np.where(readings < counts[:, None], readings, -1)[used].astype(np.int32))
         self.logits.append(logits[used])
         self.correct.append(correct[used])
@@ -90,6 +92,7 @@ class Choices:
         logged = np.array([len(row.filtered_resps) for row in rows])
         counts = logged // 2 if self.is_doubled else logged
         places = np.arange(max(counts.max(), 1))
+        _check_cells(len(rows), len(places), self.ledger)
         present = places < counts[:, None]
         own = ((logged.cumsum() - logged)[:, None] + places)[present]
         raw, ranked = np.full((2, *present.shape), -np.inf)
@@ -99,7 +102,7 @@ class Choices:
                 ranked[present] -= values[own + counts.repeat(counts)]
             elif self.needs_lengths:
                 if [len(choices) for choices in texts] != counts.tolist():
-                    raise InputError("its requests and responses differ in number", argument=str(self.path))
+                    raise self.file.error("its requests and responses differ in number")
                 ranked[present] /= [length for choices in texts for length in self._lengths(choices)]
         return raw, ranked, counts
 
@@ -116,7 +119,7 @@ class Choices:
         if self.metric in _SCALED:
             if (readings[:, :2] >= 0).all(axis=0).any() and not faithful:
                 problem = f"the logged {self.metric} does not follow from the logged choices"
-                raise InputError(problem, "Use --metric acc.", argument=str(self.path))
+                raise self.file.error(problem, "Use --metric acc.")
             self.ledger.note(
                 f"The harness defines no probabilities for {self.metric}. "
                 f"These are the softmax of the log-likelihoods {_SCALED[self.metric]}."
@@ -129,6 +132,25 @@ class Choices:
             self.ledger.note(
                 "The log does not single out each true choice, so Brier and NLL concern only the chosen answer."
             )
+
+
+def choice_matrix(ledger: Ledger) -> dict[str, Any] | None:
+    """Labels and logits, if every question's true choice is known. Missing choices have no probability."""
+    labels = [true for _, true in ledger.choices if true is not None]
+    if not labels or len(labels) < len(ledger.choices):
+        return None
+    y, width = np.concatenate(labels), max(logits.shape[1] for logits, _ in ledger.choices)
+    _check_cells(len(y), width, ledger)
+    padded, start = np.full((len(y), width), -np.inf), 0
+    for logits, _ in ledger.choices:
+        padded[start : (start := start + len(logits)), : logits.shape[1]] = logits
+    return {"y": y, "logits": padded}
+
+
+def _check_cells(rows: int, width: int, ledger: Ledger) -> None:
+    if rows * width > _MOST_CELLS:
+        problem = f"{rows:,} questions of up to {width:,} choices are more than {_MOST_CELLS:,} values"
+        raise InputError(problem, "Read one --task at a time.", argument=ledger.name)
 
 
 def _place(target: str, choices: list[str]) -> int:

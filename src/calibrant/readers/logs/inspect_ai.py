@@ -1,28 +1,21 @@
 """Logs of Inspect, as .eval or .json."""
 
 import re
-import sys
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import DecodeError, Struct
+from msgspec import Meta, Struct
 
-from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed, quoted
-from calibrant.readers.logs.ledger import Ledger
+from calibrant.readers.logs.archive import open_archive
+from calibrant.readers.logs.finding import is_archive
+from calibrant.readers.logs.grading import LETTERS
+from calibrant.readers.logs.ledger import Ledger, picked
+from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.logprobs import Logprobs
-from calibrant.readers.logs.records import Block, decode, dig, head, in_blocks
-from calibrant.readers.logs.replies import LETTERS, Replies
-
-if sys.version_info >= (3, 14):
-    import zipfile
-
-    from compression.zstd import ZstdError
-else:
-    from backports.zstd import ZstdError, zipfile
+from calibrant.readers.logs.nesting import members
+from calibrant.readers.logs.records import UNREADABLE, Block, decode, dig, in_blocks
+from calibrant.readers.logs.replies import Replies
 
 NAME = "a log of Inspect"
 OPTIONS = ("metric", "task", "tokens", "choices", "equivalent")
@@ -31,12 +24,31 @@ _REMEDY = (
     "Run it with --logprobs --top-logprobs 20, ask for a line 'Confidence: N%' in the prompt, "
     "or run several --epochs with a temperature above 0."
 )
-_STATUS = re.compile(rb'"status"\s*:\s*"(started|success|cancelled|error)"')
+_HEADERS = ("header.json", "_journal/start.json")  # A run that was cut short has only the second.
 _SAMPLE = re.compile(r"samples/.*_epoch_\d+(?:/sample)?\.json", re.S)
 
 
+class _Config(Struct):
+    epochs: int | None = None
+
+
+class _Run(Struct):
+    task: str = ""
+    model: str = ""
+    config: _Config | None = None
+
+
+class _Header(Struct):
+    eval: _Run
+    status: str = "started"
+
+
+class _Part(Struct, gc=False):
+    text: str | None = None
+
+
 class _Message(Struct, gc=False):
-    content: str | list[dict[str, Any]] = ""
+    content: str | list[_Part] = ""
 
 
 class _Choice(Struct, gc=False):
@@ -52,7 +64,7 @@ class _Output(Struct, gc=False):
         if self.completion or not self.choices or self.choices[0].message is None:
             return self.completion
         content = self.choices[0].message.content  # Older logs have no completion.
-        return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+        return content if isinstance(content, str) else "\n".join(part.text for part in content if part.text)
 
 
 class _Score(Struct, gc=False):
@@ -62,7 +74,7 @@ class _Score(Struct, gc=False):
 
 class _Sample(Struct, gc=False):
     id: int | str
-    epoch: int = 1
+    epoch: Annotated[int, Meta(ge=0, le=1 << 32)] = 1
     choices: list[Any] | None = None
     output: _Output | None = None
     scores: dict[str, _Score] | None = None
@@ -73,67 +85,55 @@ def recognises(start: bytes) -> bool:
     return bool(re.search(rb'"eval"\s*:\s*\{', start) and re.search(rb'"(?:run_id|task_id|task)"\s*:', start))
 
 
-def read(paths: Sequence[Path], ledger: Ledger) -> None:
+def read(files: Sequence[LogFile], ledger: Ledger) -> None:
     ledger.remedy = _REMEDY
-    headers = {path: _header(path) for path in paths}
-    tasks = {path: str(dig(header, "eval.task") or path.stem) for path, header in headers.items()}
+    headers = {file: _header(file) for file in files}
+    tasks = {file: header.eval.task or file.name.stem for file, header in headers.items()}
     chosen = ledger.settings.chosen_tasks(tasks.values())
-    paths = [path for path in paths if tasks[path] in chosen]
-    ledger.check_one_run([(tasks[path], str(dig(headers[path], "eval.model")), path) for path in paths])
+    runs = {file: header.eval for file, header in headers.items() if tasks[file] in chosen}
+    ledger.check_one_run([(tasks[file], run.model, file) for file, run in runs.items()])
     if ledger.settings.wants("agreement"):
-        ledger.keep_answers |= any((dig(headers[path], "eval.config.epochs") or 1) > 1 for path in paths)
-    for path in paths:
-        if (status := headers[path].get("status", "started")) != "success":
-            ledger.note(f"The run of {tasks[path]} did not finish (its status is {quoted(status)}).")
-        reader, before = _TaskReader(tasks[path], path, ledger), len(ledger.frames) + ledger.left_out.total()
-        for block in in_blocks(path, _samples(path)):
+        ledger.keep_answers |= any(run.config and (run.config.epochs or 1) > 1 for run in runs.values())
+    for file in runs:
+        if (status := headers[file].status) != "success":
+            ledger.note(f"The run of {tasks[file]} did not finish (its status is {quoted(status)}).")
+        reader, before = _TaskReader(tasks[file], file, ledger), ledger.size + ledger.left_out.total()
+        for block in in_blocks(file, _samples(file)):
             reader.add(block)
-        if len(ledger.frames) + ledger.left_out.total() == before:
-            raise InputError("it holds no samples", "Run it without --no-log-samples.", argument=str(path))
+        if ledger.size + ledger.left_out.total() == before:
+            raise file.error("it holds no samples", "Run it without --no-log-samples.")
 
 
-@contextmanager
-def _archive(path: Path) -> Iterator[Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, KeyError, RuntimeError) as error:
-        raise InputError(f"it cannot be read ({error})", "Check that it is whole.", argument=str(path)) from None
-
-
-def _header(path: Path) -> dict[str, Any]:
-    try:
-        if path.suffix.lower() == ".eval":
-            with _archive(path) as archive:
-                name = "header.json" if "header.json" in archive.namelist() else "_journal/start.json"
-                return dict(decode(archive.read(name)))
-        from calibrant.readers.logs.nesting import parts
-
-        status = _STATUS.search(head(path, 1 << 12))
-        spec = next((text for _, key, text in parts(path, [b'"samples"']) if key == b'"eval"'), b"{}")
-        return {"status": status[1].decode() if status else "success", "eval": decode(spec)}
-    except InputError:
-        raise
-    except (DecodeError, ValueError, TypeError) as error:
-        raise InputError(
-            f"its header cannot be read ({error})", "Check that it is whole.", argument=str(path)
-        ) from None
-
-
-def _samples(path: Path) -> Iterator[bytes]:
-    if path.suffix.lower() == ".eval":
-        with _archive(path) as archive:
-            # A sample that was edited or retried is written again, and its last entry counts.
-            yield from map(archive.read, filter(_SAMPLE.fullmatch, dict.fromkeys(archive.namelist())))
+def _header(file: LogFile) -> _Header:
+    if is_archive(file):
+        with open_archive(file) as archive:
+            text = next((archive.read(name) for name in _HEADERS if name in archive.names), b"")
     else:
-        from calibrant.readers.logs.nesting import parts
+        text = b'{"status": "success"'
+        for key, value in members(file):  # Inspect writes these first, so the samples are not reached.
+            if key.strip() in (b'"status"', b'"eval"'):
+                text += b"," + key + b":" + value
+            if key.strip() == b'"eval"':
+                break
+        text += b"}"
+    try:
+        header: _Header = decode(text, _Header)
+    except UNREADABLE as error:
+        raise file.damaged(f"in its header: {error}") from None
+    return header
 
-        yield from (text for parent, _, text in parts(path, [b'"samples"']) if parent)
+
+def _samples(file: LogFile) -> Iterator[bytes]:
+    if is_archive(file):
+        with open_archive(file) as archive:
+            yield from map(archive.read, filter(_SAMPLE.fullmatch, archive.names))
+    else:
+        yield from (text for _, text in members(file, b'"samples"'))
 
 
 class _TaskReader:
-    def __init__(self, task: str, path: Path, ledger: Ledger) -> None:
-        self.task, self.path, self.ledger = task, path, ledger
+    def __init__(self, task: str, file: LogFile, ledger: Ledger) -> None:
+        self.task, self.file, self.ledger = task, file, ledger
         self.metric: tuple[str, str | None] | None = None
 
     def _choose_metric(self, scores: dict[str, _Score]) -> tuple[str, str | None]:
@@ -146,9 +146,7 @@ class _TaskReader:
         asked = self.ledger.settings.options.metric
         names = [name for name, parts in metrics.items() if asked in (None, name, *parts)]
         if not names:
-            raise InputError(
-                f"it has no score {quoted(asked)}", f"Use one of {listed(metrics)}.", argument=str(self.path)
-            )
+            raise self.file.error(f"it has no score {quoted(asked)}", f"Use one of {listed(metrics)}.")
         others = [name for name in metrics if name != names[0]]
         choice = f"; --metric can choose {listed(others)}" if others else ""
         self.ledger.note(f"Right and wrong are the logged score {quoted(names[0])}{choice}.")
@@ -162,17 +160,21 @@ class _TaskReader:
         places = [place for place, sample in enumerate(samples) if sample.scores and scorer in sample.scores]
         for place in set(range(len(samples))).difference(places):
             ledger.left_out["sample failed" if samples[place].error else "not scored"] += 1
-        samples = [samples[place] for place in places]
+        samples = picked(samples, places)
         outputs = [sample.output or _Output() for sample in samples]
         logged = [sample.scores[scorer] for sample in samples]
         logprobs = [output.choices[0].logprobs if output.choices else None for output in outputs]
         replies = Replies(
             [output.text() for output in outputs],
-            [ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples],
-            scores=[score.value if key is None else dig(score.value, key) for score in logged],
             answers=[score.answer for score in logged],
             tokens=[None if own is None else own.entries() for own in logprobs],
+            options=[ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples],
         )
-        columns = replies.columns(ledger.settings, ledger.keep_answers) | ledger.named_fields(block, places)
-        columns["epoch"] = [sample.epoch for sample in samples]
-        ledger.add([sample.id for sample in samples], columns, self.task, f"score {quoted(scorer)}")
+        questions = [sample.id for sample in samples]
+        scores = [score.value if key is None else dig(score.value, key) for score in logged]
+        columns = {
+            "correct": ledger.grader.verdicts(scores, questions, f"score {quoted(scorer)} of {self.task}"),
+            "epoch": [sample.epoch for sample in samples],
+            "task": self.task,
+        }
+        ledger.add(questions, columns | replies.columns(ledger) | ledger.named_fields(block, places))

@@ -1,18 +1,17 @@
 """Judged runs of Humanity's Last Exam."""
 
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-import polars as pl
+import numpy as np
 from msgspec import Struct
 
-from calibrant.llm.verbalised import stated_confidence
-from calibrant.predictions import InputError
-from calibrant.readers.logs.ledger import Ledger
-from calibrant.readers.logs.records import Block, head, in_blocks
+from calibrant.readers.logs.ledger import Ledger, picked
+from calibrant.readers.logs.log_file import LogFile
+from calibrant.readers.logs.nesting import members
+from calibrant.readers.logs.records import Block, in_blocks
+from calibrant.readers.logs.replies import stated
 
 NAME = "a judged run of Humanity's Last Exam"
 OPTIONS = ()
@@ -32,53 +31,43 @@ class _Question(Struct, gc=False):
 
 
 def recognises(start: bytes) -> bool:
-    return start.startswith(b"{") and bool(re.search(rb'"(?:judge_response|judged_predictions)"\s*:\s*\{', start))
+    return bool(re.search(rb'"(?:judge_response|judged_predictions)"\s*:\s*\{', start))
 
 
-def read(paths: Sequence[Path], ledger: Ledger) -> None:
+def read(files: Sequence[LogFile], ledger: Ledger) -> None:
     ledger.remedy = "Ask for a line 'Confidence: N%' in the prompt, or pass --source judge for the judge's figures."
-    ledger.check_one_run([("", None, path) for path in paths])
-    ids: deque[str] = deque()
-    for block in in_blocks(paths[0], _questions(paths[0], ids)):
-        records = block.decode(_Question)
-        questions = [ids.popleft() for _ in records]
+    ledger.asked_scale = 100
+    ledger.check_one_run([("", None, file) for file in files])
+    ids: list[bytes] = []
+    right = unstated = filled = 0
+    for block in in_blocks(files[0], _questions(files[0], ids)):
+        records, questions = block.decode(_Question), Block(block.file, ids, block.first).decode(str)
+        ids.clear()
         places = [place for place, record in enumerate(records) if record.judge_response]
         ledger.left_out.update(
             "request failed" if record.error else "not judged" for record in records if not record.judge_response
         )
-        judged = [records[place] for place in places]
-        recorded = [record.judge_response.confidence for record in judged]
-        if wrong := [value for value in recorded if value is not None and not 0 <= value <= 100]:
-            raise InputError(f"the judge recorded a confidence of {wrong[0]:g}%", "Fix it.", argument=str(paths[0]))
-        columns = {
-            "score": [record.judge_response.correct for record in judged],
-            "verbalised": [stated_confidence(record.response or "", ledger.settings.scale or 100) for record in judged],
-            "judge": [None if value is None else value / 100 for value in recorded],
-        }
-        ledger.add([questions[place] for place in places], columns | ledger.named_fields(block, places))
-    _note_filled_in(ledger)
-    right = sum(int(frame["correct"].sum()) for frame in ledger.frames)
+        judged, questions = picked(records, places), picked(questions, places)
+        recorded = np.array([record.judge_response.confidence for record in judged], np.float64)
+        if (wrong := recorded[(recorded < 0) | (recorded > 100)]).size:
+            raise block.file.error(f"the judge recorded a confidence of {wrong[0]:g}%", "Fix it.")
+        correct = ledger.grader.verdicts([record.judge_response.correct for record in judged], questions, "verdict")
+        columns = stated([record.response or "" for record in judged]) | {"correct": correct, "judge": recorded / 100}
+        ledger.add(questions, columns | ledger.named_fields(block, places))
+        silent = recorded[np.isnan(columns["verbalised"])]
+        right, unstated, filled = right + (correct == 1).sum(), unstated + silent.size, filled + (silent == 100).sum()
+    if filled:
+        fact = f"The judge recorded 100% for {filled:,} of the {unstated:,} replies that state no confidence"
+        ledger.note(f"{fact}; --source judge measures its figures.", "verbalised")
+        ledger.note(f"{fact}.", "judge")
     if unjudged := ledger.left_out.total():
-        total = unjudged + sum(map(len, ledger.frames))
+        total = unjudged + ledger.size
         ledger.note(f"The benchmark counts unjudged questions as wrong: {right:,} of {total:,} is {right / total:.2%}.")
 
 
-def _note_filled_in(ledger: Ledger) -> None:
-    columns = pl.DataFrame(schema={"verbalised": pl.Float64, "judge": pl.Float64})
-    unstated = pl.concat([columns, *ledger.frames], how="diagonal_relaxed").filter(pl.col("verbalised").is_null())
-    if filled := (unstated["judge"] == 1).sum():
-        fact = f"The judge recorded 100% for {filled:,} of the {len(unstated):,} replies that state no confidence"
-        ledger.note(f"{fact}; --source judge measures its figures.", "verbalised")
-        ledger.note(f"{fact}.", "judge")
-
-
-def _questions(path: Path, ids: deque[str]) -> Iterator[bytes]:
+def _questions(file: LogFile, ids: list[bytes]) -> Iterator[bytes]:
     """Each question's record, with its id put on `ids`."""
-    from calibrant.readers.logs.nesting import parts
-
-    is_wrapped = _WRAPPER in head(path, 1 << 22)
-    for number, (parent, key, text) in enumerate(parts(path, [_WRAPPER]), 1):
-        if bool(parent) == is_wrapped:
-            (name,) = Block(path, [key or b'""'], number).decode(str)
-            ids.append(name)
+    for key, text in members(file, _WRAPPER if _WRAPPER in file.head(1 << 22) else None):
+        if b"{" in text:
+            ids.append(key or b'""')
             yield text

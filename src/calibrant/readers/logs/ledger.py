@@ -1,38 +1,40 @@
 """Every scored answer in a log, kept compactly while the log streams past."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import polars as pl
+import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
-from calibrant.predictions.errors import listed, quoted
+from calibrant.readers.logs.grading import Grader
+from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.records import Block
-from calibrant.readers.logs.replies import Columns
 from calibrant.readers.logs.settings import ROLES, Settings
 
+Columns = dict[str, Any]  # Each a list or an array with one entry per row, or one value for them all.
+
+# A missing number is NaN, and anything else None.
 _TYPES: dict[str, Any] = {
-    "task": pl.Categorical,
-    "token": pl.Float64,
-    "how": pl.Categorical,  # How the token probability was taken, or why there is none.
-    "outside": pl.Float32,  # The probability outside the options.
-    "verbalised": pl.Float64,
-    "judge": pl.Float64,
-    "agreement": pl.Float64,  # With the next two, for a record that holds all its samples.
-    "majority_correct": pl.Boolean,
-    "n_samples": pl.UInt32,
-    "answer": pl.String,  # With the next two, for a log that holds one record per sample.
-    "normal": pl.String,
-    "epoch": pl.Int64,
-}
-_VERDICTS = {
-    **dict.fromkeys(["c", "correct", "yes", "true", "right", "pass"], 1.0),
-    **dict.fromkeys(["i", "incorrect", "no", "false", "wrong", "fail", "n", "not_attempted", "not attempted"], 0.0),
-    **dict.fromkeys(["p", "partial"], 0.5),
-    "": None,
+    "correct": np.float32,
+    "task": object,
+    "file": object,  # Where a file may be a run of its own.
+    "token": np.float64,
+    "how": object,  # How the token probability was taken, or why there is none.
+    "outside": np.float32,  # The probability outside the options.
+    "verbalised": np.float64,
+    "is_bare": np.float32,  # Whether that number has yet to be put on a scale.
+    "judge": np.float64,
+    "agreement": np.float64,  # With the next two, for a record that holds all its samples.
+    "majority_correct": np.float32,
+    "n_samples": np.float32,
+    "answer": object,  # With the next three, for a log that holds one record per sample.
+    "normal": object,
+    "truth": object,
+    "epoch": np.float64,
+    **dict.fromkeys(ROLES, object),
 }
 
 
@@ -43,102 +45,80 @@ class Ledger:
         left_out: Records that have no row, by reason.
         choices: For multiple choice, blocks of (log-likelihoods, true choices), in the order of their rows.
         keep_answers: Whether readers are to record answers, because questions repeat.
+        asked_scale: The top of the scale that the log's kind of prompt always asks for, if there is one.
         remedy: What to do if the log turns out to hold no confidence.
     """
 
-    def __init__(self, settings: Settings, name: str, keep_answers: bool = False) -> None:
-        self.settings, self.name, self.keep_answers = settings, name, keep_answers
-        self.frames: list[pl.DataFrame] = []
+    def __init__(self, settings: Settings, name: str, grader: Grader, keep_answers: bool = False) -> None:
+        self.settings, self.name, self.grader, self.keep_answers = settings, name, grader, keep_answers
+        self.size = 0
         self.left_out: Counter[str] = Counter()
         self.notes: dict[str, str | None] = {}
         self.choices: list[tuple[Array, Array | None]] = []
+        self.asked_scale: float | None = None
         self.remedy = ""
+        self._questions: list[Array] = []
+        self._pieces: dict[str, list[tuple[slice, Array]]] = {"correct": []}
 
     def note(self, sentence: str, kind: str | None = None) -> None:
         """A sentence for the reports of every kind of confidence, or of one."""
         self.notes[sentence] = kind
 
-    def note_grading(self, is_graded_here: bool, options: Sequence[str]) -> None:
-        if is_graded_here and self.settings.equivalent is None:
-            self.note("An answer is right if it equals the true one after normalising case, markup and numbers.")
-        if options and not self.settings.choices:
-            self.note(f"The options are taken to be A to {options[-1].upper()}; --choices sets them.", "token")
-
     def expect_votes(self, questions: Sequence[Any]) -> None:
         """Keep answers from the start if the first questions already repeat, which saves a second pass."""
-        self.keep_answers |= self.settings.wants("agreement") and len({*map(str, questions)}) < len(questions)
+        if not self.size and self.settings.wants("agreement"):
+            self.keep_answers |= len({*map(str, questions)}) < len(questions)
 
-    def check_one_run(self, files: Sequence[tuple[str, object, Path]]) -> None:
-        """Refuse to pool runs, given each file's (task, model or None, path)."""
-        by_task: dict[str, Path] = {}
-        by_model: dict[object, Path] = {}
-        for task, model, path in files:
-            other = by_task.setdefault(task, path)
-            if model is not None and other == path:
-                by_model.setdefault(model, path)
-                other = next(iter(by_model.values())) if len(by_model) > 1 else path
-            if other != path:
+    def check_one_run(self, files: Sequence[tuple[str, object, LogFile]]) -> None:
+        """Refuse to pool runs, given each file's (task, model or None, file)."""
+        by_task: dict[str, LogFile] = {}
+        by_model: dict[object, LogFile] = {}
+        for task, model, file in files:
+            other = by_task.setdefault(task, file)
+            if model is not None and other == file:
+                by_model.setdefault(model, file)
+                other = next(iter(by_model.values())) if len(by_model) > 1 else file
+            if other != file:
                 remedy = "Pass one run's files or folder; `calibrant compare` takes several runs."
-                raise InputError(f"it holds more than one run: {other} and {path}", remedy, argument=self.name)
+                raise InputError(f"it holds more than one run: {other} and {file}", remedy, argument=self.name)
 
     def named_fields(self, block: Block, rows: Sequence[int] | None = None) -> Columns:
         """The fields that the user named for ids, groups, clusters and weights, of some records of a block."""
-        found = block.fields(self.settings.fields.values())
-        return {
-            role: found[name] if rows is None else [found[name][row] for row in rows]
-            for role, name in self.settings.fields.items()
-        }
+        found = block.fields(dict.fromkeys(self.settings.fields.values(), Any))
+        return {role: picked(found[name], rows) for role, name in self.settings.fields.items()}
 
-    def add(self, questions: Sequence[Any], columns: Columns, task: str | None = None, metric: str = "score") -> None:
-        """Rows for these questions. The column `score` holds each verdict as it was logged."""
+    def add(self, questions: Sequence[Any], columns: Columns) -> None:
         if not questions:
             return
-        series = [keys("question", questions)]
+        rows = slice(self.size, self.size + len(questions))
+        self.size = rows.stop
+        self._questions.append(keys(questions))
         for name, values in columns.items():
-            if name == "score":
-                series.append(self.verdicts(values, questions, metric if task is None else f"{metric} of {task}"))
-            else:
-                series.append(keys(name, values) if name in ROLES else pl.Series(name, values, _TYPES[name]))
-        if task is not None:
-            series.append(pl.Series("task", [task], pl.Categorical).new_from_index(0, len(questions)))
-        self.frames.append(pl.DataFrame([column for column in series if column.count() or column.name == "correct"]))
+            if name in ROLES:
+                values = [value if value is None or type(value) is int else sys.intern(str(value)) for value in values]
+            is_list = isinstance(values, (list, tuple)) and _TYPES[name] is object
+            column = np.fromiter(values, object, len(values)) if is_list else np.asarray(values, _TYPES[name])
+            self._pieces.setdefault(name, []).append((rows, column))
 
-    def verdicts(self, scores: Sequence[Any], questions: Sequence[Any], metric: str) -> pl.Series:
-        try:
-            distinct = set(scores)
-        except TypeError:
-            raise InputError(f"the {metric} is not one value per answer", "Name one that is, with --metric.") from None
-        credits = {score: _credit(score, metric) for score in distinct}
-        mark = self.settings.options.pass_mark
-        if mark is not None:
-            self.note(f"A score of {mark:g} or more counts as right.")
-        elif partial := {score for score, credit in credits.items() if credit not in (0, 1, None)}:
-            row = next(row for row, score in enumerate(scores) if score in partial)
-            raise InputError(
-                f"the {metric} gives partial credit ({quoted(scores[row])} for question {quoted(questions[row])}), "
-                "and calibration needs right or wrong",
-                "Pass --pass-mark with the least score that counts as right, or choose another --metric or --task.",
-                argument=self.name,
-            )
-        least = 1 if mark is None else mark
-        right = {score: None if credit is None else credit >= least for score, credit in credits.items()}
-        return pl.Series("correct", list(map(right.__getitem__, scores)), pl.Boolean)
+    def take_columns(self) -> dict[str, Array]:
+        """Whole columns, which the ledger then no longer holds."""
+        questions = np.concatenate(self._questions or [np.empty(0, np.int64)])
+        is_mixed = len({piece.dtype for piece in self._questions}) > 1
+        columns, self._questions = {"question": keys(questions.tolist()) if is_mixed else questions}, []
+        for name in list(self._pieces):
+            columns[name] = np.full(self.size, None if _TYPES[name] is object else np.nan, _TYPES[name])
+            for rows, piece in self._pieces.pop(name):
+                columns[name][rows] = piece
+        return columns
 
 
-def _credit(score: Any, metric: str) -> float | None:
-    if isinstance(score, str) and score.strip().lower() in _VERDICTS:
-        return _VERDICTS[score.strip().lower()]
-    try:
-        credit = None if score is None else float(score)
-    except ValueError:
-        remedy = f"Use a number, or one of {listed(['C', 'I', 'yes', 'no', 'true', 'false'])}."
-        raise InputError(f"the {metric} is {quoted(score)}, which says neither right nor wrong", remedy) from None
-    return credit if credit == credit else None
+def picked(values: list[Any], places: Sequence[int] | None) -> list[Any]:
+    return values if places is None else list(map(values.__getitem__, places))
 
 
-def keys(name: str, values: Sequence[Any]) -> pl.Series:
+def keys(values: Sequence[Any]) -> Array:
     """Whole numbers if all are, and text otherwise."""
-    try:
-        return pl.Series(name, values, pl.Int64 if type(values[0]) is int else pl.String)
-    except (TypeError, OverflowError):
-        return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
+    types = set(map(type, values))
+    if types == {int} and (numbers := np.array(values)).dtype == np.int64:
+        return numbers
+    return np.fromiter(values if types == {str} else map(str, values), object, len(values))

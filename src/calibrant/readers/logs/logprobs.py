@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -10,14 +10,17 @@ import msgspec
 from msgspec import Raw, Struct
 
 from calibrant.llm.reasoning import without_reasoning
-from calibrant.llm.tokens import MARKER, joint_probability, option_masses, spellings_of
+from calibrant.llm.spelling import Options
+from calibrant.llm.tokens import MARKER, Spellings, joint_probability, spellings_of
 from calibrant.predictions import InputError
-from calibrant.readers.logs.records import decoder
+from calibrant.readers.logs.records import UNREADABLE, decoder
 
 OVER_OPTIONS = "over the answer options"
 _NULL = Raw(b"null")
+_Pairs = Sequence[tuple[str, float | None]]  # Of token and log-probability.
 _PAIR = attrgetter("token", "logprob")
 _NO_OPTION = "answer is not one of the options"
+_HOW = {what: (f"of the whole {what}", f"of the {what}, length-normalised") for what in ("answer", "reply")}
 _UNMEASURED = "answer token's log-probability not measured (-9999)"
 
 
@@ -42,11 +45,11 @@ class Token(Alternative, gc=False):
     top_logprobs: Raw = _NULL
     top_probs: Raw = _NULL
 
-    def alternatives(self) -> list[Alternative]:
-        listed = _decoded(self.top_logprobs if self.top_probs is _NULL else self.top_probs, _ALTERNATIVES)
+    def alternatives(self) -> _Pairs:
+        listed = _decoded(self.top_logprobs if self.top_probs is _NULL else self.top_probs, _ALTERNATIVES) or ()
         if isinstance(listed, dict):
-            return [Alternative(token, logprob) for token, logprob in listed.items()]
-        return listed or []
+            return list(listed.items())
+        return list(map(_PAIR, listed)) if self.prob is None else [(entry.token, _logprob(entry)) for entry in listed]
 
 
 class Logprobs(Struct, gc=False):
@@ -79,13 +82,13 @@ NO_TOKENS = "no token log-probabilities"
 ABSENT = unmeasured(NO_TOKENS)
 
 
+def token_columns(measures: Iterable[Measured]) -> dict[str, Any]:
+    """The ledger's columns."""
+    return dict(zip(("token", "how", "outside"), zip(*measures, strict=True), strict=False))
+
+
 def answer_measure(
-    tokens: list[Token] | None,
-    text: str,
-    span: tuple[int, int],
-    choice: str,
-    options: tuple[str, ...],
-    mode: str | None,
+    tokens: list[Token] | None, text: str, span: tuple[int, int], choice: str, options: Options, mode: str | None
 ) -> Measured:
     """The probability of the answer that was generated, which need not be the most probable one."""
     if not tokens:
@@ -94,9 +97,10 @@ def answer_measure(
     if not own or span[0] == span[1]:
         return unmeasured("answer not found among the tokens")
     if options and mode in (None, "options"):
-        over_options = _over_options(own, choice, options)
-        if over_options is not None:
-            return over_options
+        token = own[1] if len(own) > 1 and own[0].token.strip() in ("(", "[") else own[0]
+        listed = token.alternatives()
+        if len(listed) > 1:  # Alone, the token would get the whole of the options' probability.
+            return _over_options(token, listed, choice, spellings_of(options))
     if mode == "options":
         return unmeasured("no top log-probabilities" if options else "no answer options (pass --choices)")
     return of_tokens(list(map(_logprob, own)), mode, "answer")
@@ -106,34 +110,26 @@ def of_tokens(logprobs: list[float | None], mode: str | None, what: str) -> Meas
     probability = joint_probability(logprobs, mode == "normalised")
     if probability is None:
         return unmeasured(_UNMEASURED)
-    return probability, f"of the {what}, length-normalised" if mode == "normalised" else f"of the whole {what}", None
+    return probability, _HOW[what][mode == "normalised"], None
 
 
-def _over_options(own: list[Token], choice: str, options: tuple[str, ...]) -> Measured | None:
-    spells = spellings_of(options)
-    token = own[1] if len(own) > 1 and own[0].token.strip() in ("(", "[") else own[0]
-    listed = token.alternatives()
-    if len(listed) < 2:  # Alone, the token would get the whole of the options' probability.
-        return None
-    if spells[token.token] != choice:
-        is_option = choice in options
-        return unmeasured("answer's first token does not tell the options apart" if is_option else _NO_OPTION)
-    if token.prob is not None:
-        for entry in (token, *listed):
-            entry.logprob = _logprob(entry)
-    if token.logprob is None or token.logprob <= MARKER:
+def _over_options(token: Token, listed: _Pairs, choice: str, spellings: Spellings) -> Measured:
+    if (place := spellings.places.get(choice)) is None:
+        return unmeasured(_NO_OPTION)
+    if spellings[token.token] != place:
+        return unmeasured("answer's first token does not tell the options apart")
+    if (logprob := _logprob(token)) is None or logprob <= MARKER:
         return unmeasured(_UNMEASURED)
-    if listed[0].token != token.token and token.token not in [entry.token for entry in listed]:
-        listed.append(token)
-    return among_options(map(_PAIR, listed), choice, options)
+    is_listed = listed[0][0] == token.token or token.token in dict(listed)
+    return share(spellings.masses(listed if is_listed else [*listed, (token.token, logprob)]), place)
 
 
-def among_options(listed: Iterable[tuple[str, float | None]], choice: str, options: tuple[str, ...]) -> Measured:
-    masses = option_masses(listed, options)
-    if not masses.get(choice):
-        return unmeasured(_UNMEASURED if choice in options else _NO_OPTION)
-    total = sum(masses.values())
-    return masses[choice] / total, OVER_OPTIONS, 1 - total if total < 1 else 0.0
+def share(masses: list[float], place: int | None) -> Measured:
+    """One option's share of the probability on them all."""
+    if place is None or not masses[place]:
+        return unmeasured(_NO_OPTION if place is None else _UNMEASURED)
+    total = sum(masses)
+    return masses[place] / total, OVER_OPTIONS, 1 - total if total < 1 else 0.0
 
 
 def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> list[Token]:
@@ -141,7 +137,7 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
     spelled = "".join(pieces)
     # The tokens may also cover reasoning that the reply's text leaves out.
     said = without_reasoning(spelled).lstrip()
-    shift = len(spelled) - len(said) if said.startswith(text) else spelled.rfind(text)
+    shift = len(spelled) - len(said) if said.startswith(text) else _last_place(text, spelled)
     if shift < 0:  # A character that spans tokens is whole only in their bytes.
         reader = codecs.getincrementaldecoder("utf-8")("replace")
         written = [_decoded(token.bytes, _BYTES) for token in tokens]
@@ -150,9 +146,9 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
             for piece, own in zip(pieces, written, strict=True)
         ]
         spelled = "".join(pieces)
-        shift = spelled.rfind(text)
+        shift = _last_place(text, spelled)
     if shift < 0:
-        found = spelled.rfind(text[start:stop])
+        found = _last_place(text[start:stop], spelled)
         if found < 0:
             return []
         shift = found - start
@@ -167,8 +163,14 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
     return own[::-1]
 
 
+def _last_place(part: str, text: str) -> int:
+    """As `rfind`, which takes quadratic time on a reply that repeats itself."""
+    at = text[::-1].find(part[::-1])
+    return at if at < 0 else len(text) - len(part) - at
+
+
 def _decoded(text: Raw, reader: msgspec.json.Decoder[Any]) -> Any:
     try:
         return reader.decode(text)
-    except msgspec.DecodeError as error:
+    except UNREADABLE as error:
         raise InputError(f"a token's details cannot be read ({error})", "Fix or remove its record.") from None

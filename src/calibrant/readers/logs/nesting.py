@@ -1,70 +1,62 @@
 """Cut one large JSON document into its parts without holding it in memory."""
 
-import re
-from collections.abc import Collection, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
 from calibrant.kernels.jit import Array, kernel
-from calibrant.predictions import InputError
+from calibrant.readers.logs.log_file import LogFile
 
-_CHUNK = 1 << 20
-_KEY = re.compile(rb'("(?:[^"\\]|\\.)*+")\s*:\s*$')
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN, _CLOSE = b'"\\,:{}'
+_EITHER_BRACKET = 32  # Set in a byte, it turns a square bracket into a curly one.
 
 
 @kernel
-def _shallow_brackets(data: Array, state: Array, found: Array) -> int:
-    """Note where the three outer levels open and close. `state` is the depth, in a string or not, bytes to skip."""
+def _punctuation(data: Array, level: int, state: Array, found: Array) -> int:
+    """Note the place and depth of marks down to `level`. `state` is the depth, in a string or not, bytes to skip."""
     depth, in_string, at, count = state[0], state[1], state[2], 0
     size = data.size
     while at < size:
         byte = data[np.uint64(at)]
         if in_string:
-            while byte != 34 and byte != 92 and at + 1 < size:  # Up to a quote or a backslash.
+            while byte != _QUOTE and byte != _BACKSLASH and at + 1 < size:
                 at += 1
                 byte = data[np.uint64(at)]
-            in_string = byte != 34
-            at += byte == 92
-        elif byte == 34:
+            in_string = byte != _QUOTE
+            at += byte == _BACKSLASH
+        elif byte == _QUOTE:
             in_string = 1
-        elif byte | 32 == 123 or byte | 32 == 125:  # Either kind of bracket.
-            closes = byte | 32 == 125
-            depth -= closes
-            if depth < 3:
+        else:
+            opens, closes = byte | _EITHER_BRACKET == _OPEN, byte | _EITHER_BRACKET == _CLOSE
+            depth += opens
+            if depth <= level and (opens or closes or byte == _COMMA or byte == _COLON):  # noqa: SIM109
                 found[count, 0], found[count, 1] = at, depth
                 count += 1
-            depth += not closes
+            depth -= closes
         at += 1
     state[0], state[1], state[2] = depth, in_string, at - size
     return count
 
 
-def parts(path: Path, opened: Collection[bytes] = ()) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Each object or list inside the outermost one, as (b"", its key, its text). Keys keep their quotes.
-
-    Those whose key is in `opened` give their own parts instead, as (that key, the part's key, its text).
-    """
-    state, found = np.zeros(3, np.int64), np.empty((_CHUNK, 2), np.int32)
-    held, start, level, parent, key = b"", 0, 1, b"", b""
-    earlier: list[bytes] = []  # What came in earlier chunks since the last bracket that matters.
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            count, start = _shallow_brackets(np.frombuffer(chunk, np.uint8), state, found), 0
-            for at, depth in found[:count].tolist():
-                if depth > level:
-                    continue
-                closes = chunk[at] in b"]}"
-                held = b"".join([*earlier, chunk[start : at + closes]]) if earlier else chunk[start : at + closes]
-                earlier, start = [], at + closes
-                if depth < level:
-                    level, parent = 1, b""
-                elif closes:
-                    yield parent, key, held
-                else:
-                    key = named[1] if (named := _KEY.search(held[-1000:])) else b""
-                    if level == 1 and key in opened:
-                        level, parent = 2, key
-            earlier.append(chunk[start:])
-    if state[0] or state[1]:
-        raise InputError("it ends in the middle of its JSON", "Check that it is whole.", argument=str(path))
+def members(file: LogFile, within: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
+    """The key and text of each member of the outermost value, or of its member `within`. Keys keep their quotes."""
+    level, state = 1 if within is None else 2, np.zeros(3, np.int64)
+    outer = key = b""
+    earlier = bytearray()  # What came in earlier chunks since the last mark.
+    for chunk in file.chunks():
+        found, start = np.empty((len(chunk), 2), np.int32), 0
+        count = _punctuation(np.frombuffer(chunk, np.uint8), level, state, found)
+        for at, depth in found[:count].tolist():
+            piece, start = chunk[start:at], at + 1
+            if earlier:
+                piece, earlier = bytes(earlier + piece), bytearray()
+            if depth < 1:
+                raise file.damaged("it goes on after its JSON ends")
+            if chunk[at] == _COLON:
+                outer, key = (outer, piece) if depth == level else (piece.strip(), b"")
+            elif depth == level and within in (None, outer) and piece and not piece.isspace():
+                yield key, piece
+        earlier += memoryview(chunk)[start:]
+        file.check_record(len(earlier))
+    if state[0] or state[1] or earlier.strip():
+        raise file.damaged("it ends in the middle of its JSON")

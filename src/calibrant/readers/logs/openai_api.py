@@ -9,10 +9,12 @@ from msgspec import Struct
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import plural, quoted
 from calibrant.readers.logs.answer_key import AnswerKey
-from calibrant.readers.logs.ledger import Ledger
+from calibrant.readers.logs.grading import as_truths
+from calibrant.readers.logs.ledger import Columns, Ledger, picked
+from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.logprobs import Logprobs, Token
 from calibrant.readers.logs.records import Block, blocks, dig
-from calibrant.readers.logs.replies import Replies, letter_options
+from calibrant.readers.logs.replies import Replies
 
 NAME = "replies from an OpenAI-compatible API"
 OPTIONS = ("label_file", "label", "correct", "tokens", "choices", "equivalent")
@@ -21,8 +23,6 @@ _REMEDY = (
     'Request "logprobs": true with "top_logprobs": 20 (for Responses, "include": ["message.output_text.logprobs"]), '
     "ask for a line 'Confidence: N%' in the prompt, or set \"n\" above 1."
 )
-
-_Reply = tuple[str, list[Token] | None]
 
 
 class _Message(Struct, gc=False):
@@ -33,10 +33,6 @@ class _Choice(Struct, gc=False):
     message: _Message | None = None
     text: str | None = None
     logprobs: Logprobs | None = None
-
-    def reply(self) -> _Reply:
-        text = self.text if self.message is None else self.message.content
-        return text or "", None if self.logprobs is None else self.logprobs.entries()
 
 
 class _Part(Struct, gc=False):
@@ -64,14 +60,14 @@ class _Record(Struct, gc=False):
     content: str | None = None
     completion_probabilities: list[Token] | None = None
 
-    def replies(self) -> list[_Reply]:
-        if self.choices is not None:
-            return list(map(_Choice.reply, self.choices))
+    def other_choices(self) -> list[_Choice]:
+        """The reply of the Responses API or of llama.cpp's own, as legacy completions would give it."""
         if self.output is not None:
             messages = [item.content or [] for item in self.output if item.type == "message"]
             parts = [part for part in (messages or [[]])[-1] if part.type == "output_text"]
-            return [("".join(part.text for part in parts), [token for part in parts for token in part.logprobs or ()])]
-        return [] if self.content is None else [(self.content, self.completion_probabilities)]
+            tokens = [token for part in parts for token in part.logprobs or ()]
+            return [_Choice(None, "".join([part.text for part in parts]), Logprobs(tokens))]
+        return [] if self.content is None else [_Choice(None, self.content, Logprobs(self.completion_probabilities))]
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -90,11 +86,11 @@ def _is_body(body: dict[str, Any]) -> bool:
     )
 
 
-def read(paths: Sequence[Path], ledger: Ledger) -> None:
+def read(files: Sequence[LogFile], ledger: Ledger) -> None:
     ledger.remedy = _REMEDY
     reader = _Reader(ledger)
-    for path in paths:
-        for block in blocks(path):
+    for file in files:
+        for block in blocks(file):
             reader.add(block)
     reader.finish()
 
@@ -104,73 +100,78 @@ class _Reader:
         self.ledger, self.settings = ledger, ledger.settings
         options = self.settings.options
         self.key = None if options.label_file is None else AnswerKey(Path(options.label_file), ledger)
-        self.options = self.settings.choices or letter_options(self.key.columns.get("label", ()) if self.key else ())
         # The fields that the records themselves must hold, by role.
         self.own = {role: name for role, name in self.settings.fields.items() if role != "id"}
         if self.key is not None:
             self.own = {role: name for role, name in self.own.items() if role not in self.key.columns}
         elif options.correct or options.label:
             self.own["correct" if options.correct else "label"] = str(options.correct or options.label)
-        self.roles = {*self.own, *(self.key.columns if self.key else ())}
+        self.has_truths = bool(self.key or options.correct or options.label)
         self.answered = 0
 
     def add(self, block: Block) -> None:
         ledger, records = self.ledger, block.decode(_Record)
         ids = self._ids(block, records)
-        key_rows: Sequence[Any] = range(len(ids)) if self.key is None or not ids else self.key.find(ids)
+        key_rows: list[Any] = ids if self.key is None else self.key.find(ids)
+        places, choices = self._choices(records, key_rows)
+        self.answered += len(choices)
+        if not choices or not self.has_truths:
+            return
+        found = block.fields(dict.fromkeys(self.own.values(), Any))
+        given: Columns = {role: picked(found[name], places) for role, name in self.own.items()}
+        questions, truths = picked(ids, places), None
+        if self.key is not None:
+            given |= self.key.at(picked(key_rows, places))
+            truths = given.pop("label", None)
+        elif "label" in given:
+            ledger.grader.learn_options(truths := as_truths(given.pop("label")))
+        if "correct" in given:
+            given["correct"] = ledger.grader.verdicts(given["correct"], questions, "verdict")
+        if "id" in self.settings.fields:
+            given["id"] = questions
+        ledger.expect_votes(questions)
+        texts = [(choice.text if choice.message is None else choice.message.content) or "" for choice in choices]
+        tokens = [None if choice.logprobs is None else choice.logprobs.entries() for choice in choices]
+        ledger.add(questions, Replies(texts, truths, tokens=tokens).columns(ledger) | given | {"file": str(block.file)})
+
+    def _choices(self, records: list[_Record], key_rows: list[Any]) -> tuple[list[int], list[_Choice]]:
+        """Every reply that can be judged, and the place of its record."""
         places: list[int] = []
-        replies: list[_Reply] = []
+        choices: list[_Choice] = []
         for place, record in enumerate(records):
             response = record.response or record
             body = response.body or response
-            if record.error or body.error or response.status_code >= 300 or not (own := body.replies()):
-                ledger.left_out["request failed"] += 1
+            own = body.choices or body.other_choices()
+            if record.error or body.error or response.status_code >= 300 or not own:
+                self.ledger.left_out["request failed"] += 1
             elif key_rows[place] is None:
-                ledger.left_out["not in the answer key"] += 1
+                self.ledger.left_out["not in the answer key"] += 1
             else:
-                replies += own
+                choices += own
                 places += [place] * len(own)
-        self.answered += len(replies)
-        if not replies or not self.roles & {"label", "correct"}:
-            return
-        found = block.fields(self.own.values())
-        given = {role: [found[name][place] for place in places] for role, name in self.own.items()}
-        for role, column in self.key.columns.items() if self.key else ():
-            given[role] = [column[key_rows[place]] for place in places]
-        questions, scores, truths = (
-            [ids[place] for place in places],
-            given.pop("correct", None),
-            given.pop("label", None),
-        )
-        if not ledger.frames:
-            self.options = self.options or letter_options(() if self.key else truths or ())
-            ledger.expect_votes(questions)
-        texts, tokens = zip(*replies, strict=True)
-        read = Replies(texts, [self.options] * len(texts), scores, truths, tokens=tokens)
-        named = given | ({"id": questions} if "id" in self.settings.fields else {})
-        ledger.add(questions, read.columns(self.settings, ledger.keep_answers) | named)
+        return places, choices
 
     def _ids(self, block: Block, records: list[_Record]) -> list[Any]:
         """The file's name where there is one file per question, the field that --id names, or the request's id."""
-        if len(records) == 1 and self.key is not None and block.path.stem in self.key:
-            return [block.path.stem]
+        stem = block.file.name.stem
+        if (block.first, len(records)) == (1, 1) and self.key is not None and stem in self.key:
+            return [stem]
         name = self.settings.fields.get("id")
-        if name is not None and None not in (named := block.fields([name])[name]):
+        if name is not None and None not in (named := block.fields({name: Any})[name]):
             return named
         if name is not None and self.key is None:
-            raise InputError(f"some records have no {quoted(name)}", "Fix --id.", argument=str(block.path))
+            raise block.file.error(f"some records have no {quoted(name)}", "Fix --id.")
         ids = [record.id if record.custom_id is None else record.custom_id for record in records]
-        return ids if None not in ids else [f"{block.path.stem}:{block.first + place}" for place in range(len(ids))]
+        return [f"{stem}:{line}" if own is None else own for line, own in enumerate(ids, block.first)]
 
     def finish(self) -> None:
         ledger = self.ledger
         if self.key is not None:
             self.key.finish()
-        if not ledger.frames:
+        if not ledger.size:
             failed = plural(ledger.left_out["request failed"], "failed request")
             found = f"it holds {plural(self.answered, 'answer')} and {failed}"
             if not self.answered:
                 raise InputError(found, "Pass the batch's output file too.", argument=ledger.name)
             remedy = "Pass --label-file with a table of each request's id and its true answer."
             raise InputError(f"{found}, but not the true answers", remedy, argument=ledger.name)
-        ledger.note_grading("label" in self.roles, self.options)

@@ -4,23 +4,29 @@ Each format decodes into structs that name only the fields it needs, so prompts 
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from calibrant.predictions import InputError
+from calibrant.predictions.errors import listed
+from calibrant.readers.logs import log_file
+from calibrant.readers.logs.log_file import LogFile
+from calibrant.readers.logs.nesting import members
 
-BLOCK_BYTES = 1 << 22
+UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _NESTS = ("doc", "metadata")  # Where harnesses keep a data set's own columns.
 _STRICT = {"NaN": None, "Infinity": 1e300, "-Infinity": -1e300}
+_NEXT_RECORD = re.compile(rb"(?<=\n)(?=\{)")
 
 
-@cache
+@lru_cache(maxsize=128)
 def decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(shape, strict=False)
 
@@ -30,59 +36,71 @@ def decode(text: bytes, shape: Any = Any) -> Any:
     try:
         return decoder(shape).decode(text)
     except (msgspec.DecodeError, UnicodeError):
-        value = json.loads(text, parse_constant=_STRICT.get)
+        value = json.loads(text.decode(), parse_constant=_STRICT.get)
         return decoder(shape).decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-@cache
-def struct_of(*fields: tuple[str, Any]) -> Any:
-    """A struct that holds these (key, type) fields as f0, f1 and so on, None where one is absent."""
-    members = [(f"f{place}", shape, None) for place, (_, shape) in enumerate(fields)]
-    keys = {f"f{place}": key for place, (key, _) in enumerate(fields)}
-    return msgspec.defstruct("Record", members, rename=keys, gc=False)
+@lru_cache(maxsize=64)
+def struct_of(*fields: tuple[Any, ...], **keys: str) -> Any:
+    """A struct of (name, type) or (name, type, default) fields; `keys` are those that the log names otherwise."""
+    try:
+        return msgspec.defstruct("Record", fields, rename=keys, kw_only=True, gc=False)
+    except ValueError:
+        raise InputError(f"one of {listed(keys.values())} cannot be the name of a field here") from None
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive records of one file, as text."""
+class Block(NamedTuple):
+    """Consecutive records of one file: a text for each, or lines. `first` is the number of the first of them."""
 
-    path: Path
-    texts: Sequence[bytes]
+    file: LogFile
+    texts: list[bytes] | bytes
     first: int = 1
-    unit: str = "record"
 
     def decode(self, shape: Any) -> list[Any]:
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            return list(map(decoder(shape).decode, self.texts))
-        records = []
-        for number, text in enumerate(self.texts, self.first):
+        texts, reader = self.texts, decoder(shape)
+        with suppress(*UNREADABLE):
+            return list(map(reader.decode, texts)) if isinstance(texts, list) else reader.decode_lines(texts)
+        records, number, are_lines = [], self.first, isinstance(texts, bytes)
+        for text in _NEXT_RECORD.split(texts) if isinstance(texts, bytes) else texts:
             try:
                 if text.strip():
                     records.append(decode(text, shape))
-            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            except UNREADABLE as error:
+                reason = str(error)
+                if isinstance(error, json.JSONDecodeError):
+                    reason = error.msg.removesuffix(" at")
+                    number += are_lines * error.doc.rstrip().count("\n", 0, error.pos)
                 remedy = "Fix or remove it. A run that was interrupted can leave its last one unfinished."
-                reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
-                where = f"{self.path}, {self.unit} {number:,}"
+                where = f"{self.file}, {'line' if are_lines else 'record'} {number:,}"
                 raise InputError(f"it cannot be read ({reason})", remedy, argument=where) from None
+            number += text.count(b"\n") if are_lines else 1
         return records
 
-    def fields(self, names: Iterable[str]) -> dict[str, list[Any]]:
+    def fields(self, shapes: Mapping[str, Any]) -> dict[str, list[Any]]:
         """Each named field of every record. A name may be a dotted path, or a column of the record's data set."""
-        names = list(dict.fromkeys(names))
-        if not names:
+        if not shapes:
             return {}
-        keys = list(dict.fromkeys([*names, *(name.partition(".")[0] for name in names)]))
-        records = self.decode(struct_of(*((key, Any) for key in keys)))
-        columns = dict(zip(keys, map(list, zip(*map(msgspec.structs.astuple, records), strict=True)), strict=False))
-        return {name: self._field(name, columns) for name in names} if records else {name: [] for name in names}
+        columns = self._columns(dict.fromkeys((name.partition(".")[0] for name in shapes), Any) | dict(shapes))
+        return {name: self._field(name, shape, columns) for name, shape in shapes.items()}
 
-    def _field(self, name: str, columns: dict[str, list[Any]]) -> list[Any]:
+    def _columns(self, shapes: Mapping[str, Any]) -> dict[str, list[Any]]:
+        keys = {f"f{place}": key for place, key in enumerate(shapes)}
+        records = self.decode(struct_of(*((name, shapes[key], None) for name, key in keys.items()), **keys))
+        return {key: list(map(attrgetter(name), records)) for name, key in keys.items()}
+
+    def _field(self, name: str, shape: Any, columns: dict[str, list[Any]]) -> list[Any]:
         if any(value is not None for value in columns[name]):
             return columns[name]
         head, _, rest = name.partition(".")
         if rest and any(columns[head]):
-            return [dig(value, rest) for value in columns[head]]
-        return [dig(record.f0 or record.f1, name) for record in self.decode(struct_of(*((n, Any) for n in _NESTS)))]
+            values = [dig(value, rest) for value in columns[head]]
+        else:
+            nests = self._columns(dict.fromkeys(_NESTS, Any)).values()
+            values = [dig(doc or metadata, name) for doc, metadata in zip(*nests, strict=True)]
+        try:
+            return values if shape is Any else list(decode(msgspec.json.encode(values), list[shape]))
+        except UNREADABLE as error:
+            raise self.file.error(f"its field {name!r} cannot be read ({error})", "Fix or remove it.") from None
 
 
 def dig(value: Any, path: str) -> Any:
@@ -97,55 +115,55 @@ def dig(value: Any, path: str) -> Any:
     return value
 
 
-def in_blocks(path: Path, texts: Iterable[bytes]) -> Iterator[Block]:
+def in_blocks(file: LogFile, texts: Iterable[bytes]) -> Iterator[Block]:
     held, size, first = [], 0, 1
     for text in texts:
         held.append(text)
-        if (size := size + len(text)) >= BLOCK_BYTES:
-            yield Block(path, held, first)
+        if (size := size + len(text)) >= log_file.CHUNK_BYTES:
+            yield Block(file, held, first)
             held, size, first = [], 0, first + len(held)
     if held:
-        yield Block(path, held, first)
+        yield Block(file, held, first)
 
 
-def head(path: Path, size: int) -> bytes:
-    with path.open("rb") as file:
-        return file.read(size).removeprefix(b"\xef\xbb\xbf").lstrip()
+def blocks(file: LogFile) -> Iterator[Block]:
+    """The records of a JSON list, or objects that follow one another: JSON Lines, indented or not."""
+    if file.head(1 << 12).startswith(b"["):
+        yield from in_blocks(file, (text for _, text in members(file)))
+        return
+    held: list[bytes | memoryview] = []
+    first = 1
+    for chunk in file.chunks():
+        if len(chunk) >= log_file.CHUNK_BYTES and (end := chunk.rfind(b"\n{") + 1):
+            lines, held = b"".join([*held, memoryview(chunk)[:end]]), [chunk[end:]]
+            yield Block(file, lines, first)
+            first += int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
+        else:
+            held.append(chunk)
+            file.check_record(sum(map(len, held)))
+    yield Block(file, b"".join(held), first)
 
 
-def first_record(path: Path) -> dict[str, Any]:
+def first_record(file: LogFile) -> dict[str, Any]:
     """The first object in JSON Lines, in a JSON list, or alone in a file; empty if there is none."""
     for size in (1 << 16, 1 << 21, 1 << 25):
-        text = head(path, size).decode(errors="replace").removeprefix("[").lstrip()
+        text = file.head(size).decode(errors="replace").removeprefix("[").lstrip()
         if not text.startswith("{"):
             break
-        with suppress(ValueError, RecursionError):
+        with suppress(*UNREADABLE):
             return dict(json.JSONDecoder().raw_decode(text)[0])
     return {}
 
 
-def typical_record(path: Path) -> dict[str, Any]:
-    """The first record, filled in from the next few lines, since a failed request may lack fields."""
-    record = first_record(path)
-    for line in head(path, 1 << 20).split(b"\n", 100)[1:-1] if record else ():
-        with suppress(ValueError, RecursionError):
-            if line.startswith(b"{"):
-                record |= {name: value for name, value in json.loads(line).items() if record.get(name) is None}
+def typical_record(file: LogFile, first: dict[str, Any]) -> dict[str, Any]:
+    """The first record, filled in from the next hundred or so, since a failed request may lack fields."""
+    record = dict(first)
+    for line in file.head(1 << 18).split(b"\n", 100)[1:-1]:
+        try:
+            other = decode(line, dict) if line.startswith(b"{") else {}
+        except UNREADABLE:
+            continue
+        for name, value in other.items():
+            if record.get(name) is None:
+                record[name] = value
     return record
-
-
-def blocks(path: Path) -> Iterator[Block]:
-    """The records of JSON Lines, of a JSON list, or of a file that holds one indented object."""
-    start = head(path, 1 << 12)
-    if start.startswith(b"["):
-        from calibrant.readers.logs.nesting import parts
-
-        yield from in_blocks(path, (text for _, _, text in parts(path)))
-    elif start[1:2] in (b"\r", b"\n"):
-        yield Block(path, [path.read_bytes()])
-    else:
-        with path.open("rb", buffering=1 << 18) as file:
-            first = 1
-            while lines := file.readlines(BLOCK_BYTES):
-                yield Block(path, lines, first, "line")
-                first += len(lines)

@@ -1,59 +1,23 @@
 """Generated replies into confidences and correctness, whichever log they came from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from itertools import repeat
-from typing import Any
+from typing import Any, TypeVar
 
-from calibrant.llm.answers import answer_span, canonical, extract_answer, normalise_answer
-from calibrant.llm.verbalised import stated_confidence
-from calibrant.llm.votes import majority
-from calibrant.predictions import InputError
-from calibrant.readers.logs.logprobs import Measured, Token, answer_measure
-from calibrant.readers.logs.settings import Settings
+import numpy as np
 
-Options = tuple[str, ...]
-Columns = dict[str, Any]  # Each a list or an array, with one entry per row.
+from calibrant.llm.answers import SHORT, answer_span, extract_answer
+from calibrant.llm.spelling import Options, canonical, normalise_answer
+from calibrant.llm.verbalised import Bare, stated_number
+from calibrant.readers.logs.grading import Truth
+from calibrant.readers.logs.ledger import Columns, Ledger
+from calibrant.readers.logs.logprobs import Token, answer_measure, token_columns
 
-LETTERS = tuple("abcdefghijklmnopqrstuvwxyz")
-
-
-def letter_options(truths: Iterable[Any]) -> Options:
-    """A, B, C, D and any further letters, if every true answer is one."""
-    written = {answer for truth in truths for answer in (_accepted(truth) if truth.__class__ is not str else (truth,))}
-    spellings = set(map(normalise_answer, written)) - {""}
-    return LETTERS[: max(LETTERS.index(max(spellings)) + 1, 4)] if spellings and spellings <= {*LETTERS[:16]} else ()
-
-
-def _accepted(truth: Any) -> tuple[str, ...]:
-    return tuple(str(answer) for answer in (truth if isinstance(truth, list) else [truth]) if answer is not None)
-
-
-@lru_cache(maxsize=4096)
-def _right_answers(truth: str | tuple[str, ...], options: Options) -> dict[str, str]:
-    """Each accepted answer, by its normal form."""
-    answers = [
-        extract_answer(written) for written in ((truth,) if isinstance(truth, str) else truth) if written.strip()
-    ]
-    return {canonical(answer, options): answer for answer in answers}
-
-
-def grade(answer: str, normal: str, truth: Any, settings: Settings, options: Options) -> bool | None:
-    """Whether an answer is the true one, or one of a list of them; None if there is none."""
-    right = _right_answers(truth if truth.__class__ is str else _accepted(truth), options)
-    if not right:
-        return None
-    if normal in right or not normal or settings.equivalent is None:
-        return normal in right
-    return any(settings.equivalent(true, answer) for true in right.values())
-
-
-def vote(answers: Sequence[str], settings: Settings, options: Options) -> tuple[str, str, float | None]:
-    """The majority answer, its normal form, and its share; no share if no sample gave an answer."""
-    normal = list(map(canonical, answers, repeat(options)))
-    winner, votes = majority(answers, normal, settings.equivalent)
-    return answers[winner], normal[winner], votes / len(answers) if votes else None
+_R = TypeVar("_R")
+_Span = tuple[int, int]
+_MOST_TRIES = 1000  # At finding a word alone.
 
 
 @dataclass(frozen=True)
@@ -62,47 +26,46 @@ class Replies:
 
     Attributes:
         texts: What the model wrote.
-        options: The normalised answer options of each question; empty for a free answer.
-        scores: The log's own verdicts, if it has them.
-        truths: The true answers, if it has none.
+        truths: The true answers, where the log has no verdicts.
         answers: The answers as the log extracted them.
         tokens: The token log-probabilities.
+        options: Each question's answer options, where they are not the same for all.
     """
 
-    texts: Sequence[str]
-    options: Sequence[Options]
-    scores: Sequence[Any] | None = None
-    truths: Sequence[Any] | None = None
+    texts: list[str]
+    truths: list[Truth] | None = None
     answers: Sequence[str | None] | None = None
     tokens: Sequence[list[Token] | None] | None = None
+    options: Sequence[Options] | None = None
 
-    def columns(self, settings: Settings, keep_answers: bool) -> Columns:
+    def columns(self, ledger: Ledger) -> Columns:
         """The ledger's columns. Answers are needed for votes where a question comes up several times."""
-        columns: Columns = {}
-        if settings.wants("verbalised"):
-            columns["verbalised"] = list(map(stated_confidence, self.texts, repeat(settings.scale)))
+        settings = ledger.settings
+        columns = stated(self.texts) if settings.wants("verbalised") else {}
         tokens = self.tokens if self.tokens is not None and settings.wants("token") and any(self.tokens) else None
-        if self.scores is not None:
-            columns["score"] = self.scores
-            if tokens is None and not keep_answers:
-                return columns
-        spans = list(map(answer_span, self.texts))
-        answers = [text[start:stop] for text, (start, stop) in zip(self.texts, spans, strict=True)]
+        if self.truths is None and tokens is None and not ledger.keep_answers:
+            return columns
+        answers, spans = (for_each(extract_answer, self.texts), []) if tokens is None else self._placed_answers()
         if self.answers is not None:
             self._prefer_logged(self.answers, answers, spans)
-        normal = list(map(canonical, answers, self.options))
         if self.truths is not None:
-            columns["score"] = list(map(grade, answers, normal, self.truths, repeat(settings), self.options))
-            if not any(columns["score"]):
-                _refuse_numbered_truths(normal, self.truths)
-        if keep_answers:
-            columns["answer"], columns["normal"] = answers, normal
+            columns["correct"] = ledger.grader.grades(answers, self.truths)
+        if tokens is None and not ledger.keep_answers:
+            return columns
+        options = self.options or [ledger.grader.options] * len(answers)
+        normal = list(map(cache(canonical), answers, options))
+        if ledger.keep_answers:
+            columns |= {"answer": answers, "normal": normal} | ({"truth": self.truths} if self.truths else {})
         if tokens is not None:
-            measures = map(answer_measure, tokens, self.texts, spans, normal, self.options, repeat(settings.tokens))
-            columns |= token_columns(list(measures))
+            measures = map(answer_measure, tokens, self.texts, spans, normal, options, repeat(settings.tokens))
+            columns |= token_columns(measures)
         return columns
 
-    def _prefer_logged(self, logged: Sequence[str | None], answers: list[str], spans: list[tuple[int, int]]) -> None:
+    def _placed_answers(self) -> tuple[list[str], list[_Span]]:
+        spans = for_each(answer_span, self.texts)
+        return [text[start:stop] for text, (start, stop) in zip(self.texts, spans, strict=True)], spans
+
+    def _prefer_logged(self, logged: Sequence[str | None], answers: list[str], spans: list[_Span]) -> None:
         """The verdict is about the answer that the log extracted, so the confidence must be too."""
         for row, written in enumerate(logged):
             if written is None or written == answers[row]:
@@ -110,27 +73,40 @@ class Replies:
             answer, text = extract_answer(written), self.texts[row]
             if normalise_answer(answer) != normalise_answer(answers[row]):
                 answers[row] = answer
-                spans[row] = _find_word(text, answer, spans[row]) or _find_word(text, answer, (0, len(text))) or (0, 0)
+                if spans:
+                    found = _find_word(text, answer, spans[row]) or _find_word(text, answer, (0, len(text)))
+                    spans[row] = found or (0, 0)
 
 
-def _refuse_numbered_truths(answers: Sequence[str], truths: Sequence[Any]) -> None:
-    if all(str(truth).isdecimal() for truth in truths) and sum(map(LETTERS.__contains__, answers)) * 2 > len(answers):
-        problem = "the replies are letters but the true answers are numbers, so none would count as right"
-        raise InputError(problem, "Give the true answers as letters.")
+def as_texts(values: list[Any]) -> list[str]:
+    return values if set(map(type, values)) == {str} else ["" if value is None else str(value) for value in values]
 
 
-def _find_word(text: str, word: str, span: tuple[int, int]) -> tuple[int, int] | None:
+def for_each(function: Callable[[str], _R], texts: Sequence[str]) -> list[_R]:
+    """Short texts repeat, and are worked out once each."""
+    return list(map(cache(function) if texts and len(texts[0]) <= SHORT else function, texts))
+
+
+def stated(texts: Sequence[str]) -> Columns:
+    """The ledger's columns for verbalised confidence."""
+    numbers = for_each(stated_number, texts)
+    types = set(map(type, numbers))
+    columns = {"verbalised": np.full(len(numbers), np.nan) if types == {type(None)} else np.array(numbers, np.float64)}
+    if Bare in types:
+        columns["is_bare"] = np.fromiter(map(isinstance, numbers, repeat(Bare)), bool, len(numbers))
+    return columns
+
+
+def _find_word(text: str, word: str, span: _Span) -> _Span | None:
     """The last place in a span where a word stands alone."""
     if word not in text and len(lower := text.lower()) == len(text):
         text, word = lower, word.lower()
-    stop = span[1]
-    while word and (at := text.rfind(word, span[0], stop)) >= 0:
+    backwards, sought, at = text[::-1], word[::-1], len(text) - span[1]  # Only forward search is linear.
+    for _ in range(_MOST_TRIES * bool(word)):
+        if (at := backwards.find(sought, at, len(text) - span[0])) < 0:
+            break
         end = at + len(word)
-        if not text[at - 1 : at].isalnum() and not text[end : end + 1].isalnum():
-            return at, end
-        stop = end - 1
+        if not backwards[at - 1 : at].isalnum() and not backwards[end : end + 1].isalnum():
+            return len(text) - end, len(text) - at
+        at += 1
     return None
-
-
-def token_columns(measures: Sequence[Measured]) -> Columns:
-    return dict(zip(("token", "how", "outside"), zip(*measures, strict=True), strict=False))

@@ -8,9 +8,9 @@ from dataclasses import fields
 from numbers import Real
 from typing import Any
 
-from calibrant.llm.answers import Equivalent
 from calibrant.llm.tokens import normal_options
 from calibrant.llm.verbalised import check_scale
+from calibrant.llm.votes import Equivalent
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import check_choice, listed, quoted
 from calibrant.readers.options import ReadOptions
@@ -28,7 +28,11 @@ class Settings:
         if self.tokens and self.source != "token":
             raise InputError(f"--tokens does not apply to --source {self.source}", "Leave one of them out.")
         self.choices = () if options.choices is None else normal_options(_items(options.choices))
-        self.scale = 100 if options.percent and options.scale is None else options.scale
+        if options.label and options.correct and not options.samples:
+            raise InputError("--label and --correct both say which answers are right", "Leave one of them out.")
+        if options.percent and options.scale not in (None, 100):
+            raise InputError("--percent and --scale give different scales", "Leave one of them out.")
+        self.scale = 100 if options.percent else options.scale
         if self.scale is not None:
             check_scale(self.scale)
         mark = options.pass_mark
