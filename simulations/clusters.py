@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.inference.clusters import ClusterSums
-from calibrant.inference.uncertainty import of_clusters
+from calibrant.inference.clusters import Units
+from calibrant.inference.sample import Sample, stacked_totals
+from calibrant.inference.uncertainty import uncertainty_of
 from simulations.populations import Population
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -34,12 +35,13 @@ def successes(population, correlation, sizes, count, mean, replicates):
     while len(outcomes) < replicates:
         clusters = draw_clusters(sizes, count, mean, rng)
         rows = population.from_normals(shared_normal(clusters, 0.3, rng), shared_normal(clusters, correlation, rng))
-        sums = ClusterSums.count(Predictions(*rows).pairs, Binning(), clusters, count)
-        if sums.is_enough:
-            found, (ece, rms) = of_clusters(sums, 0.95, rng, 399), population.true_errors(sums.totals.edges)
+        sample = Sample.of(Predictions(*rows).pairs, Binning(), Units.of(clusters, count))
+        if sample.has_interval:
+            found = uncertainty_of([sample], stacked_totals([sample]), 0.95, rng)
+            ece, rms = population.true_errors(sample.totals.edges)
             is_quiet = found.p_value > 0.05 or population.curve != "calibrated"
             outcomes.append((found.low <= ece <= found.high, found.rms_low <= rms <= found.rms_high, is_quiet))
-    return np.mean(outcomes, axis=0)
+    return np.mean([np.hstack(outcome) for outcome in outcomes], axis=0)
 
 
 def main(replicates=REPLICATES):

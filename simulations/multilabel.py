@@ -6,11 +6,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.bins import totals_of
-from calibrant.inference.uncertainty import of_independent_rows
-from calibrant.measures import binned
+from calibrant.inference.sample import Sample, stacked_totals
+from calibrant.report.binned import binned_fields
 from calibrant.report.multilabel import mean_estimate
-from calibrant.report.report import Estimate
 from simulations.false_alarms import most_alarms
 from simulations.populations import Population
 from simulations.runner import print_table, run_cells, seeded
@@ -29,9 +27,8 @@ def rates(curve, correlation, n_labels, n, replicates):
         shared, estimates = np.sqrt(correlation) * rng.standard_normal((2, n)), []
         for population in populations:
             normals = shared + np.sqrt(1 - correlation) * rng.standard_normal((2, n))
-            totals = totals_of(Predictions(*population.from_normals(*normals)), binning)
-            (noise,) = of_independent_rows(totals, 0.95)
-            estimates.append(Estimate(float(binned.ece(totals)), noise.low, noise.high, None, noise.p_value))
+            sample = Sample.of(Predictions(*population.from_normals(*normals)).pairs, binning, None)
+            estimates.append(next(binned_fields([sample], stacked_totals([sample]), 0.95, rng))["ece"])
         macro = mean_estimate(estimates, 0.95)
         covered += macro.low <= truth <= macro.high
         rejected += macro.p_value <= 0.05

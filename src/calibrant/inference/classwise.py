@@ -1,11 +1,15 @@
 """Classwise ECE under calibration. Classes compete for each row's label, so labels are drawn row by row."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from calibrant.bins import Binning, BinTotals
 from calibrant.bins.totals import ratio
-from calibrant.inference.clusters import ClusterSums, flip_test
-from calibrant.inference.noise import simulated_p_value
+from calibrant.inference.clusters import ClusterSums
+from calibrant.inference.flips import flip_test, random_signs
+from calibrant.inference.noise import CalibratedBins, simulated_p_value
 from calibrant.inference.weights import null_variance
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import blocks, map_spans
@@ -13,14 +17,15 @@ from calibrant.kernels.resample import draw_labels, hash_rows
 from calibrant.measures.binned import ece
 from calibrant.predictions.classes import ClassProbabilities
 
-DRAWS = 999
-_BATCH = 512, 32  # Replicates per pass over the rows: as many as the table of hits allows.
+_DRAWS = 999
+_LEAST_ROWS, _ROWS_PER_CELL, _LEAST_EVENTS = 4096, 30, 500  # What thinning must leave.
+_BATCH = 8, 512  # Replicates per pass over the rows: as many as the table of hits allows.
 _MOST_HITS = 1 << 24
 _ROWS_PER_CARRY = 1 << 20  # Unweighted hits add up in float32, which counts exactly only so far.
 
 
-def _content_ranks(matrix: ClassProbabilities, weights: Array) -> Array:
-    """Number the rows by their content, so that a row draws the same labels wherever it stands."""
+def _in_order_of_content(matrix: ClassProbabilities, weights: Array) -> Array:
+    """The rows' numbers, so that a row draws the same labels wherever it stands."""
     hashes = weights.astype(np.float32).view(np.uint32).astype(np.uint64)
 
     def span(start: int, stop: int) -> None:
@@ -28,9 +33,7 @@ def _content_ranks(matrix: ClassProbabilities, weights: Array) -> Array:
             hash_rows(matrix.block(part).astype(np.float32).view(np.uint32), hashes[part])
 
     map_spans(span, len(hashes), matrix.n_classes)
-    ranks = np.empty_like(hashes)
-    ranks[np.argsort(hashes)] = np.arange(len(hashes), dtype=np.uint64)
-    return ranks
+    return np.argsort(hashes)
 
 
 def classwise_null(
@@ -38,47 +41,64 @@ def classwise_null(
     binning: Binning,
     totals: BinTotals,
     rng: np.random.Generator,
-    clusters: list[ClusterSums] | None = None,
+    clusters: Sequence[ClusterSums] = (),
 ) -> tuple[float, float]:
     """The noise floor and the p-value of the classwise ECE. `clusters` has each class's sums."""
-    design_effect = 1.0 if clusters is None else np.stack([sums.design_effect for sums in clusters])
-    simulated = _simulate(matrix, binning, totals, rng, design_effect)
+    design_effect = np.stack([sums.design_effect for sums in clusters]) if clusters else 1.0
+    simulated = simulated_errors(matrix, binning, totals, rng, design_effect, thinning(totals))
     p_value = simulated_p_value(float(ece(totals).mean()), simulated)
-    return float(simulated.mean()), p_value if clusters is None else max(p_value, flip_test(clusters, rng, DRAWS))
+    if clusters:
+        p_value = max(p_value, flip_test(clusters, random_signs(rng, len(clusters[0].shares))))
+    return float(simulated.mean()), p_value
 
 
-def _simulate(
+def thinning(totals: BinTotals) -> int:
+    """One row in this many is enough to show how the classes' errors vary together."""
+    rows = float(totals.effective_rows[0])
+    events = float(totals.bernoulli_variance.sum() / totals.total[0]) * rows
+    return max(int(min(rows / max(_LEAST_ROWS, _ROWS_PER_CELL * totals.weight.size), events / _LEAST_EVENTS)), 1)
+
+
+def simulated_errors(
     matrix: ClassProbabilities,
     binning: Binning,
     totals: BinTotals,
     rng: np.random.Generator,
-    design_effect: Array | float,
+    design_effect: Array | float = 1.0,
+    step: int = 1,
 ) -> Array:
-    """Classwise ECEs of labels drawn from the model's own probabilities, on the fixed bins of `totals`."""
+    """Classwise ECEs of labels drawn from the model's own probabilities, on the fixed bins of `totals`.
+
+    With a `step`, one row in that many gives their spread, and their mean is the classes' exact noise floor.
+    """
     n, n_classes = len(matrix.labels), matrix.n_classes
     weights = np.ones(n) if matrix.pairs.weights is None else matrix.pairs.weights
     unit = weights.max()
     weights = weights / unit
-    ranks = _content_ranks(matrix, weights)
+    rows: Any = _in_order_of_content(matrix, weights)[::step]
+    streams, weights = np.arange(len(rows), dtype=np.uint64), read_only(weights[rows])
     thresholds = binning.thresholds(totals.edges, matrix.precision, matrix.dtype)
-    batch = int(np.clip(_MOST_HITS // totals.weight.size // 32 * 32, _BATCH[1], _BATCH[0]))
-    seeds = rng.integers(2**63, size=-(-DRAWS // batch), dtype=np.uint64)
-    expected = totals.expected_hits[..., None] / unit
+    batch = int(np.clip(_MOST_HITS // totals.weight.size // _BATCH[0] * _BATCH[0], *_BATCH))
+    seeds = rng.integers(2**63, size=-(-_DRAWS // batch), dtype=np.uint64)
     # Redrawn labels keep their rows' weights. Where weights follow the label, this restores the variance.
     inflation = np.sqrt(ratio(null_variance(totals), totals.fixed_weight_variance))
-    inflation = np.where(inflation > 0, inflation, 1.0) * np.sqrt(design_effect)
+    inflation = np.where(inflation > 0, inflation, 1.0) * np.sqrt(design_effect * step)
 
     def replicate(seed: np.uint64) -> Array:
-        excess = np.repeat(-expected, batch, axis=2)
-        for run in blocks(0, n, 1, _ROWS_PER_CARRY):
-            hits = np.zeros(excess.shape, np.float32 if matrix.pairs.weights is None else np.float64)
+        hits = np.zeros((*totals.weight.shape, batch))
+        for run in blocks(0, len(rows), 1, _ROWS_PER_CARRY):
+            own = np.zeros(hits.shape, np.float32) if matrix.pairs.weights is None else hits
             for part in blocks(run.start, run.stop, n_classes):
-                draw_labels(matrix.block(part), read_only(weights[part]), ranks[part] + seed, thresholds, hits)
-            excess += hits
-        return np.asarray(np.einsum("km,kmr->r", inflation, np.abs(excess, out=excess)))
+                draw_labels(matrix.block(rows[part]), weights[part], streams[part] + seed, thresholds, own)
+            if own is not hits:
+                hits += own
+        hits -= totals.expected_hits[..., None] / unit if step == 1 else hits.mean(axis=2, keepdims=True)
+        return np.asarray(np.einsum("km,kmr->r", inflation, np.abs(hits, out=hits)))
 
     spans = map_spans(
-        lambda start, stop: [replicate(seed) for seed in seeds[start:stop]], len(seeds), n * n_classes * 32
+        lambda start, stop: [replicate(seed) for seed in seeds[start:stop]], len(seeds), len(rows) * n_classes * 32
     )
-    simulated = np.concatenate([sums for span in spans for sums in span])[:DRAWS]
-    return np.asarray(simulated * unit / totals.total.sum())
+    simulated = np.concatenate([sums for span in spans for sums in span])[:_DRAWS] * unit / totals.total.sum()
+    if step > 1:
+        simulated += CalibratedBins.matching(totals, design_effect).noise_floor().mean() - simulated.mean()
+    return np.asarray(simulated)

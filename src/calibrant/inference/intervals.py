@@ -1,7 +1,6 @@
 """Intervals for the population's binned ECE and RMS error, from bin totals alone."""
 
-import math
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from calibrant.inference.quantiles import normal_quantile
 from calibrant.inference.weights import null_variance, unseen_row_weight
 from calibrant.kernels.jit import Array
 from calibrant.measures.binned import debiased_mean_square, gaps, pair_weight
+
+_FEW = 16  # Up to here, Python's floats are faster than arrays.
 
 
 def row_variance(totals: BinTotals) -> Array:
@@ -28,6 +29,11 @@ def cautious_gap_sum(residual: Array, scale: Array, angle: Array) -> Array:
     return np.asarray((residual * np.sin(angle) - scale * np.cos(angle)).sum(axis=-1))
 
 
+def wilson_reach(z: float, variance: Any, extreme: Any) -> Any:
+    """z standard errors, with Wilson's allowance: units that pull by `extreme` may be commoner than they were here."""
+    return z * (z * extreme / 2 + (variance + (z * extreme / 2) ** 2) ** 0.5)
+
+
 def ece_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Array]:
     """The soft-sign interval. It always holds the plug-in ECE, and reaches 0 when noise explains it."""
     alpha = 1 - confidence_level
@@ -43,8 +49,7 @@ def ece_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Arr
     spread = np.maximum(variance.sum(axis=-1) + centring, 0)
     # The second bound, |accuracy - mean confidence|, helps where gaps are small and share a sign.
     low = np.maximum(cautious - z * np.sqrt(spread), np.abs(residual.sum(axis=-1)) - z_strict * np.sqrt(spread))
-    wilson = z * unseen_row_weight(totals) / 2
-    high = absolute + z * (wilson + np.sqrt(spread + wilson**2))
+    high = absolute + wilson_reach(z, spread, unseen_row_weight(totals))
     return ratio(np.maximum(low, 0), n), np.minimum(ratio(high, n), 1)
 
 
@@ -59,35 +64,38 @@ def rms_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Arr
     variance_at_zero = 2 * (noise**2 * effective / np.maximum(effective - 1, 1)).sum(axis=-1)
     signal = share * gap**2 + noise
     growth = ratio((signal * (4 * n[..., None] * noise + gap**2)).sum(axis=-1), signal.sum(axis=-1))
-    moments = np.stack([debiased_mean_square(totals), noise.sum(axis=-1), variance_at_zero, growth, n], axis=-1)
+    moments = np.array([debiased_mean_square(totals), noise.sum(axis=-1), variance_at_zero, growth, n]).reshape(5, -1)
     z = normal_quantile((1 - confidence_level) / 2)
-    ends = np.array([invert_chi_square(z, *row) for row in moments.reshape(-1, 5).tolist()])
-    return ends[:, 0].reshape(n.shape), ends[:, 1].reshape(n.shape)
+    if n.size > _FEW:
+        low, high = invert_chi_square(z, *moments)
+    else:
+        low, high = np.array([invert_chi_square(z, *row) for row in moments.T.tolist()]).T
+    return low.reshape(n.shape), high.reshape(n.shape)
 
 
 def invert_chi_square(
-    z: float, observed: float, bias: float, variance_at_zero: float, growth: float, n: float
-) -> tuple[float, float]:
-    """The RMS errors t at which `observed` is plausible, its variance being that at zero plus growth * t^2 / n."""
+    z: float, observed: Any, bias: Any, variance_at_zero: Any, growth: Any, n: Any
+) -> tuple[Any, Any]:
+    """The RMS errors t at which `observed` is plausible, its variance being that at zero plus growth * t^2 / n.
 
-    def quantile(error: float, side: int) -> float:
+    It takes floats or arrays, and so has no branches.
+    """
+
+    def quantile(error: Any, side: int) -> Any:
         """Wilson and Hilferty's quantile of the estimate, were `error` the truth."""
         square = error * error
         mean = square + bias
-        variance = variance_at_zero + square * ((growth - square if growth > square else 0) + (side < 0) / n) / n
-        shape = variance / (9 * mean * mean) if mean * mean else 0.0
-        root = 1 - shape + side * z * math.sqrt(shape)
-        return (mean * root * root * root if root > 0 else 0) - bias
+        variance = variance_at_zero + square * ((growth - square) * (growth > square) + (side < 0) / n) / n
+        shape = variance / (9 * mean * mean + 1e-300)
+        root = 1 - shape + side * z * shape**0.5
+        return mean * (root * (root > 0)) ** 3 - bias
 
-    estimate = max(observed, 0.0)
-    low = 0.0 if quantile(0, 1) >= observed else _solve(lambda error: quantile(error, 1) < observed)
-    high = _solve(lambda error: quantile(error, -1) < estimate) + z**2 / (2 * n)
-    return min(low, math.sqrt(estimate)), min(high, 1.0)
+    def solve(side: int, target: Any) -> Any:
+        low = 0.0
+        for halving in range(1, 41):
+            low = low + (quantile(low + 0.5**halving, side) < target) * 0.5**halving
+        return low + 0.5**41
 
-
-def _solve(is_below: Callable[[float], bool]) -> float:
-    low, high = 0.0, 1.0
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_below(middle) else (low, middle)
-    return (low + high) / 2
+    estimate = observed * (observed > 0) + 0.0
+    low = solve(1, observed) * (quantile(0.0, 1) < observed)
+    return np.minimum(low, estimate**0.5), np.minimum(solve(-1, estimate) + z**2 / (2 * n), 1.0)

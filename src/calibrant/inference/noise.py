@@ -11,8 +11,9 @@ import numpy as np
 
 from calibrant.bins.totals import BinTotals, ratio
 from calibrant.inference.weights import row_weight
-from calibrant.kernels.binomial import deviation_law
+from calibrant.kernels.binomial import deviation_tails
 from calibrant.kernels.jit import Array
+from calibrant.kernels.pool import map_spans
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import quoted
 
@@ -62,6 +63,12 @@ class CalibratedBins:
             np.where(totals.expected_hits <= totals.expected_misses, unit, -unit),
         )
 
+    def only(self, k: int) -> "CalibratedBins":
+        """One entry of the leading axis, which is kept."""
+        at = slice(k, k + 1)
+        totals = BinTotals(self.totals.edges, self.totals.sums[at])
+        return CalibratedBins(totals, self.trials[at], self.rate[at], self.step[at])
+
     def noise_floor(self) -> Array:
         """The mean ECE, exactly, by de Moivre's formula for a binomial's mean absolute deviation."""
         varies = self.rate > 0
@@ -84,19 +91,25 @@ class CalibratedBins:
         per_cell = ratio(np.full(blur.shape, size), observed.sum(axis=-1) + 4 * blur)
         # The observed gaps are rounded as the possible ones are, so that a tie stays a tie.
         cells = np.rint(observed * per_cell[..., None] * (1 - _ROUNDING)).sum(axis=-1)
+        mean = self.trials * self.rate
+        reach = np.where(mean > 0, 8 * np.sqrt(mean * (1 - self.rate)) + 16, 0)
+        first = np.floor(mean - reach).clip(min=0)
+        counts = np.minimum(np.ceil(mean + reach), self.trials) - first + 1
         steps = np.abs(self.step) * per_cell[..., None]
-        ends, p_values = np.empty((*blur.shape, 2, n_bins)), np.empty(blur.shape)
-        for at in np.ndindex(blur.shape):
-            spread = blur[at] * per_cell[at]
-            law = np.empty(int(cells[at] + 4 * spread) + 1)
-            deviation_law(self.trials[at], self.rate[at], steps[at], (1 - confidence_level) / 2, ends[at], law)
-            # The logistic curve is close enough to the normal one for a blur.
-            reaches = (1 + np.tanh(0.85 * (np.arange(len(law)) - cells[at]) / spread)) / 2 if spread else None
-            p_values[at] = law[-1] if reaches is None else law[:-1] @ (reaches[:-1] * (reaches[:-1] > 1e-3)) + law[-1]
-        offsets = np.sort(ends * ratio(self.step, totals.weight)[..., None, :], axis=-2)
-        band = (totals.confidence[..., None, :] + offsets).clip(0, 1)
-        p_values = np.where(observed.sum(axis=-1) > 1e-13 * totals.total, p_values, 1.0)
-        return band[..., 0, :], band[..., 1, :], p_values.clip(LEAST_P_VALUE, 1)
+        laws = np.stack([self.trials, self.rate, steps, first, counts], axis=-1).reshape(-1, n_bins, 5)
+        limits = np.stack([cells, blur * per_cell], axis=-1).reshape(-1, 2)
+        ends, p_values = np.empty((len(laws), n_bins, 2)), np.empty(len(laws))
+
+        def span(start: int, stop: int) -> None:
+            room = np.empty(int(counts.max())), np.zeros((3, size + n_bins + 1))
+            at, tail = slice(start, stop), (1 - confidence_level) / 2
+            deviation_tails(laws[at], limits[at], tail, *room, ends[at], p_values[at])
+
+        map_spans(span, len(laws), n_bins * size)
+        offsets = np.sort(ends.reshape(*mean.shape, 2) * ratio(self.step, totals.weight)[..., None])
+        band = (totals.confidence[..., None] + offsets).clip(0, 1)
+        p_values = np.where(observed.sum(axis=-1) > 1e-13 * totals.total, p_values.reshape(blur.shape), 1.0)
+        return band[..., 0], band[..., 1], p_values.clip(LEAST_P_VALUE, 1)
 
     def _blur(self) -> Array:
         """Unequal weights do not add up to whole steps. This much noise fills the space between them."""

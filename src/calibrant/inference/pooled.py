@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.bins import Binning, BinTotals, count_pairs
-from calibrant.inference.clusters import LEAST_CLUSTERS, MOST_SHARE, as_units
+from calibrant.inference.clusters import are_enough, as_units
 from calibrant.inference.weights import row_weight
 from calibrant.kernels.jit import Array
 from calibrant.measures.condensed import condensed
@@ -29,8 +29,7 @@ class Clusters(NamedTuple):
     @classmethod
     def of(cls, pairs: Pairs, numbers: Array) -> "Clusters":
         weight = np.bincount(numbers, pairs.weights)
-        size = int(np.count_nonzero(weight))
-        is_enough = bool(size >= LEAST_CLUSTERS and weight.max() <= MOST_SHARE * weight.sum())
+        size, is_enough = int(np.count_nonzero(weight)), are_enough(weight)
         units = as_units(numbers, len(weight))[0].astype(np.intp, copy=False)
         return cls(pairs.values.astype(np.float64, copy=False), pairs.outcomes, pairs.weights, units, size, is_enough)
 
@@ -55,18 +54,19 @@ class PooledRows:
     squared: Levels
     deciles: BinTotals
     clusters: Clusters | None
+    is_weighted: bool
 
     @classmethod
     def of(cls, pairs: Pairs, numbers: Array | None = None) -> "PooledRows":
         clusters = None if numbers is None else Clusters.of(pairs, numbers)
         points = condensed(pairs.levels)
         squared = points if pairs.weights is None else condensed(_squared_weights(pairs))
-        return cls(points, squared, count_pairs(pairs, DECILES), clusters)
+        return cls(points, squared, count_pairs(pairs, DECILES), clusters, pairs.weights is not None)
 
     def in_full(self, pairs: Pairs) -> "PooledRows":
         """The same rows with their levels not condensed."""
         squared = pairs.levels if pairs.weights is None else _squared_weights(pairs)
-        return PooledRows(pairs.levels, squared, self.deciles, self.clusters)
+        return PooledRows(pairs.levels, squared, self.deciles, self.clusters, self.is_weighted)
 
     @cached_property
     def decile_unit(self) -> Array:

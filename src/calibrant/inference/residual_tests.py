@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant.bins.totals import ratio
 from calibrant.inference.pooled import Clusters, PooledRows
+from calibrant.inference.weights import lacks_an_outcome
 from calibrant.kernels.jit import Array
 from calibrant.measures.logistic import log_odds_design
 from calibrant.measures.ranked import ResidualWalk
@@ -45,13 +46,16 @@ class Tests:
 
 
 def residual_tests(pooled: PooledRows, walk: ResidualWalk) -> Tests:
-    return Tests(
-        kuiper=_walk_test(pooled, walk.greatest - walk.least, _range_tail, 4),
-        ks=_walk_test(pooled, max(walk.greatest, -walk.least), _maximum_tail, 1),
-        spiegelhalter=_score_test(pooled, lambda values: 1 - 2 * values[None]),
-        cox=_score_test(pooled, log_odds_design),
-        hosmer_lemeshow=_hosmer_lemeshow(pooled),
-    )
+    tests = {
+        "kuiper": _walk_test(pooled, walk.greatest - walk.least, _range_tail, 4),
+        "ks": _walk_test(pooled, max(walk.greatest, -walk.least), _maximum_tail, 1),
+        "spiegelhalter": _score_test(pooled, lambda values: 1 - 2 * values[None]),
+        "cox": _score_test(pooled, log_odds_design),
+        "hosmer_lemeshow": _hosmer_lemeshow(pooled),
+    }
+    if pooled.is_weighted and lacks_an_outcome(pooled.deciles):
+        tests = {name: TestResult(test.statistic, None) for name, test in tests.items()}
+    return Tests(**tests)
 
 
 def chi_square_tail(x: float, df: int) -> float:

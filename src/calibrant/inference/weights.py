@@ -6,6 +6,7 @@ from calibrant.bins.totals import BinTotals, ratio
 from calibrant.kernels.jit import Array
 
 _CLEAR_DEPENDENCE = 3.0  # In standard errors.
+_FEW_ROWS = 15  # Of the rarer outcome. So few may not show that weights follow it.
 
 
 def row_weight(totals: BinTotals) -> Array:
@@ -19,7 +20,13 @@ def row_weight(totals: BinTotals) -> Array:
         return np.ones(totals.weight.shape)
     fixed = ratio(totals.fixed_weight_variance, totals.bernoulli_variance)
     fixed = np.where(fixed > 0, fixed, ratio(totals.squared_weight, totals.weight))
-    return np.where(_follow_outcome(totals)[..., None], _by_outcome(totals), fixed)
+    by_outcome, is_in_doubt = _by_outcome(totals), rows.sum(axis=-2).min(axis=-1, keepdims=True) <= _FEW_ROWS
+    return np.where(_follow_outcome(totals)[..., None], by_outcome, np.maximum(fixed, by_outcome * is_in_doubt))
+
+
+def lacks_an_outcome(totals: BinTotals) -> bool:
+    """Weighted rows then say nothing of what a row with the other outcome would weigh, so no variance is known."""
+    return not totals.by_outcome()[0].any(axis=0).all()
 
 
 def null_variance(totals: BinTotals) -> Array:

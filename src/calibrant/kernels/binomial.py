@@ -4,63 +4,68 @@ import math
 
 import numpy as np
 
-from calibrant.kernels.jit import Array, kernel, step
+from calibrant.kernels.jit import Array, kernel
 
-
-@step
-def _masses(trials: float, rate: float) -> tuple[float, Array]:
-    """The first count that is at all likely, and the probabilities from there on."""
-    mean = trials * rate
-    reach = 8 * math.sqrt(mean) + 16
-    first, mode = max(np.floor(mean - reach), 0.0), np.floor(mean)
-    mass = np.empty(int(min(np.ceil(mean + reach), trials) - first) + 1)
-    centre, odds = int(mode - first), rate / (1 - rate)
-    mass[centre] = total = 1.0
-    for j in range(centre + 1, mass.size):
-        mass[j] = mass[j - 1] * odds * (trials - first - j + 1) / (first + j)
-        total += mass[j]
-    for j in range(centre - 1, -1, -1):
-        mass[j] = mass[j + 1] / odds * (first + j + 1) / (trials - first - j)
-        total += mass[j]
-    for j in range(mass.size):
-        mass[j] /= total
-    return first, mass
+_NEGLIGIBLE = 1e-22
 
 
 @kernel
-def deviation_law(trials: Array, rates: Array, steps: Array, tail: float, band: Array, law: Array) -> None:
-    """For X_m = Binomial(trials_m, rates_m) less its mean, with rates below 1.
+def deviation_tails(
+    laws: Array, limits: Array, tail: float, mass: Array, work: Array, band: Array, chances: Array
+) -> None:
+    """For each sample s, with X_m = Binomial(trials, rate) less its mean, and S the sum of round(|X_m| step).
 
-    `band[:, m]` gets X_m's quantiles at `tail` and 1 - `tail`. `law[j]` gets the probability that the sum
-    of round(|X_m| steps_m) is j, the last entry standing for that or more.
+    `laws[s, m]` holds trials, a rate below 1, the step, the least likely count, and how many counts are likely.
+    `band[s, m]` gets X_m's quantiles at `tail` and 1 - `tail`. `chances[s]` gets the probability that S, with a
+    blur of width `limits[s, 1]`, reaches `limits[s, 0]`. `mass` and `work[3]` are room for the counts and for S.
     """
-    top = law.size - 1
-    term, merged = np.empty(law.size), np.empty(law.size)
-    for j in range(law.size):
-        law[j] = j == 0
-    for m in range(trials.size):
-        band[0, m] = band[1, m] = 0.0
-        if rates[m] <= 0:
-            continue
-        first, mass = _masses(trials[m], rates[m])
-        for j in range(law.size):
-            term[j] = merged[j] = 0.0
-        reached = 0.0
-        for j in range(mass.size):
-            deviation = first + j - trials[m] * rates[m]
-            if reached < tail:
-                band[0, m] = deviation
-            if reached < 1 - tail:
-                band[1, m] = deviation
-            reached += mass[j]
-            term[int(min(np.rint(abs(deviation) * steps[m]), top))] += mass[j]
-        beyond = 0.0
-        for shift in range(law.size):
-            beyond += law[top - shift]
-            if term[shift] > 0:
-                chance, offset = term[shift], np.uint64(shift)
-                for k in range(np.uint64(top - shift)):
-                    merged[k + offset] += chance * law[k]
-                merged[top] += chance * beyond
-        for j in range(law.size):
-            law[j] = merged[j]
+    for s in range(laws.shape[0]):
+        observed, blur = limits[s, 0], limits[s, 1]
+        top = int(observed + 4 * blur)
+        # work[now] is the law so far, which is negligible outside low to high; `beyond` is the chance of `top` or more.
+        now, low, high, beyond = 0, 0, 1, 0.0
+        work[now, 0] = 1.0
+        for m in range(laws.shape[1]):
+            trials, rate, first, counts = laws[s, m, 0], laws[s, m, 1], laws[s, m, 3], int(laws[s, m, 4])
+            total, next_mass = 0.0, 1.0
+            for j in range(counts):
+                mass[j] = next_mass
+                total += next_mass
+                next_mass *= rate / (1 - rate) * (trials - first - j) / (first + j + 1)
+            reached, widest = 0.0, 0
+            for j in range(counts):
+                deviation, chance = first + j - trials * rate, mass[j] / total
+                if reached < tail:
+                    band[s, m, 0] = deviation
+                if reached < 1 - tail:
+                    band[s, m, 1] = deviation
+                reached += chance
+                if chance > _NEGLIGIBLE:
+                    cells = np.rint(abs(deviation) * laws[s, m, 2])
+                    shift = int(cells) if cells < top else top
+                    work[2, shift] += chance
+                    widest = shift if shift > widest else widest
+            end = high + widest if high + widest < top else top
+            for k in range(np.uint64(low), np.uint64(end)):
+                work[1 - now, k] = 0.0
+            stop, spilled = high, 0.0
+            for shift in range(widest + 1):
+                while stop > low and stop + shift > top:
+                    stop -= 1
+                    spilled += work[now, stop]
+                chance, work[2, shift] = work[2, shift], 0.0
+                if chance > 0:
+                    beyond += chance * spilled
+                    for k in range(np.uint64(low), np.uint64(stop)):
+                        work[1 - now, k + np.uint64(shift)] += chance * work[now, k]
+            now, high = 1 - now, end
+            while low < high and work[now, low] < _NEGLIGIBLE:
+                low += 1
+            while low < high and work[now, high - 1] < _NEGLIGIBLE:
+                high -= 1
+        if blur > 0:
+            for cell in range(low, high):
+                # The logistic curve is close enough to the normal one for a blur.
+                reaches = 1 / (1 + math.exp(1.7 * (observed - cell) / blur))
+                beyond += work[now, cell] * reaches * (reaches > 1e-3)
+        chances[s] = beyond

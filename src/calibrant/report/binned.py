@@ -1,6 +1,7 @@
 """The parts of a report that follow from bin totals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,8 @@ import numpy as np
 from calibrant.bins import Binning, BinTotals, Strategy
 from calibrant.bins.sweep import count_binnings
 from calibrant.inference.clusters import ClusterSums
-from calibrant.inference.contrasts import Sample
-from calibrant.inference.intervals import ece_interval
-from calibrant.inference.noise import CalibratedBins
-from calibrant.inference.uncertainty import Uncertainty, of_clusters, of_independent_rows
+from calibrant.inference.sample import Sample, stacked_totals
+from calibrant.inference.uncertainty import calibrated_bins, ece_limits, uncertainty_of
 from calibrant.kernels.jit import Array
 from calibrant.measures import binned
 from calibrant.report.report import Bin, Estimate, RmsError, SweepPoint
@@ -20,66 +19,69 @@ _SCHEMES: tuple[Strategy, ...] = ("uniform", "quantile")
 SWEEP = [Binning(n_bins, strategy) for strategy in _SCHEMES for n_bins in (5, 10, 15, 20, 30, 50, 100)]
 
 
-def uncertainty_of(sample: Sample, confidence_level: float, rng: np.random.Generator, flips: int) -> Uncertainty:
-    if sample.clusters is None:
-        return of_independent_rows(sample.totals, confidence_level)[0]
-    return of_clusters(sample.clusters, confidence_level, rng, flips)
+def with_nones(values: Array) -> list[Any]:
+    """As a list, with None for NaN."""
+    is_unknown = np.isnan(values)
+    return list((np.where(is_unknown, None, values) if is_unknown.any() else values).tolist())  # type: ignore[call-overload]
 
 
-def binned_fields(totals: BinTotals, noises: list[Uncertainty]) -> Iterator[dict[str, Any]]:
-    """The fields of `Report` that the totals decide, for each entry on their leading axis."""
-    measures = {
-        "effective_n": totals.effective_rows,
-        "mean_confidence": totals.expected_hits.sum(axis=-1) / totals.total,
-        "observed_rate": totals.hits.sum(axis=-1) / totals.total,
-        "signed_gap": binned.signed_gap(totals),
-        "mce": binned.mce(totals),
-        "overconfidence_error": binned.overconfidence_error(totals),
+def binned_fields(
+    samples: Sequence[Sample], totals: BinTotals, confidence_level: float, rng: np.random.Generator
+) -> Iterator[dict[str, Any]]:
+    """For each sample, the fields of `Report` that its totals decide. `totals` are the samples', stacked."""
+    noise = uncertainty_of(samples, totals, confidence_level, rng)
+    ece = binned.ece(totals), noise.low, noise.high, noise.noise_floor, noise.p_value
+    columns = {
+        "n": totals.rows.sum(axis=-1).astype(np.int64).tolist(),
+        "effective_n": totals.effective_rows.tolist(),
+        "mean_confidence": (totals.expected_hits.sum(axis=-1) / totals.total).tolist(),
+        "observed_rate": (totals.hits.sum(axis=-1) / totals.total).tolist(),
+        "signed_gap": binned.signed_gap(totals).tolist(),
+        "ece": map(Estimate, *with_nones(np.array(ece))),
+        "rms_error": map(
+            RmsError,
+            noise.rms.tolist(),
+            with_nones(noise.rms_low),
+            with_nones(noise.rms_high),
+            binned.rms_error(totals).tolist(),
+        ),
+        "mce": binned.mce(totals).tolist(),
+        "overconfidence_error": binned.overconfidence_error(totals).tolist(),
+        "bins": reliability_tables(totals, noise.band_low, noise.band_high),
     }
-    rows = np.column_stack([binned.ece(totals), binned.rms_error(totals), *measures.values()]).tolist()
-    tables = reliability_tables(totals, [noise.band for noise in noises])
-    for (ece, plug_in, *values), bins, noise in zip(rows, tables, noises, strict=True):
-        yield {
-            "n": sum(b.n for b in bins),
-            "ece": Estimate(ece, noise.low, noise.high, noise.noise_floor, noise.p_value),
-            "rms_error": RmsError(noise.rms, noise.rms_low, noise.rms_high, plug_in),
-            "bins": bins,
-            **dict(zip(measures, values, strict=True)),
-        }
+    return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
 
-def reliability_tables(totals: BinTotals, bands: list[Array | None]) -> Iterator[tuple[Bin, ...]]:
+def reliability_tables(totals: BinTotals, band_low: Array, band_high: Array) -> Iterator[tuple[Bin, ...]]:
     """The bins that hold rows, for each entry on the leading axis."""
-    shares = totals.weight / totals.total[..., None]
-    columns = totals.edges[:-1], totals.edges[1:], totals.rows, shares, totals.confidence, totals.frequency
-    tables = np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(len(bands), -1, len(columns))
-    for table, band in zip(tables.tolist(), bands, strict=True):
-        ends = [(None, None)] * len(table) if band is None else band.tolist()
-        yield tuple(
-            Bin(low, high, int(n), share, says, happens, band_low, band_high)
-            for (low, high, n, share, says, happens), (band_low, band_high) in zip(table, ends, strict=True)
-            if n
-        )
+    rows = totals.rows
+    filled = np.nonzero(rows)
+    edges = (ends[filled[1]].tolist() for ends in (totals.edges[:-1], totals.edges[1:]))
+    figures = np.array(
+        [totals.weight / totals.total[:, None], totals.confidence, totals.frequency, band_low, band_high]
+    )
+    bins = map(Bin, *edges, rows[filled].astype(np.int64).tolist(), *with_nones(figures[:, rows > 0]))
+    return (tuple(islice(bins, count)) for count in np.count_nonzero(rows, axis=1).tolist())
 
 
-def untested_estimates(totals: BinTotals, confidence_level: float) -> list[Estimate]:
-    """The ECE, interval and floor of each entry on the leading axis of `totals`."""
-    columns = binned.ece(totals), *ece_interval(totals, confidence_level), CalibratedBins.matching(totals).noise_floor()
-    return [Estimate(ece, low, high, floor, None) for ece, low, high, floor in np.column_stack(columns).tolist()]
-
-
-def untested_cluster_estimate(sums: ClusterSums, confidence_level: float) -> Estimate:
-    ece = float(binned.ece(sums.totals))
-    if not sums.is_enough:
-        return Estimate(ece, None, None, None, None)
-    floor = CalibratedBins.matching(sums.totals, sums.design_effect).noise_floor()
-    return Estimate(ece, *sums.ece_interval(confidence_level), float(floor), None)
+def untested_estimates(samples: Sequence[Sample], totals: BinTotals, confidence_level: float) -> list[Estimate]:
+    """Each sample's ECE, interval and floor. `totals` are the samples', stacked."""
+    low, high = ece_limits(samples, totals, confidence_level)
+    floor = np.where(np.isnan(high), np.nan, calibrated_bins(samples, totals).noise_floor())
+    columns = with_nones(np.array([binned.ece(totals), low, high, floor]))
+    return list(map(Estimate, *columns, [None] * len(samples)))
 
 
 def sweep(sample: Sample, confidence_level: float) -> tuple[SweepPoint, ...]:
+    pairs, padded = sample.pairs, count_binnings(sample.pairs, SWEEP)
     if sample.units is None:
-        estimates = untested_estimates(count_binnings(sample.pairs, SWEEP), confidence_level)
+        estimates = untested_estimates([sample] * len(SWEEP), padded, confidence_level)
     else:
-        all_sums = (ClusterSums.count(sample.pairs, binning, sample.units, sample.n_units) for binning in SWEEP)
-        estimates = [untested_cluster_estimate(sums, confidence_level) for sums in all_sums]
+        totals = [BinTotals(padded.edges[k, : b.n_bins + 1], padded.sums[k, : b.n_bins]) for k, b in enumerate(SWEEP)]
+        parts = zip(SWEEP, totals, ClusterSums.count(pairs, sample.units, SWEEP, totals), strict=True)
+        estimates = [untested_estimate(Sample(pairs, *part), confidence_level) for part in parts]
     return tuple(SweepPoint(b.n_bins, b.strategy, estimate) for b, estimate in zip(SWEEP, estimates, strict=True))
+
+
+def untested_estimate(sample: Sample, confidence_level: float) -> Estimate:
+    return untested_estimates([sample], stacked_totals([sample]), confidence_level)[0]

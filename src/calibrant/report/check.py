@@ -7,15 +7,16 @@ from typing import Any, Unpack
 from calibrant.bins import Strategy
 from calibrant.bins.binning import DEFAULT_BINS
 from calibrant.decide.gate import Criterion, Status, judge, overall
-from calibrant.inference.contrasts import Sample, mean_interval
+from calibrant.inference.contrasts import mean_interval
 from calibrant.inference.noise import Seed
+from calibrant.inference.sample import Sample
 from calibrant.kernels.jit import Array
+from calibrant.measures import scoring
 from calibrant.measures.metrics import BinnedInputs, split_options
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import check_fraction, quoted
-from calibrant.report.compare import Comparison, compare
+from calibrant.report.compare import Comparison, compared
 from calibrant.report.evaluate import report_on
-from calibrant.report.losses import Losses
 from calibrant.report.report import Estimate, Report
 from calibrant.report.result import Result
 from calibrant.report.samples import cluster_numbers, sample_of
@@ -69,36 +70,34 @@ def check(
     )
     check_fraction("confidence_level", confidence_level)
     predictions, binning = split_options(y, probs, n_bins, strategy, options)
-    report = report_on(predictions, binning, confidence_level, rng, classwise=False)
+    report = report_on(predictions, binning, confidence_level, rng, has_unbinned=False)
     criteria, comparison = [], None
     if max_ece is not None:
         criteria += _ece_criteria(report, max_ece)
     if min_accuracy is not None or max_brier is not None:
-        sample, losses = (
-            sample_of(predictions.pairs, binning, *cluster_numbers(predictions.cluster)),
-            Losses.of(predictions),
-        )
+        sample = sample_of(predictions.pairs, binning, *cluster_numbers(predictions.cluster))
         alpha = 1 - confidence_level
         if min_accuracy is not None:
             criteria.append(
-                judge("Accuracy", "at least", min_accuracy, _mean(sample, losses.correct, 1, alpha), report.n)
+                judge(
+                    "Accuracy",
+                    "at least",
+                    min_accuracy,
+                    _mean(sample, scoring.correct(predictions), 1, alpha),
+                    report.n,
+                )
             )
         if max_brier is not None:
             most = 2 if report.view == "top-label" else 1
-            criteria.append(judge("Brier", "at most", max_brier, _mean(sample, losses.brier, most, alpha), report.n))
+            criteria.append(
+                judge("Brier", "at most", max_brier, _mean(sample, predictions.brier_losses(), most, alpha), report.n)
+            )
     if baseline is not None:
         if None not in (baseline.source, predictions.source) and baseline.source != predictions.source:
             problem = f"its confidence is from {baseline.source}, and the model's from {predictions.source}"
             raise InputError(problem, "Read both with source=.", argument="baseline", file_remedy="Pass --source.")
-        bins = {
-            "n_bins": n_bins,
-            "strategy": strategy,
-            "edges": binning.edges,
-            "closed": binning.closed,
-            "ties": binning.ties,
-        }
-        models = {"baseline": baseline, "model": predictions}
-        comparison = compare(models, confidence_level=confidence_level, rng=rng, **bins)  # type: ignore[arg-type]
+        models, made = {"baseline": baseline, "model": predictions}, {"model": report}
+        comparison = compared(models, binning, None, confidence_level, rng, made=made)
         gap = comparison.differences["model"].ece
         guess = _less_noise(comparison.reports["model"].ece) - _less_noise(comparison.reports["baseline"].ece)
         limit = DEFAULT_MARGIN if margin is None else margin
@@ -117,6 +116,9 @@ def _check_limits(limits: dict[str, float | None], baseline: Predictions | None)
         raise InputError(
             "no limit was set", remedy, file_remedy="Pass --max-ece, --min-accuracy, --max-brier or --baseline."
         )
+    if baseline is not None and not isinstance(baseline, Predictions):
+        remedy = "Pass cb.Predictions(y, probs) or cb.read(path), with one label per row."
+        raise InputError("it is not a Predictions", remedy, argument="baseline")
     if baseline is None and limits["margin"] is not None:
         raise InputError("it needs a baseline", argument="margin")
     for name, limit in limits.items():
@@ -143,4 +145,4 @@ def _ece_criteria(report: Report, limit: float) -> list[Criterion]:
 
 def _mean(sample: Sample, per_row: Array, most: float, alpha: float) -> tuple[float, float | None, float | None]:
     value, low, high = mean_interval([sample], [per_row], [1], alpha, step=most)
-    return (value, max(low, 0), min(high, most)) if sample.is_enough else (value, None, None)
+    return (value, max(low, 0), min(high, most)) if sample.can_be_compared else (value, None, None)

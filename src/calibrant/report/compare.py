@@ -3,26 +3,23 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Unpack
+from typing import Unpack
 
-import numpy as np
-
-from calibrant.bins import Binning, BinOptions, Strategy, count_pairs
+from calibrant.bins import Binning, BinOptions, Strategy
 from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.bins.numbering import numbered
-from calibrant.inference.contrasts import Sample, ece_contrast, mean_interval
+from calibrant.inference.contrasts import ece_contrast, mean_interval
 from calibrant.inference.noise import Seed
+from calibrant.inference.sample import Sample
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import check_fraction, listed, plural
 from calibrant.predictions.text import joined, number, shortened, span
 from calibrant.report.evaluate import report_on
 from calibrant.report.losses import Losses
+from calibrant.report.pairing import Pairing, matched
 from calibrant.report.report import Finding, Report
 from calibrant.report.result import Result
-from calibrant.report.samples import as_confidence, common_binning, sample_of
-
-Pairing = Literal["id", "row", "some ids", "none"]
+from calibrant.report.samples import as_confidence, common_binning
 
 MEASURES = {"ece": "ECE", "brier": "Brier", "nll": "NLL", "accuracy": "Accuracy"}
 _ROUNDING = 1e-12  # Such as from writing the same probabilities another way.
@@ -89,13 +86,37 @@ def compare(
             the models' confidences together.
     """
     check_fraction("confidence_level", confidence_level)
-    named = _on_one_view(_named(models))
+    named = _named(models)
+    # The results table gives a risk model's slope and O/E.
+    has_unbinned = all(model.view == "positive-class" for model in named.values())
+    return compared(named, Binning(n_bins, strategy, **options), paired, confidence_level, rng, has_unbinned)
+
+
+def compared(
+    models: dict[str, Predictions],
+    binning: Binning,
+    paired: bool | None,
+    confidence_level: float,
+    rng: Seed,
+    has_unbinned: bool = False,
+    made: Mapping[str, Report] | None = None,
+) -> Comparison:
+    """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
+    named = _on_one_view(models)
     predictions = list(named.values())
-    binning = common_binning([model.pairs for model in predictions], Binning(n_bins, strategy, **options))
+    binning = common_binning([model.pairs for model in predictions], binning)
     pairing, n_shared, found = differences_from_first(predictions, binning, paired, confidence_level)
     reference, *others = named
     differences = dict(zip(others, found, strict=True))
-    findings = [finding for name in others for finding in _findings(name, reference, differences[name])]
+    is_weighted = any(model.weights is not None for model in predictions)
+    findings = [finding for name in others for finding in _findings(name, reference, differences[name], is_weighted)]
+
+    def report_of(name: str) -> Report:
+        report, model = (made or {}).get(name), named[name]
+        if report is not None and (report.view, report.settings.binning) == (model.view, binning):
+            return report
+        return report_on(model, binning, confidence_level, rng, has_sweep=False, has_unbinned=has_unbinned)
+
     return Comparison(
         reference=reference,
         findings=(*findings, *_pairing_findings(pairing, n_shared)),
@@ -104,9 +125,7 @@ def compare(
         n_shared=n_shared,
         confidence_level=confidence_level,
         differences=differences,
-        reports={
-            name: report_on(model, binning, confidence_level, rng, classwise=False) for name, model in named.items()
-        },
+        reports={name: report_of(name) for name in named},
     )
 
 
@@ -114,7 +133,7 @@ def differences_from_first(
     models: list[Predictions], binning: Binning, paired: bool | None, confidence_level: float
 ) -> tuple[Pairing, int, list[Differences]]:
     """How rows were matched, how many are shared, and the differences, whose intervals hold jointly."""
-    pairing, n_shared, samples = _matched(models, binning, paired)
+    pairing, n_shared, samples = matched(models, binning, paired)
     losses, alpha = [Losses.of(model) for model in models], (1 - confidence_level) / (len(models) - 1)
     found = [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
     return pairing, n_shared, found
@@ -148,75 +167,8 @@ def _on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
     return named if len(views) == 1 else {name: as_confidence(model) for name, model in named.items()}
 
 
-def _numbered_together(columns: Sequence[Array], argument: str) -> tuple[list[Array], int]:
-    """Numbers for several models' ids or clusters. Where their types differ, 7 and "7" are one."""
-    is_uniform = len({column.dtype.kind in "biuf" for column in columns}) == 1
-    names, numbers = numbered(np.concatenate([c if is_uniform else c.astype(str) for c in columns]), argument)
-    return np.split(numbers, np.cumsum([len(column) for column in columns])[:-1]), len(names)
-
-
-def _matched(models: list[Predictions], binning: Binning, paired: bool | None) -> tuple[Pairing, int, list[Sample]]:
-    """How the models' rows correspond, how many they all share, and samples whose units say so."""
-    pairing: Pairing = "none"
-    units, n_units, n_shared = None, 0, 0
-    ids = [model.ids for model in models if model.ids is not None]
-    if paired is not False and len(ids) == len(models):
-        units, n_units = _numbered_together(ids, "ids")
-        n_shared = int(np.all([np.bincount(own, minlength=n_units) for own in units], axis=0).sum())
-        pairing = "id" if n_shared == n_units else "some ids" if n_units < sum(map(len, ids)) else "none"
-    elif paired is not False and all(_has_same_rows(model, models[0]) for model in models):
-        pairing, n_units = "row", len(models[0])
-        units, n_shared = [np.arange(n_units)] * len(models), n_units
-    if paired and pairing not in ("id", "row"):
-        raise InputError("the models do not have the same rows", "Give them ids, or the same labels in the same order.")
-
-    # Cases that have ids are matched by them, wherever they stand in each model's stack.
-    are_named_cases = pairing in ("id", "some ids") and all(map(_has_an_id_per_case, models))
-    if not are_named_cases and (clusters := _clusters_of(models)):
-        units, n_units = _numbered_together(clusters, "cluster")
-    if units is not None and any(np.bincount(own).max() > 1 for own in units):  # A repeated id is a cluster too.
-        return (
-            pairing,
-            n_shared,
-            [sample_of(m.pairs, binning, own, n_units) for m, own in zip(models, units, strict=True)],
-        )
-    rows: Sequence[Array | None] = [None] * len(models) if units is None else units
-    samples = [
-        Sample(m.pairs, binning, count_pairs(m.pairs, binning), own, n_units)
-        for m, own in zip(models, rows, strict=True)
-    ]
-    return pairing, n_shared, samples
-
-
-def _has_an_id_per_case(model: Predictions) -> bool:
-    ids, cases = model.ids, model.cluster
-    if not model.clusters_are_cases or ids is None or cases is None:
-        return False
-    return bool(((ids[1:] == ids[:-1]) | (cases[1:] != cases[:-1])).all())
-
-
-def _clusters_of(models: list[Predictions]) -> list[Array]:
-    """Every model's, or none. Beside a run with several samples of each question, one sample's ids are clusters."""
-    given = [model.cluster for model in models if model.cluster is not None]
-    if len(given) in (0, len(models)):
-        return given
-    clusters = []
-    for model in models:
-        own = model.cluster
-        if own is None and model.ids is not None and np.isin(model.ids.astype(str), given[0].astype(str)).any():
-            own = model.ids
-        if own is None:
-            raise InputError("only some of the models have clusters", "Give them to every model.", argument="cluster")
-        clusters.append(own)
-    return clusters
-
-
-def _has_same_rows(model: Predictions, first: Predictions) -> bool:
-    return len(model) == len(first) and (model.view == "confidence" or np.array_equal(model.labels, first.labels))
-
-
 def _differences(samples: list[Sample], losses: list[Losses], alpha: float) -> Differences:
-    is_supported = all(sample.is_enough for sample in samples)
+    is_supported = all(sample.can_be_compared for sample in samples)
 
     def difference(value: float, low: float, high: float) -> Difference:
         return Difference(value, low, high) if is_supported else Difference(value, None, None)
@@ -235,14 +187,11 @@ def _differences(samples: list[Sample], losses: list[Losses], alpha: float) -> D
     )
 
 
-def _findings(name: str, reference: str, differences: Differences) -> list[Finding]:
+def _findings(name: str, reference: str, differences: Differences, is_weighted: bool) -> list[Finding]:
     name, reference, ece = shortened(name, 40), shortened(reference, 40), differences.ece
     if ece.low is None or ece.high is None:
-        return [
-            Finding(
-                "no-interval", f"There are too few independent rows or clusters to compare {name} with {reference}."
-            )
-        ]
+        text = f"There are too few independent rows or clusters to compare {name} with {reference}"
+        return [Finding("no-interval", f"{text}{', or too few of one outcome' * is_weighted}.")]
     limits = span(-ece.high, -ece.low, 3) if ece.sign < 0 else span(ece.low, ece.high, 3)
     if ece.sign:
         kind, side = ("worse", "higher") if ece.sign > 0 else ("better", "lower")

@@ -1,28 +1,31 @@
 """Predictions in, a report out."""
 
-import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from calibrant.bins import Binning, BinOptions, Strategy
 from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.inference.clusters import FLIPS
+from calibrant.inference.clusters import MOST_UNITS
 from calibrant.inference.noise import Seed, generator
+from calibrant.inference.sample import stacked_totals
+from calibrant.kernels.jit import Array
+from calibrant.measures import scoring
 from calibrant.measures.metrics import BinnedInputs, split_options
-from calibrant.predictions import InputError, Predictions
+from calibrant.predictions import InputError, Pairs, Predictions
 from calibrant.predictions.errors import check_fraction
 from calibrant.predictions.multilabel import MultiLabel
-from calibrant.report.binned import binned_fields, sweep, uncertainty_of
+from calibrant.report.binned import binned_fields, sweep
 from calibrant.report.classwise import classwise_part
-from calibrant.report.findings import findings_of
-from calibrant.report.groups import check_order, with_groups
+from calibrant.report.findings import with_findings
+from calibrant.report.group_names import Groups, check_order
+from calibrant.report.groups import with_groups
 from calibrant.report.losses import Losses
 from calibrant.report.report import Report, Settings
-from calibrant.report.samples import cluster_numbers, sample_of
-from calibrant.report.unbinned import unbinned_part
+from calibrant.report.samples import check_size, cluster_numbers, sample_of
+from calibrant.report.unbinned import Unbinned, unbinned_part
 
-# The classwise test draws a thousand labels for every row, so by default it runs only up to these sizes.
+# The classwise part sorts every class's column, and draws a thousand labels for each of many rows,
+# so by default it is made only up to these sizes.
 _CHEAP_CLASSES = 32
 _CHEAP_SCORES = 10_000_000
 
@@ -98,39 +101,48 @@ def report_on(
     confidence_level: float,
     rng: Seed,
     *,
-    classwise: bool | None,
+    classwise: bool | None = False,
+    has_sweep: bool = True,
+    has_unbinned: bool = True,
     group_order: Sequence[object] | None = None,
     referral_thresholds: Sequence[float] | None = None,
 ) -> Report:
-    if classwise is None:
-        is_cheap = predictions.n_classes <= _CHEAP_CLASSES and len(predictions) * predictions.n_classes <= _CHEAP_SCORES
-        classwise = predictions.view == "top-label" and is_cheap
+    """Results that hold many reports leave out the parts that they do not show."""
     check_order(group_order, predictions.by is not None)
     random, level, losses = generator(rng), float(confidence_level), Losses.of(predictions)
+    pairs, view, n_classes = predictions.pairs, predictions.view, predictions.n_classes
     clusters, n_clusters = cluster_numbers(predictions.cluster)
-    sample = sample_of(predictions.pairs, binning, clusters, n_clusters)
-    (on_bins,) = binned_fields(sample.totals, [uncertainty_of(sample, level, random, FLIPS)])
-    unbinned = partial(
-        unbinned_part,
-        is_risk_model=predictions.view == "positive-class",
-        confidence_level=level,
-        referral_thresholds=referral_thresholds,
-    )
+    n_units = 0 if clusters is None else min(n_clusters or 0, MOST_UNITS)
+    if classwise is None:
+        is_cheap = (
+            n_classes <= _CHEAP_CLASSES and max(len(pairs), n_units * binning.n_bins) * n_classes <= _CHEAP_SCORES
+        )
+        classwise = view == "top-label" and is_cheap
+    if classwise:
+        check_size(n_classes, "classes", binning, n_classes * n_units)
+    groups = None if predictions.by is None else Groups.of(predictions.by, group_order, binning, n_units)
+
+    def unbinned(rows: Pairs, clusters: Array | None) -> Unbinned | None:
+        options: Any = {"confidence_level": level, "referral_thresholds": referral_thresholds, "clusters": clusters}
+        return unbinned_part(rows, is_risk_model=view == "positive-class", **options) if has_unbinned else None
+
+    sample = sample_of(pairs, binning, clusters, n_clusters)
+    totals = stacked_totals([sample])
+    (on_bins,), (sums,) = binned_fields([sample], totals, level, random), losses.sums([0], totals)
     report = Report(
         name=predictions.name,
         source=predictions.source,
         notes=predictions.notes,
         left_out=dict(predictions.left_out),
         n_clusters=n_clusters,
-        n_classes=None if predictions.view == "confidence" else predictions.n_classes,
-        positive_class=predictions.class_names[1] if predictions.view == "positive-class" else None,
+        n_classes=None if view == "confidence" else n_classes,
+        positive_class=predictions.class_names[1] if view == "positive-class" else None,
         **on_bins,
-        **losses.fields(),
-        sweep=sweep(sample, level),
+        **sums.fields(pairs.levels, scoring.class_weights(predictions), view, unbinned(pairs, clusters)),
+        sweep=sweep(sample, level) if has_sweep else (),
         classwise=classwise_part(predictions, sample, level, random) if classwise else None,
-        unbinned=unbinned(predictions.pairs, clusters=clusters),
-        settings=Settings.of(predictions.view, predictions.kind, binning, level, predictions.weights is not None, rng),
+        settings=Settings.of(view, predictions.kind, binning, level, pairs.weights is not None, rng),
     )
-    if predictions.by is not None:
-        report = with_groups(report, losses, predictions.by, group_order, clusters, unbinned, random)
-    return dataclasses.replace(report, findings=findings_of(report))
+    if groups is not None:
+        report = with_groups(report, losses, groups, clusters, unbinned, random)
+    return with_findings(report)

@@ -18,10 +18,23 @@ _ENOUGH_TO_RANK = 100  # Rows of each outcome. With fewer, chance alone can reac
 _LEAST_MOVEMENT = 0.01
 
 
-def findings_of(report: Report) -> tuple[Finding, ...]:
-    """The verdict first, then whatever qualifies it."""
+def with_findings(report: Report) -> Report:
+    """Complete a report that has just been made: the verdict first, then whatever qualifies it."""
     rules = _verdict, _inverted, _worst_group, _trend, _binning, _classwise, _certain_errors, _skill, _thin_mce
-    return tuple(finding for rule in rules for finding in rule(report))
+    object.__setattr__(report, "findings", tuple(finding for rule in rules for finding in rule(report)))
+    return report
+
+
+def why_no_interval(report: Report) -> str:
+    """A clause for a report whose ECE has none."""
+    if report.settings.weighted and not any(
+        0 < b.accuracy < 1 or b.accuracy != report.bins[0].accuracy for b in report.bins
+    ):
+        return "every row has the same outcome, so the weights do not show what a row with the other would weigh"
+    return (
+        f"these need {LEAST_CLUSTERS} clusters, none holding over {MOST_SHARE:.0%} of the rows, "
+        f"and there are {report.n_clusters:,}"
+    )
 
 
 def _rejects(report: Report, p: float | None) -> bool:
@@ -31,11 +44,8 @@ def _rejects(report: Report, p: float | None) -> bool:
 def _verdict(report: Report) -> Iterator[Finding]:
     ece = report.ece
     if ece.p_value is None or ece.high is None:
-        yield Finding(
-            "no-interval",
-            f"The ECE is {number(ece.value, 3)}, with no interval or test: these need {LEAST_CLUSTERS} clusters, none "
-            f"holding over {MOST_SHARE:.0%} of the rows, and there are {report.n_clusters:,}.",
-        )
+        text = f"The ECE is {number(ece.value, 3)}, with no interval or test: {why_no_interval(report)}."
+        yield Finding("no-interval", text)
         return
     if _rejects(report, ece.p_value):
         kind, direction = _direction(report)

@@ -15,8 +15,11 @@ from calibrant.predictions.errors import check_fraction, plural
 from calibrant.predictions.multilabel import MultiLabel
 from calibrant.predictions.text import level, number, p_value, percent, shortened
 from calibrant.report.evaluate import report_on
+from calibrant.report.findings import why_no_interval
+from calibrant.report.groups import MOST_WITH_UNBINNED
 from calibrant.report.report import Estimate, Finding, Report, Settings
 from calibrant.report.result import Result
+from calibrant.report.samples import check_size
 
 _MOST_NAMED = 5
 _FEW_POSITIVES = 10
@@ -79,8 +82,11 @@ def evaluate_multilabel(
         y = MultiLabel(y, probs, **options)
     elif extra := [name for name, value in {"probs": probs, **options}.items() if value is not None]:
         raise InputError("it cannot be given beside a MultiLabel", "Pass it when that is read.", argument=extra[0])
+    check_size(len(y.labels), "labels", binning)
+    is_few = len(y.labels) <= MOST_WITH_UNBINNED
     shared: dict[str, Any] = {
-        "classwise": False,
+        "has_sweep": is_few,
+        "has_unbinned": is_few or referral_thresholds is not None,
         "group_order": group_order,
         "referral_thresholds": referral_thresholds,
     }
@@ -156,7 +162,9 @@ def _findings(
             f"it averages {percent(worst.mean_confidence)}, and {percent(worst.observed_rate)} of rows have it.",
         )
     elif ece.p_value is None or ece.high is None:
-        yield Finding("no-interval", "There are too few clusters for an interval or a test of the mean ECE.")
+        name = next(name for name, report in labels.items() if report.ece.high is None)
+        text = f"The mean ECE has no interval, because {shortened(name, 30)} has no interval or test"
+        yield Finding("no-interval", f"{text}: {why_no_interval(labels[name])}.")
     else:
         yield Finding(
             "not-distinguishable",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
-from calibrant.bins import Binning, BinTotals, Strategy
-from calibrant.kernels.jit import Array
+from calibrant.bins import Binning, Strategy
+from calibrant.inference.noise import CalibratedBins
 from calibrant.measures.ranked import Decomposition
 from calibrant.measures.scoring import BaseRate
 from calibrant.predictions import Kind, View
@@ -94,8 +94,7 @@ class Classwise:
     tace: float
     binning: Binning
     classes: tuple[ClassError, ...]
-    _totals: BinTotals = field(repr=False, compare=False)
-    _design_effect: Array | None = field(repr=False, compare=False)
+    _calibrated: CalibratedBins = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -5,28 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.bins import Binning, count_pairs
+from calibrant.bins import Binning
 from calibrant.bins.numbering import numbered
-from calibrant.inference.clusters import ClusterSums, as_units
-from calibrant.inference.contrasts import Sample
+from calibrant.inference.clusters import Units
+from calibrant.inference.sample import Sample
 from calibrant.kernels.jit import Array
-from calibrant.predictions import Pairs, Predictions
+from calibrant.predictions import InputError, Pairs, Predictions
+from calibrant.predictions.errors import plural
+
+# Either takes about a gigabyte.
+_MOST_CELLS, _MOST_UNIT_CELLS = 1 << 21, 1 << 27
 
 
 def cluster_numbers(cluster: Array | None) -> tuple[Array | None, int | None]:
     """Each row's cluster from 0, and their number. Clusters of one row each are independent rows."""
     if cluster is None:
         return None, None
-    names, numbers = numbered(cluster, "cluster")
+    # A group may have a few of very many clusters, and sorting them is then faster than counting.
+    is_sparse = cluster.dtype.kind == "i" and int(cluster.max()) - int(cluster.min()) > 8 * len(cluster)
+    names, numbers = np.unique(cluster, return_inverse=True) if is_sparse else numbered(cluster, "cluster")
     return None if len(names) == len(numbers) else numbers, len(names)
 
 
 def sample_of(pairs: Pairs, binning: Binning, clusters: Array | None, n_clusters: int | None) -> Sample:
-    if clusters is None or n_clusters is None:
-        return Sample(pairs, binning, count_pairs(pairs, binning))
-    units, n_units = as_units(clusters, n_clusters)
-    sums = ClusterSums.count(pairs, binning, units, n_units)
-    return Sample(pairs, binning, sums.totals, units, n_units, sums)
+    return Sample.of(pairs, binning, None if clusters is None or n_clusters is None else Units.of(clusters, n_clusters))
+
+
+def check_size(count: int, what: str, binning: Binning, n_units: int = 0) -> None:
+    """Refuse, before any work, to measure `count` groups, classes or labels that have `n_units` units in all."""
+    cells, most = (n_units, _MOST_UNIT_CELLS) if count * binning.n_bins <= _MOST_CELLS else (count, _MOST_CELLS)
+    if cells * binning.n_bins > most:
+        problem = f"{count:,} {what} on {binning.n_bins:,} bins are too many{' with these clusters' * (cells > count)}"
+        raise InputError(problem, f"Use at most {plural(max(most // cells, 1), 'bin')}, or fewer {what}.")
 
 
 def as_confidence(model: Predictions, rows: Array | None = None) -> Predictions:

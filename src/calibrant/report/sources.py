@@ -23,7 +23,9 @@ def with_sources(report: Report, sources: Mapping[str, Predictions], rng: Seed) 
     parts = {name: as_confidence(source, rows[name]) for name, source in sources.items()}
     binning = common_binning([part.pairs for part in parts.values()], report.settings.binning)
     level = report.settings.confidence_level
-    reports = {name: report_on(part, binning, level, rng, classwise=False) for name, part in parts.items()}
+    reports = {
+        name: report_on(part, binning, level, rng, has_sweep=False, has_unbinned=False) for name, part in parts.items()
+    }
     return dataclasses.replace(report, sources=reports)
 
 

@@ -16,7 +16,7 @@ from calibrant.readers.columns import Plan
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import Batch, Column
 from calibrant.readers.stacking import concatenated
-from calibrant.report.groups import MOST_GROUPS
+from calibrant.report.group_names import MOST_GROUPS
 
 Rows = tuple[Batch, ...]  # From the file of scores and, row for row, from any file of labels.
 Kinds = list[pl.DataFrame | None]

@@ -1,7 +1,6 @@
 """The report on an accumulator's totals."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +10,9 @@ from calibrant.bins import Binning, BinTotals
 from calibrant.bins.grid import Cuts, Grid
 from calibrant.bins.numbering import numbered
 from calibrant.bins.running import RunningTotals
-from calibrant.inference.clusters import FLIPS, MOST_UNITS, ClusterSums
-from calibrant.inference.contrasts import Sample
+from calibrant.inference.clusters import MOST_UNITS, ClusterSums
 from calibrant.inference.noise import Seed
-from calibrant.kernels import grid as columns
+from calibrant.inference.sample import Sample, stacked_totals
 from calibrant.measures import binned
 from calibrant.predictions import Pairs
 from calibrant.predictions.cached import cached_property
@@ -22,42 +20,31 @@ from calibrant.report import groups
 from calibrant.report.accumulator.cluster_keys import sketched_count
 from calibrant.report.accumulator.state import Context, State
 from calibrant.report.accumulator.unbinned import unbinned_bounds, unbinned_from
-from calibrant.report.binned import SWEEP, binned_fields, uncertainty_of, untested_cluster_estimate, untested_estimates
-from calibrant.report.findings import findings_of
-from calibrant.report.losses import Means
+from calibrant.report.binned import SWEEP, binned_fields, untested_estimate
+from calibrant.report.findings import with_findings
+from calibrant.report.group_names import arranged, check_order
+from calibrant.report.losses import LossSums
 from calibrant.report.report import Estimate, Report, Settings, SweepPoint
 
 Bounds = dict[str, float | None]
 
-_NO_ROWS = Pairs(np.empty(0), np.empty(0, np.uint8), None, 0)
 _ON_THE_BINS = "ece", "rms_error", "mce", "overconfidence_error", "bins"
 _CLUSTER_NOTE = "Running totals keep clusters only on fixed bins, so nothing else has an interval or a test."
 
 
-def _means(running: RunningTotals, k: int, totals: BinTotals) -> Means:
-    scores, weight = running.tables["scores"][k].tolist(), float(totals.total)
-    possible = scores[columns.FINITE_WEIGHT]
-    return Means(
-        accuracy=scores[columns.CORRECT] / weight,
-        brier=scores[columns.BRIER] / weight,
-        squared_error=float(totals.squared_error.sum()) / weight,
-        certain_errors=int(scores[columns.CERTAIN_ERRORS]),
-        nll_of_others=scores[columns.FINITE_NLL] / possible if possible else math.nan,
-        class_weights=running.tables["classes"][k],
-    )
+def _loss_sums(running: RunningTotals, k: int, totals: BinTotals) -> LossSums:
+    return LossSums(float(totals.total), float(totals.squared_error.sum()), *running.tables["scores"][k].tolist())
 
 
 def point_values(state: State, binning: Binning) -> dict[str, float]:
     overall, totals = state.overall, state.overall.bin_totals()
     if binning.strategy == "quantile":
         totals = (grid := overall.grid()).merged(grid.equal_mass_cuts(binning))
-    means = _means(overall, 0, totals)
+    means = _loss_sums(overall, 0, totals).means()
     return {
         "ece": float(binned.ece(totals)),
         "mce": float(binned.mce(totals)),
-        "brier": means.brier,
-        "nll": means.nll,
-        "accuracy": means.accuracy,
+        **{name: means[name] for name in ("brier", "nll", "accuracy")},
         "mean_confidence": float(totals.expected_hits.sum() / totals.total),
     }
 
@@ -73,12 +60,12 @@ class Reporter:
         self, context: Context, group_order: Sequence[object] | None, seed: Seed, rng: np.random.Generator
     ) -> Report:
         rows, overall, level = self.state.row_type, self.state.overall, self.confidence_level
-        groups.check_order(group_order, rows.grouped)
+        check_order(group_order, rows.grouped)
         grid = overall.grid()
         cuts = grid.equal_mass_cuts(self.binning) if self.binning.strategy == "quantile" else None
         totals = overall.bin_totals() if cuts is None else grid.merged(cuts)
-        sample, fields = self._part(overall, 0, grid, totals, cuts)
-        (on_bins,) = binned_fields(sample.totals, [uncertainty_of(sample, level, rng, FLIPS)])
+        sample, fields = self._part(overall, 0, grid, self.binning, totals, cuts)
+        (on_bins,) = binned_fields([sample], stacked_totals([sample]), level, rng)
         sweep, sweep_bound = self._sweep(grid)
         if grid.is_mixed.any():
             fields["approximate"]["sweep.quantile"] = sweep_bound
@@ -97,7 +84,7 @@ class Reporter:
         )
         if self.state.by_group is not None:
             report = self._with_groups(report, self.state.by_group, group_order, rng)
-        return dataclasses.replace(report, findings=findings_of(report))
+        return with_findings(report)
 
     @cached_property
     def _is_clustered(self) -> bool:
@@ -117,34 +104,39 @@ class Reporter:
         count = min(max(sketched_count(running.tables["sketch"][k]), least), int(running.bin_totals(k).rows.sum()))
         return count, dict.fromkeys(["n_clusters", "ece.low", "ece.high", "ece.noise_floor", "ece.p_value"])
 
-    def _cluster_sums(self, running: RunningTotals, k: int, totals: BinTotals, bins: slice) -> ClusterSums:
-        sums = running.tables["units"][k]
+    def _sample(self, running: RunningTotals, k: int, binning: Binning, totals: BinTotals, bins: slice) -> Sample:
+        """`bins` are the columns of the units' table that merge into those of `totals`."""
+        no_rows = Pairs(np.empty(0), np.empty(0, np.uint8), np.empty(0) if self.state.row_type.weighted else None, 0)
+        if not self._is_clustered:
+            return Sample(no_rows, binning, totals)
+        places = np.flatnonzero(running.tables["units"][k, :, -1])
+        sums = running.tables["units"][k, places]
         residuals = sums[:, bins].reshape(len(sums), len(totals.weight), -1).sum(axis=-1)
-        return ClusterSums(totals, residuals, sums[:, -1] / sums[:, -1].sum())
+        clusters = ClusterSums(totals, residuals, sums[:, -1] / sums[:, -1].sum())
+        return Sample(no_rows, binning, totals, clusters, None, places, MOST_UNITS)
 
     def _part(
-        self, running: RunningTotals, k: int, grid: Grid, totals: BinTotals, cuts: Cuts | None
+        self, running: RunningTotals, k: int, grid: Grid, binning: Binning, totals: BinTotals, cuts: Cuts | None
     ) -> tuple[Sample, dict[str, Any]]:
         """All the rows or one group: its sample, and the fields that need no bins."""
         is_counted = self._is_clustered or running is self.state.overall
         n_clusters, bounds = self._count_clusters(running, k) if is_counted else (None, {})
-        sample = Sample(_NO_ROWS, self.binning, totals)
-        if self._is_clustered:
-            sums = self._cluster_sums(running, k, totals, slice(self.binning.n_bins))
-            sample = Sample(_NO_ROWS, self.binning, totals, np.empty(0, np.int64), MOST_UNITS, sums)
-        rows = self.state.row_type
-        fields = _means(running, k, totals).fields(grid.levels, rows.view)
+        sample, rows, unbinned = (
+            self._sample(running, k, binning, totals, slice(binning.n_bins)),
+            self.state.row_type,
+            None,
+        )
         if (running.layout.n_groups or 1) <= groups.MOST_WITH_UNBINNED:
-            fields["unbinned"] = unbinned_from(
+            unbinned = unbinned_from(
                 grid,
-                rows.precision,
+                rows,
                 n_clusters if self._is_clustered else None,
-                is_risk_model=rows.view == "positive-class",
                 confidence_level=self.confidence_level,
                 referral_thresholds=self.referral_thresholds,
             )
+        fields = _loss_sums(running, k, totals).fields(grid.levels, running.tables["classes"][k], rows.view, unbinned)
         if grid.is_mixed.any():
-            bounds |= unbinned_bounds(grid, fields["unbinned"]) if "unbinned" in fields else {}
+            bounds |= unbinned_bounds(grid, unbinned) if unbinned else {}
             bounds |= {"auroc": grid.auroc_bound}
             bounds |= dict.fromkeys(["decomposition.mcb", "decomposition.dsc"], grid.isotonic_bound)
         if cuts is not None and cuts.is_inexact.any():
@@ -160,13 +152,11 @@ class Reporter:
             else:
                 cuts = grid.equal_mass_cuts(binning)
                 totals, bound = grid.merged(cuts), max(bound, grid.ece_bound(cuts))
-            if not self._is_clustered:
-                (estimate,) = untested_estimates(totals, level)
-            elif binning.strategy == "uniform":
-                sums = self._cluster_sums(overall, 0, totals, slice(self.binning.n_bins, -1))
-                estimate = untested_cluster_estimate(sums, level)
-            else:
+            if self._is_clustered and binning.strategy == "quantile":
                 estimate = Estimate(float(binned.ece(totals)), None, None, None, None)
+            else:
+                fine_bins = slice(self.binning.n_bins, -1)
+                estimate = untested_estimate(self._sample(overall, 0, binning, totals, fine_bins), level)
             points.append(SweepPoint(binning.n_bins, binning.strategy, estimate))
         return tuple(points), bound
 
@@ -176,9 +166,7 @@ class Reporter:
         stored, scale = np.array(list(self.state.groups), object), list(self.state.groups.values())
         has_scale = None not in scale
         rows = np.argsort(np.array(scale) if has_scale else numbered(stored, "by")[1], kind="stable")
-        names, places, positions = groups.arranged(
-            list(stored[rows]), np.array(scale)[rows] if has_scale else None, order
-        )
+        names, places, positions = arranged(list(stored[rows]), np.array(scale)[rows] if has_scale else None, order)
         binning, cuts, distinct = self.binning, None, None
         if binning.strategy == "quantile":  # As for rows in memory, groups share the distinct edges inside (0, 1).
             cuts = Grid.of(running.tables["grid"].sum(axis=0)).equal_mass_cuts(binning)
@@ -187,9 +175,10 @@ class Reporter:
             binning = Binning(edges=(0, *distinct.edges, 1), closed=binning.closed)
             if cuts.is_inexact.any():
                 overall = dataclasses.replace(overall, approximate=overall.approximate | {"group_summary": None})
-        members = {}
+        samples, fields = [], {}
         for name, k in zip(names, rows[np.argsort(places)].tolist(), strict=True):
             grid = running.grid(k)
             totals = running.bin_totals(k) if distinct is None else grid.merged(distinct)
-            members[name] = self._part(running, k, grid, totals, cuts)
-        return groups.with_members(overall, binning, members, positions, rng)
+            sample, fields[name] = self._part(running, k, grid, binning, totals, cuts)
+            samples.append(sample)
+        return groups.with_members(overall, fields, samples, stacked_totals(samples), positions, rng)

@@ -16,7 +16,7 @@ from calibrant.measures import scoring
 from calibrant.predictions import InputError, Kind, Predictions, View
 from calibrant.predictions.errors import quoted
 from calibrant.report.accumulator import cluster_keys
-from calibrant.report.groups import check_group_names, group_name, positions_of
+from calibrant.report.group_names import check_group_count, group_names, positions_of
 
 Name = str | int | float | bool
 
@@ -163,8 +163,7 @@ class State:
 
     def _group_numbers(self, by: Array) -> Array:
         values, numbers = numbered(by, "by")
-        names = [group_name(value) for value in values]
-        check_group_names(names)
+        names = group_names(values)
         groups = {
             name: self.groups[name] if name in self.groups else _position(values[k : k + 1])
             for k, name in enumerate(names)
@@ -175,7 +174,7 @@ class State:
         """Make room for these groups, and give their places in the tables."""
         if groups.keys() - self.groups.keys():
             every = self.groups | groups
-            check_group_names(list(every))
+            check_group_count(len(every))
             layout = dataclasses.replace(self.overall.layout, n_groups=len(every))
             if self.by_group is not None and layout.shapes() == self.by_group.layout.shapes():
                 self.by_group.layout = layout

@@ -10,6 +10,7 @@ from calibrant.bins.grid import Grid
 from calibrant.inference.pooled import DECILES, Clusters, PooledRows
 from calibrant.predictions import Pairs
 from calibrant.predictions.arrays import FLOAT32, rounded
+from calibrant.report.accumulator.state import RowType
 from calibrant.report.unbinned import Unbinned, unbinned_part
 
 
@@ -28,14 +29,14 @@ def _cells_as_rows(grid: Grid, precision: int) -> Pairs:
     return Pairs(values[cell], outcome.astype(np.uint8), weights[cell, outcome], precision)
 
 
-def unbinned_from(grid: Grid, precision: int, n_clusters: int | None, **options: Any) -> Unbinned:
+def unbinned_from(grid: Grid, row_type: RowType, n_clusters: int | None, **options: Any) -> Unbinned:
     """`n_clusters` is None for independent rows. The grid does not keep clusters, so they get no test or interval."""
-    rows = _cells_as_rows(grid, precision)
+    rows = _cells_as_rows(grid, row_type.precision)
     none = np.empty(0)
     clusters = None if n_clusters is None else Clusters(none, none, None, none, n_clusters, is_enough=False)
     deciles = grid.merged(grid.equal_mass_cuts(DECILES))
-    pooled = _PooledCells(grid.points(), grid.points(of_squared_weights=True), deciles, clusters)
-    part = unbinned_part(rows, clusters=None, pooled=pooled, **options)
+    pooled = _PooledCells(grid.points(), grid.points(of_squared_weights=True), deciles, clusters, row_type.weighted)
+    part = unbinned_part(rows, is_risk_model=row_type.view == "positive-class", clusters=None, pooled=pooled, **options)
     risk = part.risk and dataclasses.replace(part.risk, certain_rows=grid.certain_rows)
     return dataclasses.replace(part, risk=risk)
 
