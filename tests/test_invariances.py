@@ -17,6 +17,7 @@ from pytest import approx
 from scipy.special import expit, softmax
 
 import calibrant as cb
+from calibrant.bins.numbering import numbered
 
 METRICS = {
     **{
@@ -153,3 +154,32 @@ def test_tensors(dtype):
     assert cb.brier(Y, probs) == approx(reference.brier_rows(Y, probs.detach().double().numpy()).mean(), abs=1e-6)
     on_an_edge = torch.tensor([0.5] * 10 + [0.6] * 10, dtype=tensor.dtype)
     assert [b.high for b in cb.evaluate(torch.ones(20, dtype=tensor.dtype), on_an_edge, n_bins=10).bins] == [0.5, 0.6]
+
+
+@pytest.mark.parametrize("n_names", [3, 700, 3_000])
+@pytest.mark.parametrize("holder", ["list", "array", "objects", "pandas", "category", "polars", "categorical"])
+def test_text_labels_and_groups_however_they_are_held(holder, n_names):
+    """Long names that differ only at their end, repeated often, seldom or never."""
+    numbers = np.random.default_rng(0).permutation(3_000) % n_names
+    classes = [f"{'é' * 20}{k}" for k in range(n_names)]
+    words = [classes[k][:-1] + classes[k][-1] for k in numbers]  # Equal, but not the same objects.
+    held = {
+        "list": lambda: words,
+        "array": lambda: np.array(words),
+        "objects": lambda: np.array(classes, object)[numbers],
+        "pandas": lambda: pd.Series(words),
+        "category": lambda: pd.Series(words, dtype="category"),
+        "polars": lambda: pl.Series(words),
+        "categorical": lambda: pl.Series(words, dtype=pl.Categorical),
+    }[holder]()
+    predictions = cb.Predictions(held, logits=np.zeros((3_000, n_names), np.float32), classes=classes, by=held)
+    assert predictions.labels.tolist() == numbers.tolist()
+    names, places = numbered(predictions.by, "by")
+    assert names.tolist() == classes
+    assert places.tolist() == numbers.tolist()
+
+
+@pytest.mark.parametrize("hold", [pd.Series, lambda a: pd.Series(a, dtype="category"), pl.Series, list])
+def test_a_missing_text_label_is_named(hold):
+    with pytest.raises(cb.InputError, match=r"row 600 .* the label is missing"):
+        cb.ece(hold(["no", "yes"] * 300 + [None]), np.full(601, 0.5), classes=["no", "yes"])

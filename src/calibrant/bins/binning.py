@@ -76,7 +76,7 @@ class Binning:
         if ranked.weights is None:
             ranks = (steps * len(ranked) - 1) // self.n_bins
         else:
-            reached = np.cumsum(ranked.weights)
+            reached = ranked.weight_reached
             ranks = np.searchsorted(reached, steps * (reached[-1] / self.n_bins * (1 - MASS_SLACK)))
         return np.concatenate([[0.0], ranked.values[ranks], [1.0]])
 

@@ -66,7 +66,7 @@ def count_pairs(pairs: Pairs, binning: Binning) -> BinTotals:
     if binning.ties == "split":
         return count_groups(pairs, binning, np.zeros(len(pairs), np.int32), 1)[0]
     edges = binning.edges_for(pairs)
-    return BinTotals.from_table(
+    return BinTotals(
         edges, _Counter(binning, edges, pairs.precision, pairs.values.dtype, pairs.weights).count(pairs, None)[:, :, 0]
     )
 
@@ -80,7 +80,7 @@ def count_groups(pairs: Pairs, binning: Binning, groups: Array, n_groups: int) -
         )
         return BinTotals(edges, cells.sums.reshape(n_groups, binning.n_bins, *cells.sums.shape[2:]))
     table = _Counter(binning, edges, pairs.precision, pairs.values.dtype, pairs.weights, n_groups).count(pairs, groups)
-    return BinTotals.from_table(edges, np.moveaxis(table, 2, 0))
+    return BinTotals(edges, np.moveaxis(table, 2, 0))
 
 
 def bin_numbers(pairs: Pairs, binning: Binning) -> Array:
@@ -110,7 +110,7 @@ def totals_of(predictions: Predictions, binning: Binning) -> BinTotals:
         return table
 
     first, *others = predictions.map_rows(count)
-    return BinTotals.from_table(counter.edges, sum(others, first)[:, :, 0])
+    return BinTotals(counter.edges, sum(others, first)[:, :, 0])
 
 
 def class_totals(matrix: ClassProbabilities, binning: Binning, above: float | None = None) -> BinTotals:
@@ -129,7 +129,7 @@ def class_totals(matrix: ClassProbabilities, binning: Binning, above: float | No
         return table
 
     first, *others = map_spans(span, len(matrix.labels), n_classes, counter.most_spans)
-    return BinTotals.from_table(counter.edges, np.moveaxis(sum(others, first), 2, 0))
+    return BinTotals(counter.edges, np.moveaxis(sum(others, first), 2, 0))
 
 
 def _add_block(counter: _Counter, table: Array, matrix: ClassProbabilities, part: slice) -> None:
@@ -160,7 +160,7 @@ def _count_each_class(matrix: ClassProbabilities, binning: Binning, above: float
             pairs = pairs.take(np.flatnonzero(pairs.values > rounded(above, pairs.precision)))
         if len(pairs):
             return count_pairs(pairs, binning)
-        return BinTotals.from_table(np.zeros(binning.n_bins + 1), np.zeros((binning.n_bins, 2, 4)))
+        return BinTotals(np.zeros(binning.n_bins + 1), np.zeros((binning.n_bins, 2, 4 if pairs.weights is None else 8)))
 
     parts = matrix.map_classes(count)
     return BinTotals(np.stack([part.edges for part in parts]), np.stack([part.sums for part in parts]))

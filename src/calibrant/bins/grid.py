@@ -42,7 +42,7 @@ class Grid:
         edges, filled = EDGES[:: CELLS // len(table)], table[numbers]
         rows, marks, squares = filled[:, -MARK_SUMS:-1].T
         mark = np.rint(marks / rows)
-        totals = BinTotals.from_table(edges, filled[:, :-MARK_SUMS].reshape(len(numbers), 2, -1))
+        totals = BinTotals(edges, filled[:, :-MARK_SUMS].reshape(len(numbers), 2, -1))
         is_mixed = (marks != mark * rows) | (squares != mark**2 * rows)
         return cls(numbers, edges[numbers], edges[numbers + 1], totals, is_mixed)
 
@@ -54,9 +54,7 @@ class Grid:
 
     def points(self, of_squared_weights: bool = False) -> Levels:
         """In each cell, each outcome's rows as two points with the same weight, mean and variance."""
-        weight, miss, square = np.moveaxis(
-            self.totals.sums[..., 4:] if of_squared_weights else self.totals.sums[..., :3], -1, 0
-        )
+        weight, miss, square = self.totals.miss_moments(of_squared_weights)
         mean = ratio(miss, weight)
         deviation = np.sqrt((ratio(square, weight) - mean**2).clip(min=0))
         values = np.abs(np.arange(2) - (mean + np.array([-1, 1])[:, None, None] * deviation))

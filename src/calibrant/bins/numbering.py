@@ -8,6 +8,7 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import missing
+from calibrant.predictions.repeats import once_for_each
 
 _MOST_COUNTED = 1 << 22
 
@@ -25,18 +26,26 @@ def numbered(values: Array, argument: str) -> tuple[Array, Array]:
         places = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
         return (np.flatnonzero(present) + least).astype(values.dtype), places
     if values.dtype.kind in "OUST":
-        items = values.tolist()
-        try:
-            distinct = np.array(list(set(items)), dtype=object)
-        except TypeError:
-            raise InputError("a value is a list or a mapping", "Give one name per row.", argument=argument) from None
-        _refuse_missing(values, distinct, argument)
-        ordered = sorted(distinct, key=_natural if argument == "by" else str)
-        place = {value: number for number, value in enumerate(ordered)}
-        return np.array(ordered, dtype=object), np.fromiter(map(place.__getitem__, items), np.int32, len(items))
-    distinct, places = np.unique(values, return_inverse=True)
-    _refuse_missing(values, distinct, argument)
+        ordered: list[Any] = []
+        places = once_for_each(lambda distinct: _order_names(distinct.tolist(), ordered, argument), values)
+        distinct = np.fromiter(ordered, object, len(ordered))
+    else:
+        distinct, places = np.unique(values, return_inverse=True)
+    if missing(distinct).any():
+        rows = np.flatnonzero(missing(values))
+        remedy = "Fill it in, or remove such rows."
+        raise InputError("the value is missing", remedy, argument=argument, row=int(rows[0]), count=rows.size)
     return distinct, places
+
+
+def _order_names(names: list[Any], ordered: list[Any], argument: str) -> Array:
+    """Fill `ordered` with the distinct names, and give each name's place there."""
+    try:
+        ordered += sorted(dict.fromkeys(names), key=_natural if argument == "by" else str)
+    except TypeError:
+        raise InputError("a value is a list or a mapping", "Give one name per row.", argument=argument) from None
+    place = dict(zip(ordered, range(len(ordered)), strict=True))
+    return np.fromiter(map(place.__getitem__, names), np.int32, len(names))
 
 
 def _natural(value: Any) -> list[Any]:
@@ -46,10 +55,3 @@ def _natural(value: Any) -> list[Any]:
         -1,
         str(value),
     ]
-
-
-def _refuse_missing(values: Array, distinct: Array, argument: str) -> None:
-    if missing(distinct).any():
-        rows = np.flatnonzero(missing(values))
-        remedy = "Fill it in, or remove such rows."
-        raise InputError("the value is missing", remedy, argument=argument, row=int(rows[0]), count=rows.size)

@@ -115,11 +115,11 @@ class RunningTotals:
     def bin_totals(self, groups: int | slice = 0) -> BinTotals:
         binning = self.layout.binning
         edges = equal_width_edges(binning.n_bins) if binning.edges is None else np.array(binning.edges)
-        return BinTotals.from_table(edges, self.tables["bins"][groups, : binning.n_bins])
+        return BinTotals(edges, self.tables["bins"][groups, : binning.n_bins].copy())
 
     def sweep_totals(self, n_bins: int) -> BinTotals:
         fine = self.tables["bins"][0, self.layout.binning.n_bins :]
-        return BinTotals.from_table(equal_width_edges(n_bins), fine.reshape(n_bins, -1, *fine.shape[1:]).sum(axis=1))
+        return BinTotals(equal_width_edges(n_bins), fine.reshape(n_bins, -1, *fine.shape[1:]).sum(axis=1))
 
     def grid(self, group: int = 0) -> Grid:
         return Grid.of(self.tables["grid"][group])

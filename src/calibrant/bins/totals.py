@@ -11,7 +11,6 @@ from calibrant.predictions.cached import cached_property
 # The sums, over rows of weight w that miss their outcome by a = |outcome - value|. Summing the miss
 # rather than the value keeps full precision where confidences are close to 0 or 1.
 _W, _WA, _WAA, _ROWS, _WW, _WWA, _WWAA = range(7)
-_SUMS_WITHOUT_WEIGHTS = np.array([_W, _WA, _WAA, _ROWS, _W, _WA, _WAA])
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -22,15 +21,13 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class BinTotals:
-    """`sums[..., bin, outcome, sum]`. Leading axes, such as classes or groups, carry through every measure."""
+    """`sums[..., bin, outcome, sum]`. Leading axes, such as classes or groups, carry through every measure.
+
+    A cell holds the tally kernel's sums: eight with weights, or else four, since w^2 is then w.
+    """
 
     edges: Array
     sums: Array
-
-    @classmethod
-    def from_table(cls, edges: Array, table: Array) -> "BinTotals":
-        """From the tally kernel's sums: four to a cell, or eight with weights."""
-        return cls(edges, table.take(_SUMS_WITHOUT_WEIGHTS, axis=-1) if table.shape[-1] == 4 else table[..., :7])
 
     def __add__(self, other: "BinTotals") -> "BinTotals":
         if self.sums.shape != other.sums.shape or not np.array_equal(self.edges, other.edges):
@@ -45,8 +42,13 @@ class BinTotals:
         """The groups of the first axis as one."""
         return BinTotals(self.edges, self.sums.sum(axis=0))
 
+    def _each(self, which: int) -> Array:
+        """`[..., bin, outcome]`."""
+        return self.sums[..., which % self.sums.shape[-1]]
+
     def _both(self, which: int) -> Array:
-        return np.asarray(self.sums[..., 0, which] + self.sums[..., 1, which])
+        sums = self._each(which)
+        return np.asarray(sums[..., 0] + sums[..., 1])
 
     @property
     def rows(self) -> Array:
@@ -111,7 +113,7 @@ class BinTotals:
 
     @property
     def twice_weighted_residual(self) -> Array:
-        return np.asarray(self.sums[..., 1, _WWA] - self.sums[..., 0, _WWA])
+        return np.asarray(self._each(_WWA)[..., 1] - self._each(_WWA)[..., 0])
 
     @property
     def centred_squared_residual(self) -> Array:
@@ -131,4 +133,9 @@ class BinTotals:
 
     def by_outcome(self) -> tuple[Array, Array, Array]:
         """The rows, their weight and their squared weight, each as `[..., bin, outcome]`."""
-        return self.sums[..., _ROWS], self.sums[..., _W], self.sums[..., _WW]
+        return self._each(_ROWS), self._each(_W), self._each(_WW)
+
+    def miss_moments(self, of_squared_weights: bool = False) -> tuple[Array, Array, Array]:
+        """The weighted sums of the miss to the powers 0, 1 and 2, each as `[..., bin, outcome]`."""
+        first = _WW if of_squared_weights else _W
+        return self._each(first), self._each(first + 1), self._each(first + 2)

@@ -32,5 +32,5 @@ def step(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def read_only(array: Array) -> Array:
     """A view that cannot be written. Numba compiles once per flag, so inputs always carry this one."""
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # type: ignore[call-arg]  # The keyword, write=, doubles the cost.
     return view

@@ -200,7 +200,10 @@ def _address(context: Any, builder: Any, array: Any, value: Any, index: Any) -> 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, count: Any) -> Any:
-    """The values from the tuple `index` on, along the last axis. Lanes past the first `count` hold no matter what."""
+    """The values from the tuple `index` on, along the last axis.
+
+    Lanes past the first `count` hold 0 if the array is C-contiguous, and otherwise no matter what.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, stride = _address(context, builder, array, *arguments[:2])

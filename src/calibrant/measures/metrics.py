@@ -25,9 +25,11 @@ _plain_binning = lru_cache(maxsize=64, typed=True)(Binning)
 
 def split_options(y: Any, probs: Any, n_bins: int, strategy: Strategy, options: Any) -> tuple[Predictions, Binning]:
     """A binned function's arguments as what is measured and how it is binned."""
-    bin_options = {name: options.pop(name) for name in BinOptions.__optional_keys__ & options.keys()}
-    is_plain = not bin_options and type(n_bins) is int and type(strategy) is str
-    binning = _plain_binning(n_bins, strategy) if is_plain else Binning(n_bins, strategy, **bin_options)
+    if type(n_bins) is int and type(strategy) is str and BinOptions.__optional_keys__.isdisjoint(options):
+        binning = _plain_binning(n_bins, strategy)
+    else:
+        given = {name: options.pop(name) for name in BinOptions.__optional_keys__ & options.keys()}
+        binning = Binning(n_bins, strategy, **given)
     return as_predictions(y, probs, **options), binning
 
 

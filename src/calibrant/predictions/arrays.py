@@ -1,5 +1,8 @@
 """Lists, frames and tensors as NumPy arrays, without a copy where the source allows."""
 
+import struct
+from contextlib import suppress
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +18,7 @@ _PRECISION_OF_DTYPE = {"e": FLOAT16, "f": FLOAT32}
 
 ABSENT = {"probs": 0.0, "logits": -np.inf}  # The score of a choice that a row does not have.
 MOST_PADDED_CELLS = 1 << 30
+_TEXT_DTYPES = "StringDtype", "CategoricalDtype", "String", "Categorical", "Enum"
 _FEW_COLUMNS = 8  # Up to here, copying column by column beats NumPy's transposing copy.
 
 
@@ -92,7 +96,7 @@ def rounded(values: float | Array, precision: int) -> Array:
 
 
 def _is_tensor(data: object) -> bool:
-    return hasattr(data, "detach") and hasattr(data, "cpu")
+    return hasattr(type(data), "detach") and hasattr(data, "cpu")
 
 
 def to_array(data: Any, argument: str) -> Array:
@@ -100,17 +104,44 @@ def to_array(data: Any, argument: str) -> Array:
     if type(data) is np.ndarray:
         return data
     if _is_tensor(data):
-        tensor = data.detach().cpu()
-        is_exotic = tensor.is_floating_point() and tensor.element_size() < 4 and "h.float16" not in str(tensor.dtype)
-        data = (tensor.float() if is_exotic else tensor).numpy()
-    elif isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
+        is_exotic = data.is_floating_point() and data.element_size() < 4 and str(data.dtype) != "torch.float16"
+        return np.asarray((data.detach().float() if is_exotic else data).cpu().numpy(force=True))
+    if type(data).__module__.startswith(("pandas", "polars")) and hasattr(data, "to_numpy"):
+        return _from_frame(data)
+    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
         return np.where(data.mask, np.nan if data.dtype.kind in "biuf" else None, np.asarray(data))  # type: ignore[arg-type]
-    elif isinstance(data, (list, tuple)) and data and _is_tensor(data[0]):
-        data = [to_array(item, argument) for item in data]
+    if isinstance(data, (list, tuple)) and data:
+        if (packed := _packed(data)) is not None:
+            return packed
+        if _is_tensor(data[0]):
+            data = [to_array(item, argument) for item in data]
     try:
         return np.asarray(data)
     except ValueError:
         raise _uneven_rows(data, argument) from None
+
+
+def _packed(items: Any) -> Array | None:
+    """A list of plain numbers, or of equal rows of floats, three times as fast as NumPy reads it."""
+    first = items[0]
+    with suppress(struct.error, TypeError):
+        if code := {float: "d", int: "q"}.get(type(first)):
+            return np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), type(first))
+        if type(first) in (list, tuple) and first and type(first[0]) is float:
+            rows = starmap(struct.Struct(f"{len(first)}d").pack, items)
+            return np.frombuffer(b"".join(rows)).reshape(len(items), -1)
+    return None
+
+
+def _from_frame(data: Any) -> Array:
+    """pandas or Polars. A column of text makes one object for each name, and not one for each row."""
+    if type(getattr(type(data), "dtype", None) and data.dtype).__name__ not in _TEXT_DTYPES:
+        return np.asarray(data.to_numpy())
+    if hasattr(data, "factorize"):
+        numbers, names = data.factorize(use_na_sentinel=False)
+        return np.asarray(np.asarray(names)[numbers])
+    names = data.unique()
+    return np.asarray(names.to_numpy()[data.replace_strict(names, range(len(names))).to_numpy()])
 
 
 def _uneven_rows(rows: Any, argument: str) -> InputError:
@@ -146,6 +177,8 @@ def missing(array: Array) -> Array:
     """Where an array holds None, NaN or pandas' NA."""
     if array.dtype.kind != "O":
         return np.asarray(array != array)
+    if set(map(type, array.flat)) <= {str, int, bool}:
+        return np.zeros(array.shape, bool)
     is_missing = np.frompyfunc(lambda cell: cell is None or str(cell != cell) in ("True", "<NA>"), 1, 1)
     return np.asarray(is_missing(array), bool)
 
@@ -155,26 +188,25 @@ def to_scores(data: Any, argument: str) -> Scores:
         return data
     if type(data) is np.ndarray and data.dtype.kind == "f":
         return Scores(data, _PRECISION_OF_DTYPE.get(data.dtype.char, FLOAT64))
-    if type(data) is not np.ndarray or data.dtype.kind == "V":
-        dtype = str(getattr(data, "dtype", ""))
-        if dtype == "torch.bfloat16":
-            import torch
+    if _is_tensor(data) and str(data.dtype) == "torch.bfloat16":
+        import torch
 
-            return Scores(data.detach().cpu().view(torch.uint16).numpy(), BFLOAT16)
-        if dtype == "bfloat16":
-            return Scores(np.asarray(data).view(np.uint16), BFLOAT16)
-    if argument in ABSENT and (lengths := _uneven_lengths(data)) is not None:
+        return Scores(data.detach().cpu().view(torch.uint16).numpy(), BFLOAT16)
+    try:
+        array = to_array(data, argument)
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+            return Scores(array.view(np.uint16), BFLOAT16)
+        values = to_numbers(array, argument)
+    except InputError:
+        if argument not in ABSENT or (lengths := _uneven_lengths(data)) is None:
+            raise
         flat = to_scores(np.concatenate([to_array(row, argument) for row in data]), argument)
         return padded(flat.block(), lengths, argument)._replace(precision=max(flat.precision, FLOAT32))
-    values = to_numbers(data, argument)
     return Scores(values, _PRECISION_OF_DTYPE.get(values.dtype.char, FLOAT64))
 
 
 def _uneven_lengths(data: Any) -> Array | None:
     """The rows' lengths, if these are flat lists of several lengths."""
-    dtype = str(getattr(data, "dtype", "")) if type(data) is not np.ndarray else data.dtype.char
-    if not (isinstance(data, (list, tuple)) or dtype in ("O", "object") or dtype.startswith("List")):
-        return None
     try:
         lengths = np.fromiter(map(len, data), np.int64)
     except TypeError:
@@ -205,9 +237,14 @@ def is_one_hot(y: Array, axis: int) -> bool:
 
 def check_row_order(**arguments: Any) -> None:
     """Rows are matched by position. pandas indexes that are shuffles of each other leave that in doubt."""
-    indexes = [(name, data.index) for name, data in arguments.items() if hasattr(data, "iloc")]
-    for name, index in indexes[1:]:
-        first_name, first = indexes[0]
+    first_name = first = None
+    for name, data in arguments.items():
+        if data is None or not hasattr(type(data), "iloc"):
+            continue
+        if first is None:
+            first_name, first = name, data.index
+            continue
+        index = data.index
         if len(index) == len(first) and not index.equals(first) and index.isin(first).all() and first.isin(index).all():
             problem = f"its pandas index holds the rows of {first_name} in another order"
             remedy = "To match by index, reindex it first. To match by position, pass .to_numpy()."

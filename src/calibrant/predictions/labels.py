@@ -9,6 +9,7 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.predictions.arrays import missing, to_array
 from calibrant.predictions.errors import InputError, listed, quoted
+from calibrant.predictions.repeats import once_for_each
 
 SKIPPED = -1  # The class number of a row that is not measured.
 _UNKNOWN = -2
@@ -18,7 +19,7 @@ def to_classes(classes: Any, count: int) -> tuple[Hashable, ...]:
     """Check the user's class names against the number of classes."""
     if isinstance(classes, (str, set, frozenset, dict)) or not np.iterable(classes):
         raise InputError("the classes have no order", "Give a list, in column order.", argument="classes")
-    names = tuple(plain(name) for name in classes)
+    names = tuple(map(plain, classes.tolist() if isinstance(classes, np.ndarray) else classes))
     if len(names) != count or len(set(names)) != count:
         problem = f"{listed(names)} are not {count:,} different names"
         raise InputError(problem, "Name each class once, in column order.", argument="classes")
@@ -31,9 +32,12 @@ def plain(value: Any) -> Hashable:
 
 
 def to_labels(y: Any) -> Array:
-    labels = to_array(y, "y")
     # NumPy turns a list's numbers, NaN included, into text as soon as one item is text.
-    return np.array(y, dtype=object) if labels.dtype.kind == "U" and isinstance(y, (list, tuple)) else labels
+    is_list = isinstance(y, (list, tuple))
+    if is_list and y and isinstance(y[0], str):
+        return np.fromiter(y, object, len(y))
+    labels = to_array(y, "y")
+    return np.array(y, dtype=object) if is_list and labels.dtype.kind == "U" else labels
 
 
 def text_columns(frame: Any) -> list[str] | None:
@@ -118,8 +122,11 @@ def _positions(labels: Array, known: Sequence[Hashable]) -> Array:
             numbers = labels.astype(np.int64)
         numbers[(numbers != labels) | (numbers.view(np.uint64) >= len(known))] = _UNKNOWN
         return numbers
-    is_text = labels.dtype.kind == "U" and all(isinstance(name, str) for name in known)
-    if is_text or (labels.dtype.kind in "biuf" and all(isinstance(name, (int, float)) for name in known)):
+    return once_for_each(lambda distinct: _places(distinct, known), labels)
+
+
+def _places(labels: Array, known: Sequence[Hashable]) -> Array:
+    if labels.dtype.kind in "biuf" and all(isinstance(name, (int, float)) for name in known):
         names = np.array(known)
         order = np.argsort(names)
         numbers = np.asarray(order[np.searchsorted(names[order], labels).clip(max=len(names) - 1)], np.int64)

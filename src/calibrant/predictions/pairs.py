@@ -57,6 +57,11 @@ class Pairs:
         return Pairs(keys.view(self.values.dtype), outcomes, None, self.precision)
 
     @cached_property
+    def weight_reached(self) -> Array:
+        """The running sum of the weights."""
+        return np.arange(1.0, len(self) + 1) if self.weights is None else np.cumsum(self.weights)
+
+    @cached_property
     def levels(self) -> Levels:
         ranked = self.ranked
         out = np.empty((3, len(self)))
