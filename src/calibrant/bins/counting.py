@@ -8,16 +8,17 @@ from calibrant.bins.binning import MASS_SLACK, Binning
 from calibrant.bins.totals import BinTotals
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import MOST_SPANS, blocks, map_spans
-from calibrant.kernels.tally import sift_first_bin, tally
+from calibrant.kernels.tally import find_bins, sift_first_bin, tally
 from calibrant.predictions import InputError, Pairs, Predictions
 from calibrant.predictions.arrays import FLOAT32, dtype_of, rounded
 from calibrant.predictions.classes import ClassProbabilities
 from calibrant.predictions.rows import DoubtError, Rows, precision_of
 
-_MOST_TABLE_CELLS = 1 << 24  # Classes or groups times bins.
+_MOST_TABLE_CELLS = 1 << 22  # Classes or groups times bins: 256 MB, or twice that with weights.
 _CELLS_IN_ALL_SPANS = 1 << 16  # Each span fills its own table, so large tables get few spans.
 _SPARSE_CLASSES = 4  # Per bin: a row has fewer probabilities above the first edge than there are bins.
 _CELLS_PER_BLOCK = 1 << 20
+_NO_GROUPS = read_only(np.empty(0, np.int32))  # Not None, so that the kernel is compiled once for both.
 
 
 class _Counter:
@@ -40,7 +41,7 @@ class _Counter:
 
     def add(self, table: Array, values: Array, outcomes: Array, weights: Array | None, groups: Array | None) -> None:
         weights = None if weights is None else read_only(weights)
-        groups = None if groups is None else read_only(groups)
+        groups = _NO_GROUPS if groups is None else read_only(groups)
         if not tally(
             read_only(values), read_only(outcomes), weights, groups, self.thresholds, self.by_arithmetic, table
         ):
@@ -87,7 +88,9 @@ def bin_numbers(pairs: Pairs, binning: Binning) -> Array:
     """Each row's bin, from 0."""
     if binning.ties == "together":
         thresholds = binning.thresholds(binning.edges_for(pairs), pairs.precision, pairs.values.dtype)
-        return np.searchsorted(thresholds, pairs.values)
+        bins = np.empty(len(pairs), np.int64)
+        find_bins(read_only(pairs.values), thresholds, bins)
+        return bins
     order, bins = np.argsort(pairs.values, kind="stable"), np.empty(len(pairs), np.int64)
     if pairs.weights is None:
         bins[order] = np.arange(len(pairs)) * binning.n_bins // len(pairs)

@@ -23,24 +23,30 @@ def bin_of(value: float, inner_edges: Array) -> int:
 
 
 @kernel
+def find_bins(values: Array, inner_edges: Array, bins: Array) -> None:
+    for i in range(values.size):
+        bins[i] = bin_of(values[i], inner_edges)
+
+
+@kernel
 def tally(
     values: Array,
     outcomes: Array,
     weights: Array | None,
-    groups: Array | None,
+    groups: Array,
     inner_edges: Array,
     equal_width: bool,
     table: Array,
 ) -> bool:
-    """Add each row's miss, a = |outcome - value|, into `table[bin, outcome, group]`.
+    """Add each row's miss, a = |outcome - value|, into `table[bin, outcome, group]`. `groups` may be empty.
 
     A cell holds the sums of (w, w a, w a^2, 1) and, with weights, of (w^2, w^2 a, w^2 a^2, 1).
     `equal_width` promises that the edges are m / M in the values' precision. Returns False, leaving
     the table unusable, at a value outside [0, 1] or an outcome that is neither 0 nor 1.
     """
     n_bins, _, n_groups, width = table.shape
-    copies = _COPIES if groups is None else n_groups
-    sums = np.zeros(n_bins * 2 * copies * width) if groups is None else table.reshape(-1)
+    flat, copies = table.reshape(-1), n_groups if groups.size else _COPIES
+    sums = flat if groups.size else np.zeros(n_bins * 2 * copies * width)
     cells, misses = np.empty(_TILE, np.int32), np.empty(_TILE)
     for start in range(0, values.size, _TILE):
         size, base = np.uint64(min(_TILE, values.size - start)), np.uint64(start)
@@ -67,7 +73,7 @@ def tally(
             for j in range(size):
                 cells[j] += 2 * bin_of(values[base + j], inner_edges)
         for j in range(size):
-            copy = np.int32(j) & (_COPIES - 1) if groups is None else groups[base + j]
+            copy = groups[base + j] if groups.size else np.int32(j & np.uint64(_COPIES - 1))
             cells[j] = (cells[j] * copies + copy) * width
         for j in range(size):
             if weights is None:
@@ -76,8 +82,7 @@ def tally(
                 weight = weights[base + j]
                 add_powers(sums, cells[j], weight, misses[j])
                 add_powers(sums, cells[j] + 4, weight * weight, misses[j])
-    if groups is None:
-        flat = table.reshape(-1)
+    if not groups.size:
         for cell in range(n_bins * 2):
             for copy in range(_COPIES):
                 for lane in range(width):
