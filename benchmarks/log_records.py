@@ -66,6 +66,13 @@ def generation(rng, repeats):
     return _harness(rng, arguments, [replies], answers[:1], "A", "exact_match", float(answers[0] == "A"))
 
 
+def worked_sums(rng):
+    """Eight samples in the manner of GSM8K, which state no confidence."""
+    answers = rng.choices([FREE, "18", "7.5"], [6, 1, 1], k=8)
+    replies = [reply(rng, 500, answer, ["\n#### {answer}", " The answer is {answer}."]) for answer in answers]
+    return _harness(rng, [(prose(rng, 2500), {})], [replies], answers[:1], FREE, "exact_match", answers[0] == FREE)
+
+
 def token(rng, text, others):
     def entry(text, probability):
         return {"token": text, "logprob": math.log(probability), "bytes": list(text.encode())}

@@ -111,6 +111,7 @@ LOGS = [
     ),
     Log("JSON Lines, 20 log-probabilities", made.plain_logprobs),
     Log("JSON Lines, 8 bare samples", lambda rng: made.plain(rng, samples=rng.choices(made.LETTERS, k=8), target="A")),
+    Log("Harness, 8 worked sums a question", made.worked_sums, 3_000),
 ]
 
 

@@ -225,8 +225,8 @@ def test_numbers_with_no_unit_are_read_on_the_whole_logs_scale(read):
     [
         ({"correct": 1}, {"choices": "A,B"}),
         ({"correct": 1}, {"equivalent": "operator:eq"}),
-        ({"correct": 1, "token_logprobs": [-0.1]}, {"percent": True}),
-        ({"correct": 1, "token_logprobs": [-0.1]}, {"scale": 10}),
+        ({"correct": 1, "response": "A", "token_logprobs": [-0.1]}, {"percent": True}),
+        ({"correct": 1, "response": "A", "token_logprobs": [-0.1]}, {"scale": 10}),
         ({"correct": 1, "lp": None}, {"logprobs": "lp"}),
         ({"correct": 1, "all": ["A"]}, {"samples": "all"}),
         ({"correct": 1, "gold": "A"}, {"label": "gold", "correct": "correct"}),

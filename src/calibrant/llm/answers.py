@@ -23,6 +23,7 @@ _CONFIDENCE = re.compile(
     r"""|probability\W{0,2}:|(?:i(?: a|')m |with )(?:about )?\d+% (?:sure|confiden|certain))""",
     re.I,
 )
+_CONFIDENCE_WORDS = ("confidence", "certainty", "probability", "%")  # Far quicker to rule out than the pattern.
 _SENTENCE_END = re.compile(r"\.(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)\s+[A-Z]| (?:because|since)\b")
 # "My confidence in this answer is 90%" names no answer.
 _ABOUT_CONFIDENCE = re.compile(r"(?:onfidence (?:in|for)|robability that) (?:[\w*]+ ){0,3}[\w*]+$")
@@ -38,8 +39,8 @@ def extract_answer(reply: str) -> str:
     """
     if not isinstance(reply, str):
         raise InputError(f"{quoted(reply)} is not text", "Pass one reply at a time.", argument="reply")
-    # Most replies end in one of a few ways, which are parsed once each.
-    at = reply.rfind("\nAnswer", -SHORT)
+    # Most replies end in one of a few short lines or sentences, which are parsed once each.
+    at = reply.find("\n", -SHORT)
     if at < 0:
         if reply.isalnum():
             return reply
@@ -96,7 +97,9 @@ def _trimmed(text: str, marked: re.Match[str] | None) -> tuple[int, int]:
         return start, stop
     if marked is not None and marked.lastgroup == "line" and (end := _SENTENCE_END.search(text, start, stop)):
         stop = end.start()
-    if not text[start:stop].isalnum() and (confidence := _CONFIDENCE.search(text, max(start, stop - 300), stop)):
+    near = max(start, stop - 300)
+    may_state = any(map(text[near:stop].lower().__contains__, _CONFIDENCE_WORDS))
+    if may_state and (confidence := _CONFIDENCE.search(text, near, stop)):
         stop = confidence.start()
     answer = text[start:stop].rstrip(_ENDING)
     return start + len(answer) - len(answer.lstrip(WRAPPING)), start + len(answer)

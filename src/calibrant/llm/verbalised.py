@@ -13,7 +13,8 @@ from typing import NamedTuple
 from calibrant.llm.reasoning import without_reasoning
 from calibrant.predictions.errors import InputError, quoted
 
-_KEYWORDS = (b"confiden", b"certain", b"sure", b"probability", b"chance")
+KEYWORDS = ("confiden", "certain", "sure", "probability", "chance")  # Every statement has one.
+_KEYWORD_BYTES = tuple(map(str.encode, KEYWORDS))
 _WHOLE_SCALES = {(0, 1), (0, 10), (1, 10), (0, 100), (1, 100)}
 _BEFORE, _AFTER = 60, 160
 _SHORT = 60  # Lines up to this length repeat often enough to be worth remembering.
@@ -143,12 +144,12 @@ def _keywords_from_the_end(text: str) -> Iterator[int]:
     for start in (stop - _NEAR, 0) if stop > _NEAR else (0,):
         # A byte to each character. The window runs on far enough to hold a keyword that starts inside it.
         window = text[start : stop + 10].encode("ascii", "replace").lower()
-        places = list(map(window.rfind, _KEYWORDS))
+        places = list(map(window.rfind, _KEYWORD_BYTES))
         while (at := max(places)) >= 0:
             if start + at < stop:
                 yield start + at
             which = places.index(at)
-            places[which] = window.rfind(_KEYWORDS[which], 0, at)
+            places[which] = window.rfind(_KEYWORD_BYTES[which], 0, at)
         stop = start
 
 

@@ -90,7 +90,7 @@ class AnswerKey:
     def find(self, questions: Sequence[Any]) -> list[int | None]:
         """Each question's row, or None if it has none."""
         rows = list(map(self._rows.get, _as_text(questions)))
-        self._is_seen[[row for row in rows if row is not None]] = True
+        self._is_seen[[row for row in rows if row is not None] if None in rows else rows] = True
         self._strangers = self._strangers or questions[:3]
         return rows
 
@@ -106,6 +106,8 @@ class AnswerKey:
 
 
 def _as_text(ids: Sequence[Any]) -> list[str | None]:
+    if set(map(type, ids)) == {str}:
+        return list(map(str.strip, ids))
     return [None if name is None else str(name).strip() for name in ids]
 
 

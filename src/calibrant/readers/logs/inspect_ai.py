@@ -81,7 +81,8 @@ class _Sample(Struct, gc=False):
     error: Any = None
 
 
-def recognises(start: bytes) -> bool:
+def recognises(file: LogFile) -> bool:
+    start = file.head(1 << 16)
     return bool(re.search(rb'"eval"\s*:\s*\{', start) and re.search(rb'"(?:run_id|task_id|task)"\s*:', start))
 
 

@@ -30,8 +30,16 @@ class _Question(Struct, gc=False):
     error: Any = None
 
 
-def recognises(start: bytes) -> bool:
-    return bool(re.search(rb'"(?:judge_response|judged_predictions)"\s*:\s*\{', start))
+def recognises(file: LogFile) -> bool:
+    return _telling_key(file) is not None
+
+
+def _telling_key(file: LogFile) -> bytes | None:
+    """The first that only this kind of file has. Many questions that were not judged may come before it."""
+    found = (
+        re.search(rb'("judge(?:_response|d_predictions)")\s*:\s*\{', file.head(size)) for size in (1 << 16, 1 << 22)
+    )
+    return next((key[1] for key in found if key), None)
 
 
 def read(files: Sequence[LogFile], ledger: Ledger) -> None:
@@ -67,7 +75,7 @@ def read(files: Sequence[LogFile], ledger: Ledger) -> None:
 
 def _questions(file: LogFile, ids: list[bytes]) -> Iterator[bytes]:
     """Each question's record, with its id put on `ids`."""
-    for key, text in members(file, _WRAPPER if _WRAPPER in file.head(1 << 22) else None):
+    for key, text in members(file, _WRAPPER if _telling_key(file) == _WRAPPER else None):
         if b"{" in text:
             ids.append(key or b'""')
             yield text

@@ -1,6 +1,7 @@
 """Tell which kind of log some files are, and read them."""
 
 import gc
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,14 +56,11 @@ def _format(file: LogFile, options: ReadOptions) -> ModuleType | None:
         return None
     if is_archive(file):
         return inspect_ai
-    if file.name.suffix.lower() not in (".jsonl", ".ndjson"):
-        # These two are single objects, which may be too large to parse for a look.
-        start = file.head(1 << 22)
-        if start.startswith(b"{") and b"}\n{" not in start and b"}\r\n{" not in start:
-            if inspect_ai.recognises(start):
-                return inspect_ai
-            if last_exam.recognises(start):
-                return last_exam
+    if _is_one_object(file):  # It may be too large to parse for a look.
+        if inspect_ai.recognises(file):
+            return inspect_ai
+        if last_exam.recognises(file):
+            return last_exam
     record = first_record(file)
     if harness.recognises(record):
         return harness
@@ -70,6 +68,13 @@ def _format(file: LogFile, options: ReadOptions) -> ModuleType | None:
         return openai_api
     is_plain = record and not harness.is_summary(record) and holds_replies(typical_record(file, record), options)
     return plain if is_plain else None
+
+
+def _is_one_object(file: LogFile) -> bool:
+    if file.name.suffix.lower() in (".jsonl", ".ndjson"):
+        return False
+    start = file.head(1 << 18)
+    return start.startswith(b"{") and not re.search(rb"\}\r?\n\{", start)
 
 
 def _check_files(paths: Sequence[Path], logs: Sequence[LogFile], unread: Sequence[LogFile], kind: str) -> None:

@@ -5,9 +5,10 @@ Each format decodes into structs that name only the fields it needs, so prompts 
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -50,18 +51,21 @@ def struct_of(*fields: tuple[Any, ...], **keys: str) -> Any:
 
 
 class Block(NamedTuple):
-    """Consecutive records of one file: a text for each, or lines. `first` is the number of the first of them."""
+    """Consecutive records of one file: a text for each, or runs of lines. `first` numbers the first record or line."""
 
     file: LogFile
-    texts: list[bytes] | bytes
+    texts: Sequence[bytes | memoryview]
     first: int = 1
+    are_lines: bool = False
 
     def decode(self, shape: Any) -> list[Any]:
-        texts, reader = self.texts, decoder(shape)
+        reader = decoder(shape)
         with suppress(*UNREADABLE):
-            return list(map(reader.decode, texts)) if isinstance(texts, list) else reader.decode_lines(texts)
-        records, number, are_lines = [], self.first, isinstance(texts, bytes)
-        for text in _NEXT_RECORD.split(texts) if isinstance(texts, bytes) else texts:
+            if self.are_lines:
+                return list(chain.from_iterable(map(reader.decode_lines, self.texts)))
+            return list(map(reader.decode, self.texts))
+        records, number, are_lines = [], self.first, self.are_lines
+        for text in _NEXT_RECORD.split(b"".join(self.texts)) if are_lines else map(bytes, self.texts):
             try:
                 if text.strip():
                     records.append(decode(text, shape))
@@ -131,17 +135,18 @@ def blocks(file: LogFile) -> Iterator[Block]:
     if file.head(1 << 12).startswith(b"["):
         yield from in_blocks(file, (text for _, text in members(file)))
         return
-    held: list[bytes | memoryview] = []
+    held: list[bytes | memoryview] = []  # The start of a record that goes on in the next chunk.
     first = 1
     for chunk in file.chunks():
-        if len(chunk) >= log_file.CHUNK_BYTES and (end := chunk.rfind(b"\n{") + 1):
-            lines, held = b"".join([*held, memoryview(chunk)[:end]]), [chunk[end:]]
-            yield Block(file, lines, first)
-            first += int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
-        else:
+        if len(chunk) < log_file.CHUNK_BYTES or not (start := chunk.find(b"\n{") + 1):
             held.append(chunk)
             file.check_record(sum(map(len, held)))
-    yield Block(file, b"".join(held), first)
+            continue
+        end, view = chunk.rfind(b"\n{") + 1, memoryview(chunk)
+        runs, held = [b"".join([*held, view[:start]]), view[start:end]], [view[end:]]
+        yield Block(file, runs, first, are_lines=True)
+        first += sum(int(np.count_nonzero(np.frombuffer(run, np.uint8) == ord("\n"))) for run in runs)
+    yield Block(file, [b"".join(held)], first, are_lines=True)
 
 
 def first_record(file: LogFile) -> dict[str, Any]:
@@ -157,13 +162,14 @@ def first_record(file: LogFile) -> dict[str, Any]:
 
 def typical_record(file: LogFile, first: dict[str, Any]) -> dict[str, Any]:
     """The first record, filled in from the next hundred or so, since a failed request may lack fields."""
-    record = dict(first)
-    for line in file.head(1 << 18).split(b"\n", 100)[1:-1]:
+    others = []
+    for line in file.head(1 << 18).split(b"\n{", 100)[1:]:
         try:
-            other = decode(line, dict) if line.startswith(b"{") else {}
+            others.append(decode(b"{" + line, dict))
         except UNREADABLE:
             continue
-        for name, value in other.items():
-            if record.get(name) is None:
-                record[name] = value
+    record = dict(first)
+    for name in dict.fromkeys(chain.from_iterable(others)):
+        if record.get(name) is None:
+            record[name] = next((other[name] for other in others if other.get(name) is not None), None)
     return record

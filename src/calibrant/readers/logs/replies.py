@@ -7,10 +7,11 @@ from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 
 from calibrant.llm.answers import SHORT, answer_span, extract_answer
 from calibrant.llm.spelling import Options, canonical, normalise_answer
-from calibrant.llm.verbalised import Bare, stated_number
+from calibrant.llm.verbalised import KEYWORDS, Bare, stated_number
 from calibrant.readers.logs.grading import Truth
 from calibrant.readers.logs.ledger import Columns, Ledger
 from calibrant.readers.logs.logprobs import Token, answer_measure, token_columns
@@ -84,11 +85,17 @@ def as_texts(values: list[Any]) -> list[str]:
 
 def for_each(function: Callable[[str], _R], texts: Sequence[str]) -> list[_R]:
     """Short texts repeat, and are worked out once each."""
-    return list(map(cache(function) if texts and len(texts[0]) <= SHORT else function, texts))
+    if texts and len(texts[0]) <= SHORT:
+        function = {text: function(text) for text in dict.fromkeys(texts)}.__getitem__
+    return list(map(function, texts))
 
 
 def stated(texts: Sequence[str]) -> Columns:
     """The ledger's columns for verbalised confidence."""
+    if texts and len(texts[0]) > SHORT and stated_number(texts[0]) is None:
+        # Probably none states one, and Polars rules that out twenty times faster than Python.
+        may_state = pl.Series(texts, dtype=pl.String).str.contains(f"(?i){'|'.join(KEYWORDS)}")
+        texts = [text if may else "" for text, may in zip(texts, may_state.to_list(), strict=True)]
     numbers = for_each(stated_number, texts)
     types = set(map(type, numbers))
     columns = {"verbalised": np.full(len(numbers), np.nan) if types == {type(None)} else np.array(numbers, np.float64)}
