@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from calibrant.llm.spelling import Options, normalise_answer
@@ -11,6 +12,7 @@ from calibrant.predictions.errors import InputError, listed, quoted
 
 # Servers write this, or something lower, for a token whose probability they did not measure.
 MARKER = -9999.0
+PAIR, _PAIR_OF_ITEMS = attrgetter("token", "logprob"), itemgetter("token", "logprob")
 _ROUNDING = 1e-3
 _MISSHAPEN = (TypeError, AttributeError, KeyError, OverflowError)
 
@@ -40,19 +42,17 @@ def option_probabilities(top_logprobs: Any, options: Sequence[str]) -> OptionPro
     except TypeError:
         raise InputError(f"{quoted(options)} is not a list of answers", argument="options") from None
     try:
-        if hasattr(top_logprobs, "items"):
-            masses = spellings.masses(top_logprobs.items())
-        else:
-            masses = spellings.masses(
-                (entry["token"], entry["logprob"]) if isinstance(entry, dict) else (entry.token, entry.logprob)
-                for entry in top_logprobs
-            )
+        masses = spellings.masses(top_logprobs.items() if hasattr(top_logprobs, "items") else _pairs(top_logprobs))
     except _MISSHAPEN:
         raise _misshapen(top_logprobs, "top_logprobs", "a mapping of token to log-probability") from None
     if not (total := sum(masses)):
         return None
     shares = {name: mass / total for name, mass in zip(names, masses, strict=True)}
     return OptionProbabilities(shares, max(1 - total, 0.0))
+
+
+def _pairs(entries: Sequence[Any]) -> Iterable[tuple[str, float | None]]:
+    return map(_PAIR_OF_ITEMS if len(entries) and hasattr(entries[0], "items") else PAIR, entries)
 
 
 def answer_probability(logprobs: Iterable[Any], *, length_normalised: bool = False) -> float | None:
@@ -72,7 +72,7 @@ def answer_probability(logprobs: Iterable[Any], *, length_normalised: bool = Fal
 
 
 def _logprob(entry: Any) -> Any:
-    return entry["logprob"] if isinstance(entry, dict) else getattr(entry, "logprob", entry)
+    return entry["logprob"] if hasattr(entry, "items") else getattr(entry, "logprob", entry)
 
 
 def joint_probability(logprobs: Sequence[Any], length_normalised: bool) -> float | None:

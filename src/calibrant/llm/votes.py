@@ -1,7 +1,6 @@
 """Agreement across samples."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Number
 
@@ -32,7 +31,7 @@ def agreement(samples: Iterable[object], *, equivalent: Equivalent | None = None
         equivalent: Says whether two answers mean the same. It is asked only about answers that differ after
             normalising, and each answer joins the first group whose first member it matches.
     """
-    if isinstance(samples, (str, bytes, Mapping)) or not isinstance(samples, Iterable):
+    if isinstance(samples, (str, bytes, dict)) or not hasattr(samples, "__iter__"):
         raise InputError(f"{quoted(samples)} is not a list", "Pass a list of the samples.", argument="samples")
     answers = [extract_answer(sample if sample.__class__ is str else _text(sample)) for sample in samples]
     if len(answers) < 2:
@@ -40,7 +39,10 @@ def agreement(samples: Iterable[object], *, equivalent: Equivalent | None = None
     normal = list(map(normalise_answer, answers))
     if equivalent is not None:
         normal = merged(answers, normal, equivalent)
-    votes = Counter(filter(None, normal))
+    votes = dict.fromkeys(normal, 0)
+    for spelling in normal:
+        votes[spelling] += 1
+    votes.pop("", None)
     if not votes:
         return Agreement(None, None, len(answers))
     winner = max(votes, key=votes.__getitem__)

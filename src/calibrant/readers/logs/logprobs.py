@@ -3,7 +3,6 @@
 import codecs
 import math
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,14 +10,13 @@ from msgspec import Raw, Struct
 
 from calibrant.llm.reasoning import without_reasoning
 from calibrant.llm.spelling import Options
-from calibrant.llm.tokens import MARKER, Spellings, joint_probability, spellings_of
+from calibrant.llm.tokens import MARKER, PAIR, Spellings, joint_probability, spellings_of
 from calibrant.predictions import InputError
 from calibrant.readers.logs.records import UNREADABLE, decoder
 
 OVER_OPTIONS = "over the answer options"
 _NULL = Raw(b"null")
 _Pairs = Sequence[tuple[str, float | None]]  # Of token and log-probability.
-_PAIR = attrgetter("token", "logprob")
 _NO_OPTION = "answer is not one of the options"
 _HOW = {what: (f"of the whole {what}", f"of the {what}, length-normalised") for what in ("answer", "reply")}
 _UNMEASURED = "answer token's log-probability not measured (-9999)"
@@ -49,7 +47,7 @@ class Token(Alternative, gc=False):
         listed = _decoded(self.top_logprobs if self.top_probs is _NULL else self.top_probs, _ALTERNATIVES) or ()
         if isinstance(listed, dict):
             return list(listed.items())
-        return list(map(_PAIR, listed)) if self.prob is None else [(entry.token, _logprob(entry)) for entry in listed]
+        return list(map(PAIR, listed)) if self.prob is None else [(entry.token, _logprob(entry)) for entry in listed]
 
 
 class Logprobs(Struct, gc=False):
