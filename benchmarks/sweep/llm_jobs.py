@@ -26,13 +26,17 @@ def job(name, make, call, *peers):
     def prepare(case):
         rng = random.Random(0)
         forms = cycle([make(rng) for _ in range(1000)])
-        return [_filled(form, str(row * 7919)) for row, form in zip(range(max(case.n // 10, 1000)), forms, strict=False)]
+        return [
+            _filled(form, str(row * 7919)) for row, form in zip(range(max(case.n // 10, 1000)), forms, strict=False)
+        ]
 
     def ours(inputs):
         forget()
         return list(map(call, inputs))
 
-    return Job(f"llm.{name}", ours, peers, lambda case: (case.columns, case.kind, case.twist) == (1, "probs", ""), prepare)
+    return Job(
+        f"llm.{name}", ours, peers, lambda case: (case.columns, case.kind, case.twist) == (1, "probs", ""), prepare
+    )
 
 
 def _filled(form, answer):

@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from calibrant.predictions import InputError
 from calibrant.readers.formats.data import Data, opened
-from calibrant.readers.formats.limits import check_unpacked
+from calibrant.readers.formats.limits import MOST_RATIO, check_unpacked
 
 CHUNK_BYTES = 1 << 20
 LONGEST_RECORD = 200 << 20
@@ -41,26 +41,34 @@ class LogFile(NamedTuple):
         return self.error(f"it cannot be read ({reason})", "Check that it is whole.")
 
     @contextmanager
-    def _text(self) -> Iterator[Any]:
-        """The unpacked content, in UTF-8."""
+    def _opened(self) -> Iterator[tuple[IO[bytes], Any]]:
+        """The file as it is stored, and its unpacked content in UTF-8."""
         try:
             with opened(self.data) as stored:
                 file: Any = gzip.GzipFile(fileobj=stored) if _start(stored).startswith(b"\x1f\x8b") else stored
                 encoding = json.detect_encoding(_start(file))
-                yield file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
+                yield stored, file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
         except (OSError, EOFError, UnicodeError, zlib.error) as error:
             raise self.damaged(getattr(error, "strerror", None) or error) from None
 
     def head(self, size: int) -> bytes:
-        with self._text() as file:
+        with self._opened() as (_, file):
             return bytes(file.read(size)).lstrip()
 
     def chunks(self) -> Iterator[bytes]:
+        size, is_sized = 0, False
+        with self._opened() as (stored, file):
+            while chunk := file.read(CHUNK_BYTES):
+                if (size := size + len(chunk)) > MOST_RATIO * stored.tell() and not is_sized:
+                    self._check_whole_size()  # It may pass the limit, which is best known before its rows are held.
+                    is_sized = True
+                yield chunk
+
+    def _check_whole_size(self) -> None:
         size = 0
-        with self._text() as file:
+        with self._opened() as (_, file):
             while chunk := file.read(CHUNK_BYTES):
                 self.check_size(size := size + len(chunk))
-                yield chunk
 
     def check_size(self, unpacked: int) -> None:
         try:

@@ -139,7 +139,7 @@ class _Reader:
 
     def _options(self, logprobs: dict[str, float | None]) -> tuple[Options, Spellings]:
         """The log's options; or else the tokens that a record lists are its options."""
-        options = self.ledger.grader.options or tuple(dict.fromkeys(map(token_spelling, logprobs)))
+        options = self.ledger.grader.options or tuple(dict.fromkeys(filter(None, map(token_spelling, logprobs))))
         return options, spellings_of(options)
 
     def _likeliest(self, logprobs: Any) -> str:
