@@ -178,6 +178,7 @@ def test_an_option_that_cannot_apply_is_refused(log, option):
 
 
 def test_saved_forms_and_a_cut_line(log):
+    assert rows(cb.read(log([record | {"acc": str(record["acc"])} for record in QUIZ]))) == QUIZ_ROWS
     path = log(QUIZ)
     whole = path.read_bytes()
     path.write_bytes(b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n\r\n"))

@@ -132,11 +132,15 @@ def test_answer_keys(read, tmp_path):
     lines = [batch_line("1", chat("B\nConfidence: 80%")), batch_line("02", chat("C) Rome\nConfidence: 60%"))]
     (tmp_path / "key.json").write_text(json.dumps({"1": "A", "02": ["C", "D"]}, indent=1))
     write_lines(tmp_path / "key.jsonl", [{"id": 1, "gold": "A"}, {"id": "02", "gold": "C"}])
-    (tmp_path / "judged.csv").write_text("custom_id,correct,topic\n02,yes,x\n1,no,y\n")
+    (tmp_path / "judged.csv").write_text("Custom Id,correct,topic\n02,yes,x\n1,no,y\n")
     for name in ("key.json", "key.jsonl", "judged.csv"):
         assert rows(read(lines, label_file=tmp_path / name)) == {"1": (0.8, 0), "02": (0.6, 1)}
     assert read(lines, label_file=tmp_path / "judged.csv", by="topic").by.tolist() == ["y", "x"]
-    for key, message in [(None, "2 answers.*--label-file"), ({"2": "A"}, "not the answer key's")]:
+    for key, message in [
+        (None, "2 answers.*--label-file"),
+        ({"2": "A"}, "not the answer key's"),
+        ({"1": "", "02": ""}, "not scored: 2"),
+    ]:
         with pytest.raises(cb.InputError, match=message):
             read(lines, key)
     with pytest.raises(cb.InputError, match="letters but the true answers are not"):

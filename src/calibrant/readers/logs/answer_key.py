@@ -69,7 +69,7 @@ class AnswerKey:
 
     def _names(self, present: Sequence[str]) -> dict[str, str]:
         options = self.ledger.settings.options
-        spelled = {name.strip().lower(): name for name in present} | {name: name for name in present}
+        spelled = {name.strip().lower().replace(" ", "_"): name for name in present} | {name: name for name in present}
 
         def column(flag: str, usual: tuple[str, ...]) -> str:
             given = getattr(options, flag)
@@ -90,7 +90,7 @@ class AnswerKey:
     def find(self, questions: Sequence[Any]) -> list[int | None]:
         """Each question's row, or None if it has none."""
         rows = list(map(self._rows.get, _as_text(questions)))
-        self._is_seen[[row for row in rows if row is not None] if None in rows else rows] = True
+        self._is_seen[[row for row in rows if row is not None]] = True
         self._strangers = self._strangers or questions[:3]
         return rows
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,8 @@ class Grader:
     def grades(self, answers: Sequence[str], truths: Sequence[Truth]) -> Array:
         """As `compared`, for answers that have no other verdict, and that `remarks` is therefore about."""
         grades = self.compared(answers, truths)
+        if (is_ungraded := np.isnan(grades)).any():
+            answers = list(compress(answers, ~is_ungraded))
         self.n_graded += len(answers)
         self._has_right = self._has_right or bool((grades == 1).any())
         if self.options or not self._has_right:

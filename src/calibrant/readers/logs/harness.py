@@ -98,7 +98,7 @@ class _TaskReader:
         logged = self.outline.metrics or [
             key for key in self.first if key not in _NOT_METRICS and not key.endswith("_hash")
         ]
-        usable = [name for name in logged if isinstance(self.first.get(name), (int, float, type(None)))]
+        usable = [name for name in logged if _is_score(self.first.get(name), name)]
         if self.is_choice:
             usable = [name for name in METRICS if name in usable]
         asked = self.settings.options.metric
@@ -171,6 +171,10 @@ class _TaskReader:
             if is_sampled:
                 columns |= votes.columns(rows, verdicts)
             ledger.add(questions, columns)
+
+
+def _is_score(value: Any, name: str) -> bool:
+    return isinstance(value, int | float | None) or (isinstance(value, str) and name in (*METRICS, "exact_match"))
 
 
 def _is_likelihood(response: Any) -> bool:

@@ -48,7 +48,7 @@ class _Part(Struct, gc=False):
 
 
 class _Message(Struct, gc=False):
-    content: str | list[_Part] = ""
+    content: str | list[_Part] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -63,7 +63,7 @@ class _Output(Struct, gc=False):
     def text(self) -> str:
         if self.completion or not self.choices or self.choices[0].message is None:
             return self.completion
-        content = self.choices[0].message.content  # Older logs have no completion.
+        content = self.choices[0].message.content or ""  # Older logs have no completion.
         return content if isinstance(content, str) else "\n".join(part.text for part in content if part.text)
 
 

@@ -143,7 +143,7 @@ def blocks(file: LogFile) -> Iterator[Block]:
             file.check_record(sum(map(len, held)))
             continue
         end, view = chunk.rfind(b"\n{") + 1, memoryview(chunk)
-        runs, held = [b"".join([*held, view[:start]]), view[start:end]], [view[end:]]
+        runs, held = [memoryview(b"".join([*held, view[:start]])), view[start:end]], [view[end:]]
         yield Block(file, runs, first, are_lines=True)
         first += sum(int(np.count_nonzero(np.frombuffer(run, np.uint8) == ord("\n"))) for run in runs)
     yield Block(file, [b"".join(held)], first, are_lines=True)
