@@ -3,6 +3,9 @@
 import copy
 import json
 import pickle
+import re
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +63,9 @@ def test_a_file_of_the_first_format_means_what_is_documented(method):
     calibrator = cb.load_calibrator(SAVED / f"{method}.json")
     assert calibrator.method == method
     assert outputs(calibrator) == approx(by_the_documentation(method, saved(method)["parameters"]), rel=1e-12)
-    assert calibrator.to_dict() | {"version": None} == saved(method) | {"version": None}
+    again = calibrator.to_dict()
+    assert again["input"].pop("source") is None
+    assert again | {"version": None} == saved(method) | {"version": None}
 
 
 def test_a_multi_label_file_holds_a_calibrator_per_label():
@@ -91,6 +96,65 @@ def test_any_damaged_field_is_refused_or_harmless(name):
             out = outputs(calibrator)
             assert ((out > 0) & (out < 1)).all() and str(calibrator) and calibrator.to_dict()
     assert refused > 100
+
+
+@pytest.mark.parametrize("name", [*METHODS, "multi-label"])
+def test_random_damage_is_refused_or_harmless(name, tmp_path):
+    loaded = fuzz(name, 150, tmp_path / "damaged.json")
+    assert 5 < loaded < 145
+
+
+ODD_NUMBERS = "0", "-0.0", "1", "-1", "2", "0.5", "5e-324", "1e-300", "9e99", "-9e99", "1e308", "-1e308", "1e999"
+ODD_VALUES = "NaN", "-Infinity", "9" * 5_000, "null", "true", '"\\ud800"', '"\\u001b[2J"', "[]", "[[]]", "{}"
+ODD_VALUES += "[" * 50_000, '{"labels":[' * 300 + "]}" * 300, '"confidence"', '"top-label"', '"multi-label"', '"matrix"'
+
+
+def damaged(text, rng):
+    if rng.random() < 0.1:
+        start = rng.integers(len(text))
+        return text[:start] + text[start + rng.choice([1, 20, len(text)]) :]
+    for _ in range(rng.integers(1, 4)):
+        is_number = rng.random() < 0.7
+        found = list(
+            re.finditer(r"(?<= )-?\d[\d.e+-]*" if is_number else r'(?<=: )("[^"]*"|null|\[[^][]*\]|\d+)', text)
+        )
+        start, stop = found[rng.integers(len(found))].span()
+        odd = ODD_NUMBERS if is_number else ODD_VALUES + ODD_NUMBERS
+        text = text[:start] + odd[rng.integers(len(odd))] + text[stop:]
+    return text
+
+
+def extreme_scores(calibrator):
+    if calibrator.view == "top-label":
+        far = [[1e308, 0, -1e308], [0, -np.inf, -np.inf], [0, 0, 0], [1e-300, 0, 0]]
+        return np.r_[LOGITS, far] if calibrator.kind == "logits" else np.r_[softmax(LOGITS, axis=1), np.eye(3)]
+    one = np.r_[PROBS, 0, 5e-324, 1, [-np.inf, -1e308, 1e308, np.inf] * (calibrator.kind == "logits")]
+    return np.column_stack([one, one]) if calibrator.labels else one
+
+
+def fuzz(name, times, path, seed=0):
+    """How many damaged files load. Each that does must print, save, and give probabilities or refuse the scores."""
+    rng, text, loaded = np.random.default_rng(seed), (SAVED / f"{name}.json").read_text(), 0
+    for _ in range(times):
+        path.write_text(damaged(text, rng))
+        with suppress(cb.InputError), warnings.catch_warnings(action="error"):
+            calibrator = cb.load_calibrator(path)
+            loaded += 1
+            assert str(calibrator).replace("\n", "").isprintable()
+            calibrator.save(path)
+            assert cb.load_calibrator(path) == calibrator
+            for prior in (None, np.full(calibrator.n_classes, 1 / calibrator.n_classes)):
+                out = calibrator.predict_proba(**{calibrator.kind: extreme_scores(calibrator)}, prior=prior)
+                assert ((out > 0) & (out < 1)).all(), path.read_text()
+                assert calibrator.view != "top-label" or out.sum(axis=1) == approx(1), path.read_text()
+    return loaded
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(1 << 36)
+    with pytest.raises(cb.InputError, match="over 256 MB"):
+        cb.load_calibrator(tmp_path / "huge.json")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Every method against an independent fit, and the properties that all of them share."""
 
+import multiprocessing
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -246,6 +248,8 @@ def test_columns_are_matched_by_class():
     assert cb.nll(applied) == approx(cb.nll(y, out))
     with pytest.raises(cb.InputError, match="classes are 'cat', 'dog', 'emu', not"):
         fitted.predict_proba(logits=z, classes=["cat", "dog", "fox"])
+    with pytest.raises(cb.InputError, match="classes are 'cat', 'dog', 'emu', not"):
+        fitted.predict_proba(logits=pd.DataFrame(z, columns=["dog", "cat", "Emu"]))
 
 
 @pytest.mark.parametrize("positive", ["yes", "no"])
@@ -272,6 +276,8 @@ def test_two_columns_with_a_positive_class(positive):
         (lambda c, z: cb.fit_calibrator([0, 1], [0.2, 0.6], n_bins=5), "only histogram"),
         (lambda c, z: cb.fit_calibrator([0, 1], [0.2, 0.6], by=[0, 1]), "does not use groups"),
         (lambda c, z: cb.fit_calibrator([0, 1], confidence=[0.2, 0.6], method="vector"), "every class's score"),
+        (lambda c, z: c.estimate_prior(logits=z), "temperature .* biased. Fit with method=vector"),
+        (lambda c, z: cb.fit_calibrator([0], logits=np.zeros((1, 100_000)), method="matrix"), "more than the 2,000"),
         (lambda c, z: cb.fit_calibrator([1], [0.2], method="auto"), "at least 2 rows"),
     ],
 )
@@ -279,6 +285,52 @@ def test_refusals(call, message):
     y, z = multiclass()
     with pytest.raises(cb.InputError, match=message):
         call(cb.fit_calibrator(y, logits=z), z)
+
+
+@pytest.mark.parametrize("method", ["temperature", "beta"])
+@pytest.mark.parametrize(
+    ("kind", "bad", "message"),
+    [
+        ("logits", [0, np.nan, 0], "NaN"),
+        ("logits", [0, np.inf, 0], "inf"),
+        ("logits", [-np.inf] * 3, "every logit"),
+        ("probs", [0.2, 0.2, 0.2], "sum to 0.6"),
+        ("probs", [-0.5, 0.5, 1], "not a probability"),
+    ],
+)
+def test_a_bad_score_in_any_block_is_refused_by_its_row(method, kind, bad, message):
+    y, z = multiclass()
+    scores = z if kind == "logits" else softmax(z, axis=1)
+    many = np.tile(scores, (200, 1))
+    many[70_001] = bad
+    with pytest.raises(cb.InputError, match=f"row 70001 .*{message}"):
+        cb.fit_calibrator(y, method=method, **{kind: scores}).predict_proba(**{kind: many})
+
+
+@pytest.mark.parametrize("classes", [2, 17, 64, 65, 1_100])
+@pytest.mark.parametrize("spoil", [np.asarray, np.float32, np.float16, np.asfortranarray])
+def test_any_width_and_layout_is_tempered_exactly(classes, spoil):
+    y, z = multiclass(301, classes)
+    fitted, wide = cb.fit_calibrator(y, logits=spoil(z)), spoil(z).astype(float)
+    assert fitted.fingerprint == cb.fit_calibrator(y, logits=wide).fingerprint
+    wanted = softmax(wide / fitted.temperature, axis=1)
+    np.testing.assert_allclose(fitted.predict_proba(logits=spoil(z)), wanted, rtol=1e-12)
+
+
+def every_method():
+    y, z = multiclass(30_000)
+    methods = "temperature", "ensemble-temperature", "vector", "beta", "isotonic"
+    return [cb.fit_calibrator(y, logits=z, method=method).predict_proba(logits=z) for method in methods]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_a_fork_give_the_same_answers():
+    wanted = every_method()
+    with ThreadPoolExecutor(6) as threads:
+        found = [future.result() for future in [threads.submit(every_method) for _ in range(6)]]
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        found.append(child.apply_async(every_method).get(120))
+    assert all(np.array_equal(answers, wanted) for answers in found)
 
 
 def test_auto_shows_what_it_chose_from():
@@ -340,7 +392,7 @@ def test_a_known_prior():
 
 
 @pytest.mark.parametrize("truth", [[0.7, 0.25, 0.05], [0.5, 0.5, 0]])
-def test_em_finds_the_likeliest_prior(truth):
+def test_the_likeliest_prior_is_found(truth):
     rng = np.random.default_rng(0)
     source = np.array([0.2, 0.3, 0.5])
     x = 1.5 * np.eye(3)[rng.choice(3, 20_000, p=truth)] + rng.normal(size=(20_000, 3))
@@ -348,3 +400,11 @@ def test_em_finds_the_likeliest_prior(truth):
     best = minimize(lambda w: -np.log(np.exp(1.5 * x) @ softmax(w)).mean(), np.zeros(3), tol=1e-10)
     assert estimate.converged and estimate.prior == approx(softmax(best.x), abs=1e-4)
     assert estimate.prior == approx(truth, abs=0.015)
+
+
+def test_a_prior_over_many_rare_classes_is_the_likeliest():
+    p = softmax(multiclass(600, 200)[1], axis=1)
+    source = np.full(200, 1 / 200)
+    estimate = cb.estimate_prior(p, source=source)
+    # At the optimum no class's mean likelihood ratio is above 1; by concavity, the excess bounds what is lost.
+    assert estimate.converged and (p / (p @ estimate.prior)[:, None]).mean(axis=0).max() < 1.001

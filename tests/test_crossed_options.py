@@ -150,9 +150,13 @@ def test_drop_missing_reaches_a_logs_groups_and_weights(run, run_json, tmp_path)
     assert report["accuracy"] == approx(np.average(kept % 3 != 0, weights=kept + 1))
 
 
-def test_a_calibrator_is_not_judged_on_another_kind_of_confidence(tmp_path):
+def test_a_calibrator_is_not_used_on_another_kind_of_confidence(tmp_path):
     stated, votes = (cb.read(replies(tmp_path), source=source) for source in ("verbalised", "agreement"))
     with pytest.warns(UserWarning, match="same score"):
         calibrator = cb.fit_calibrator(stated)
-    with pytest.raises(cb.InputError, match=r"from agreement.*from verbalised"):
-        cb.evaluate_calibrator(calibrator, votes, ignore_ids=True)
+    calibrator.save(tmp_path / "saved.json")
+    loaded = cb.load_calibrator(tmp_path / "saved.json")
+    assert "(verbalised confidence)" in str(loaded) and len(loaded.apply(stated)) == len(stated)
+    for use in (loaded.apply, lambda rows: cb.evaluate_calibrator(calibrator, rows, ignore_ids=True)):
+        with pytest.raises(cb.InputError, match=r"fitted on 'verbalised.*hold 'agreement"):
+            use(votes)

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 import calibrant as cb
 from calibrant.recalibrate.fitting import FitWarning
-from calibrant.recalibrate.maps import logarithm
+from calibrant.recalibrate.forms import logarithm
 from calibrant.recalibrate.temperature import Moments, batch_moments, solve_temperature
 from examples.shapes import generate
 
@@ -129,8 +129,10 @@ def test_a_huge_temperature_ties_no_classes():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_logarithm_is_numpys(dtype):
     values = np.r_[np.geomspace(np.finfo(dtype).smallest_subnormal, 1, 5_000), np.linspace(0.5, 1, 1_000)].astype(dtype)
-    assert logarithm(values) == approx(np.log(values.astype(float)), rel=4 * float(np.finfo(dtype).eps), abs=1e-300)
-    assert logarithm(np.array([0, -1e-9, 1], dtype)).tolist() == [-np.inf, -np.inf, 0]
+    assert logarithm(values, dtype) == approx(
+        np.log(values.astype(float)), rel=4 * float(np.finfo(dtype).eps), abs=1e-300
+    )
+    assert logarithm(np.array([0, -1e-9, 1], dtype), dtype).tolist() == [-np.inf, -np.inf, 0]
 
 
 def test_constant_logits():

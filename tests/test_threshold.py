@@ -266,3 +266,18 @@ def test_a_rule_from_cifar_validation_rows_holds_on_its_test_rows(data):
     val, test = (cb.read(data / f"cifar100_resnet50_{part}.npz") for part in ("val", "test"))
     rule = cb.select_threshold(val, max_risk=0.05, test=test)
     assert rule.coverage > 0.4 and rule.test.verdict == "confirmed"
+
+
+def test_a_threshold_whose_pooled_rows_are_over_the_limit_is_not_taken():
+    # 1,000 clusters of one right answer each, and one of 1,000 less confident answers, half of them wrong.
+    correct, confidence = tied((0.99, 1_000, 0), (0.9, 1_000, 500))
+    rule = select(correct, confidence, cluster=np.minimum(np.arange(2_000), 1_000))
+    assert (rule.accepted, rule.errors) == (1_000, 0)
+    rule = select(correct, np.full(2_000, 0.9), cluster=np.minimum(np.arange(2_000), 1_000))
+    assert rule.threshold is None and "pooled" in str(rule)
+
+
+def test_the_rows_that_chose_a_rule_cannot_test_it():
+    correct, confidence = sample(2_000)
+    with pytest.raises(cb.InputError, match="cannot test it"):
+        select(correct, confidence, test=cb.Predictions(correct[::-1], confidence=confidence[::-1]))

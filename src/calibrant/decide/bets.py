@@ -39,7 +39,7 @@ class Bettor:
 
     def growth(self, unit_gains: Array) -> Array:
         """[unit, stake]: the log of the factor by which each unit multiplies each stake's wealth."""
-        return np.asarray(np.log1p(np.outer(unit_gains, self.stakes)))
+        return np.asarray(np.log1p(self.stakes[:, None] * unit_gains).T)  # Laid out for long loops.
 
     def evidence(self, total_growth: Array) -> Array:
         """The log of the whole wealth, from growth summed over units."""

@@ -66,21 +66,30 @@ def _short_threshold(falling: Array, place: int) -> float:
 
 
 def _search_clusters(answers: Answers, limit: float, delta: float) -> Search:
-    """Walk down the grid. Each start adds its part of delta to a budget, which a pass keeps and a failure spends."""
+    """Walk down the grid. Each start adds its part of delta to a budget, which a pass keeps and a failure spends.
+
+    The bets count clusters equally. Where large ones err more, a threshold can pass while the pooled rows are
+    over the limit, and it is not taken.
+    """
     grid = rounded(_GRID, answers.pairs.precision)
-    evidence, accepted = _cluster_evidence(answers, grid, limit, delta)
+    entry = (grid.size - np.searchsorted(grid[::-1], answers.pairs.values, side="right")).astype(np.uint8)
+    accepted, right = (np.cumsum(np.bincount(entry, own, grid.size)) for own in (None, answers.pairs.outcomes))
+    evidence, is_within = (
+        _cluster_evidence(answers, entry, accepted, limit, delta),
+        accepted - right <= limit * accepted,
+    )
     budget, widest = 0.0, None
     for point in range(grid.size):
         budget += _IS_START[point] * delta / _N_STARTS
         if budget == 0 or evidence[point] < -math.log(budget):
             budget = 0.0
-        elif widest is None or accepted[point] > accepted[widest]:
+        elif is_within[point] and (widest is None or accepted[point] > accepted[widest]):
             widest = point
     if widest is not None:
         return Search(float(grid[widest]), True)
-    starts = grid[_IS_START].tolist()
+    starts = grid[_IS_START & is_within].tolist()
     margins = [_margin(gains(*answers.cluster_shares(start), limit), limit) for start in starts]
-    return Search(starts[int(np.argmax(margins))] if max(margins) > 0 else None, False)
+    return Search(starts[int(np.argmax(margins))] if max(margins, default=0) > 0 else None, False)
 
 
 def _margin(unit_gains: Array, limit: float) -> float:
@@ -92,23 +101,21 @@ def _margin(unit_gains: Array, limit: float) -> float:
     return float(stake * (total - stake * spread / 2))
 
 
-def _cluster_evidence(answers: Answers, grid: Array, limit: float, delta: float) -> tuple[Array, Array]:
-    """The log wealth and the number of accepted rows at each threshold, betting once on each cluster."""
+def _cluster_evidence(answers: Answers, entry: Array, accepted: Array, limit: float, delta: float) -> Array:
+    """The log wealth at each threshold, betting once on each cluster. `entry` is the first that accepts each row."""
     pairs, clusters, n_clusters = answers.pairs, answers.clusters, answers.n_clusters
     assert clusters is not None and n_clusters is not None
     bettor = Bettor.suited_to(n_clusters, limit, delta, clustered=True)
-    entry = (grid.size - np.searchsorted(grid[::-1], pairs.values, side="right")).astype(np.uint8)
-    accepted = np.cumsum(np.bincount(entry, minlength=grid.size))
     row_gains = pairs.weights * gains(pairs.outcomes, 1.0 - pairs.outcomes, limit)
-    cluster_gains, changes = np.zeros(n_clusters), np.zeros((grid.size, bettor.stakes.size))
+    cluster_gains, changes = np.zeros(n_clusters), np.zeros((accepted.size, bettor.stakes.size))
     for point, rows in enumerate(np.split(np.argsort(entry, kind="stable"), accepted[:-1])):
         if rows.size:
             added = np.bincount(clusters[rows], row_gains[rows])
-            moved = np.flatnonzero(added)
+            moved = np.flatnonzero(added != 0)
             before = cluster_gains[moved]
             cluster_gains[moved] += added[moved]
             changes[point] = (bettor.growth(cluster_gains[moved]) - bettor.growth(before)).sum(axis=0)
-    return bettor.evidence(np.cumsum(changes, axis=0)), accepted
+    return bettor.evidence(np.cumsum(changes, axis=0))
 
 
 def units_needed(answers: Answers, threshold: float, limit: float, delta: float) -> int | None:

@@ -11,8 +11,7 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind
 from calibrant.predictions.errors import check_choice
 from calibrant.recalibrate import fit_calibrator
-from calibrant.recalibrate.maps import short_of_certain
-from calibrant.recalibrate.methods import positive_score, two_columns
+from calibrant.recalibrate.forms import positive_score, short_of_certain, two_columns
 
 with needing("sklearn"):
     from sklearn import get_config

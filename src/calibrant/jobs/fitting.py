@@ -20,7 +20,7 @@ from calibrant.readers.labels import is_class_name
 from calibrant.readers.options import ReadOptions
 from calibrant.recalibrate import Calibrator
 from calibrant.recalibrate.fitting import Recipe
-from calibrant.recalibrate.folds import fingerprint
+from calibrant.recalibrate.identity import fingerprint
 from calibrant.recalibrate.leaks import check_other_rows
 from calibrant.recalibrate.maps import Job
 from calibrant.recalibrate.streamed import Census, OverBatches, fit_in_passes

@@ -20,7 +20,7 @@ from calibrant.readers.options import ReadOptions
 from calibrant.readers.scores import ReadScores, read_score_columns
 from calibrant.readers.sources import Batch, Column
 from calibrant.recalibrate import Calibrator
-from calibrant.recalibrate.maps import taken
+from calibrant.recalibrate.forms import taken
 from calibrant.recalibrate.prior import checked_prior
 
 

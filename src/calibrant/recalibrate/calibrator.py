@@ -1,8 +1,7 @@
 """A fitted calibrator: what it takes, what it gives, and its file."""
 
-import json
 import textwrap
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,21 +10,19 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind, Predictions, View
-from calibrant.predictions.arrays import FLOAT64, Scores, to_scores
-from calibrant.predictions.cases import ClassAxis, checked_axis
-from calibrant.predictions.errors import listed, plural, quoted
+from calibrant.predictions.arrays import Scores, to_scores
+from calibrant.predictions.cases import ClassAxis
+from calibrant.predictions.errors import plural
 from calibrant.predictions.files import PathLike, write_text
-from calibrant.predictions.labels import text_columns, to_classes
-from calibrant.predictions.predictions import declared_scores, shaped_scores
+from calibrant.predictions.predictions import declared_scores
 from calibrant.predictions.text import number, printable, shortened
-from calibrant.recalibrate import storage
-from calibrant.recalibrate.folds import FittedRows
-from calibrant.recalibrate.maps import Map, short_of_certain, taken
-from calibrant.recalibrate.methods import Unchanged, positive_score, recalibrated, two_columns
-from calibrant.recalibrate.prior import PriorEstimate, adjust_prior, checked_prior, estimate_prior, unlabelled
+from calibrant.recalibrate import matching, storage
+from calibrant.recalibrate.applying import recalibrated, unlabelled
+from calibrant.recalibrate.forms import taken, with_probabilities
+from calibrant.recalibrate.identity import FittedRows
+from calibrant.recalibrate.maps import Map, Unchanged
+from calibrant.recalibrate.prior import PriorEstimate, adjust_prior, checked_prior, estimate_prior
 from calibrant.recalibrate.selection import Candidate
-
-_KIND_WORDS = {"probs": "probabilities", "logits": "logits", "confidence": "confidences"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,6 +37,7 @@ class Calibrator:
         n_classes: How many classes, or labels.
         classes: Their names in column order, if they have any. For one score, (negative, positive).
         positive_column: Where one score was taken from two columns, which of them was the positive class.
+        source: Where the confidence came from, such as "verbalised confidence", if the fitted rows said.
         n: How many rows it was fitted on.
         class_shares: Each class's share of those rows.
         fingerprint: A hash of those rows, by which a test set is known to be another.
@@ -55,6 +53,7 @@ class Calibrator:
     n_classes: int
     classes: tuple[Hashable, ...] | None = None
     positive_column: int | None = None
+    source: str | None = None
     n: int
     class_shares: tuple[float, ...] = ()
     fingerprint: str | None = None
@@ -101,7 +100,10 @@ class Calibrator:
             prior: Also adjust to these class shares, in the order of `self.classes`, from those of the fitted rows.
         """
         scores, places, restore = self._read(probs, logits, confidence, classes, class_axis)
-        return restore(_in_columns(self._recalibrated(scores, places, prior), places))
+        out = self._recalibrated(scores, places)
+        if prior is not None:
+            out = adjust_prior(out, source=self._source_prior(), target=checked_prior(prior, self.n_classes, "prior"))
+        return restore(_in_columns(out, places))
 
     def estimate_prior(
         self,
@@ -115,6 +117,7 @@ class Calibrator:
     ) -> PriorEstimate:
         """The classes' shares in unlabelled rows, for `predict_proba(prior=)`, which describes the arguments."""
         source = self._source_prior()
+        self._check_bias()
         scores, places, _ = self._read(probs, logits, confidence, classes, class_axis)
         return estimate_prior(self._recalibrated(scores, places), source=source, sample_weight=sample_weight)
 
@@ -123,50 +126,41 @@ class Calibrator:
         if self.labels or not isinstance(predictions, Predictions):
             remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
             raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
-        self._check_kind(predictions.kind)
+        matching.check_kind(self, predictions.kind)
+        matching.check_source(self, predictions.source)
         predictions.pairs  # noqa: B018 - checks the scores
         scores = taken(predictions.scores, predictions.kept)
         # One unnamed score is of class 1, as its labels show.
-        places = self._places(scores, predictions.classes or ((0, 1) if scores.values.ndim == 1 else None))
+        classes = predictions.classes or ((0, 1) if scores.values.ndim == 1 else None)
+        places = matching.places_of_classes(self, scores, classes)
         return with_probabilities(predictions, _in_columns(self._recalibrated(scores, places), places))
 
     def _read(
         self, probs: Any, logits: Any, confidence: Any, classes: Any, class_axis: ClassAxis
-    ) -> tuple[Scores, list[int], Callable[[Array], Array]]:
-        """Checked rows of scores, each class's column, and how to give rows the shape that the scores came in."""
+    ) -> tuple[Scores, list[int] | None, Callable[[Array], Array]]:
+        """Rows of scores, each class's column, and how to give rows the shape that the scores came in."""
         if isinstance(probs, Predictions):
             raise InputError("it takes scores alone", "For a Predictions, call calibrator.apply(predictions).")
         kind, given = declared_scores(probs, logits, confidence)
-        self._check_kind(kind)
-        scores, restore = _as_rows(to_scores(given, kind), class_axis, kind)
-        if classes is None and self.classes and sorted(text_columns(given) or []) == sorted(self.class_names):
-            classes = text_columns(given)
-        places = self._places(scores, classes)
-        if not self.labels:
-            unlabelled(**{kind: scores})
-        return scores, places, restore
+        matching.check_kind(self, kind)
+        scores, restore = matching.as_rows(to_scores(given, kind), class_axis, kind)
+        classes = matching.frame_classes(self, given) if classes is None else classes
+        return scores, matching.places_of_classes(self, scores, classes), restore
 
-    def _recalibrated(self, scores: Scores, places: list[int], prior: Any = None) -> Array:
+    def _recalibrated(self, scores: Scores, places: list[int] | None) -> Array:
         """With the columns in the fitted order."""
-        if places != sorted(places):
-            scores = Scores(scores.values[:, places], scores.precision)
         if self.labels:
-            out = self._each_label(scores, places)
-        elif self.view == "positive-class" and scores.values.ndim == 2:
-            one = Scores(positive_score(scores.block().astype(np.float64), self.kind), FLOAT64)
-            out = short_of_certain(two_columns(recalibrated(self._map, one, self.kind), "probs"))
-        else:
-            out = recalibrated(self._map, scores, self.kind)
-        if prior is None:
-            return out
-        return adjust_prior(out, source=self._source_prior(), target=checked_prior(prior, self.n_classes, "prior"))
+            return self._each_label(scores, places)
+        if places is None:
+            return recalibrated(self._map, scores, self.kind)
+        unlabelled(scores, self.kind)  # So that an error names the column as it was given.
+        return recalibrated(self._map, Scores(scores.values[:, places], scores.precision), self.kind)
 
-    def _each_label(self, scores: Scores, places: list[int]) -> Array:
+    def _each_label(self, scores: Scores, places: list[int] | None) -> Array:
         columns, outputs = scores.values.reshape(len(scores.values), -1).T, []
-        for calibrator, column, place in zip(self.labels.values(), columns, places, strict=True):
+        for part, place in zip(self.labels.values(), places or range(self.n_classes), strict=True):
             try:
-                given: dict[str, Any] = {self.kind: Scores(column, scores.precision)}
-                outputs.append(calibrator.predict_proba(**given))
+                outputs.append(recalibrated(part._map, Scores(columns[place], scores.precision), self.kind))
             except InputError as error:
                 error.column = place
                 raise
@@ -178,39 +172,14 @@ class Calibrator:
             raise InputError(f"a {self.view} calibrator cannot adjust to a prior", remedy)
         return checked_prior(self.class_shares, self.n_classes, "the fitted rows", may_be_zero=False)
 
-    def _check_kind(self, kind: Kind) -> None:
-        if kind != self.kind:
-            problem = f"the calibrator was fitted on {_KIND_WORDS[self.kind]}, not {_KIND_WORDS[kind]}"
-            remedy = "Pass the same kind of score with {}, or fit again on this kind."
-            raise InputError(problem, remedy.format(f"{self.kind}="), file_remedy=remedy.format(f"--{self.kind}"))
-
-    def _check_shape(self, scores: Scores) -> None:
-        wanted = self.n_classes if self.view in ("top-label", "multi-label") else 1
-        given = scores.values[0].size
-        if given != wanted and not (given == 2 and self.positive_column is not None):
-            problem = f"the calibrator was fitted on {plural(wanted, 'score')} per row, not {given:,}"
-            remedy = "Give the scores of the model that it was fitted for, in the same layout."
-            raise InputError(problem, remedy, argument=self.kind)
-
-    def _places(self, scores: Scores, classes: Any) -> list[int]:
-        """The column of each fitted class. Where only one side names its classes, the order is taken as it is."""
-        self._check_shape(scores)
-        mine, is_one_score = self.class_names, scores.values.ndim == 1
-        as_fitted = [1, 0] if self.positive_column == 0 and not is_one_score else list(range(len(mine)))
-        if classes is None or self.view == "confidence":
-            return as_fitted
-        theirs = [str(name) for name in to_classes(classes, self.n_classes)]
-        if set(theirs) == set(mine) and not is_one_score:
-            place = {name: k for k, name in enumerate(theirs)}
-            return [place[name] for name in mine]
-        one_is_unnamed = set(theirs) != set(mine) and [str(k) for k in range(len(mine))] in (mine, theirs)
-        if one_is_unnamed or (is_one_score and theirs[-1] == mine[-1]):
-            return as_fitted
-        if is_one_score:
-            problem = f"the calibrator is for the score of class {quoted(mine[-1])}, not {quoted(theirs[-1])}"
-        else:
-            problem = f"the calibrator's classes are {listed(mine)}, not {listed(theirs)}"
-        raise InputError(problem, "Give the scores of the classes that it was fitted for.")
+    def _check_bias(self) -> None:
+        """A map that cannot mend a model's leaning to some classes would pass that leaning off as a shift."""
+        methods = {self.method, *(candidate.method for candidate in self.selection if not candidate.skipped)}
+        unable = {"none", "temperature", "ensemble-temperature"}
+        if not (methods - unable if self.n_classes == 2 else methods & {"vector", "matrix"}):
+            problem = f"a {self.method} calibrator does not mend each class's share, so the estimate would be biased"
+            remedy = "Fit with {}" + ("vector." if self.n_classes > 2 else "beta.")
+            raise InputError(problem, remedy.format("method="), file_remedy=remedy.format("--method "))
 
     def to_dict(self) -> dict[str, Any]:
         """What `save` writes, as plain data."""
@@ -223,7 +192,7 @@ class Calibrator:
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, whole or not at all. Loading it gives exactly the same outputs."""
-        write_text(path, storage.as_text(self.to_dict()))
+        write_text(path, storage.as_text(self.to_dict()) + "\n")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Calibrator) and self.to_dict() == other.to_dict()
@@ -243,10 +212,9 @@ class Calibrator:
         return self.method + (f" ({'; '.join(f'{name} = {value}' for name, value in shown.items())})" if shown else "")
 
     def __repr__(self) -> str:
-        scores = f"{self.n_classes:,} {_KIND_WORDS[self.kind]}" if self.view in ("top-label", "multi-label") else None
-        lines = [
-            f"Calibrator: {self.describe()}, fitted on {plural(self.n, 'row')} of {scores or _KIND_WORDS[self.kind]}"
-        ]
+        count = f"{self.n_classes:,} " if self.view in ("top-label", "multi-label") else ""
+        scores = f"{count}{matching.KIND_WORDS[self.kind]}{f' ({printable(self.source)})' if self.source else ''}"
+        lines = [f"Calibrator: {self.describe()}, fitted on {plural(self.n, 'row')} of {scores}"]
         lines += [f"  {shortened(name, 30)}: {part.describe()}" for name, part in self.labels.items()]
         lines += [
             textwrap.fill(printable(note), 80, initial_indent="* ", subsequent_indent="  ") for note in self.notes
@@ -256,53 +224,13 @@ class Calibrator:
         return "\n".join(lines)
 
 
-def _as_rows(scores: Scores, class_axis: ClassAxis, kind: Kind) -> tuple[Scores, Callable[[Array], Array]]:
-    values = scores.values
-    if class_axis is None and values.ndim > 2:
-        problem, remedy = f"the shape {values.shape} does not show which axis holds the classes", "Name it with {}."
-        raise InputError(
-            problem, remedy.format("class_axis="), argument=kind, file_remedy=remedy.format("--class-axis")
-        )
-    if class_axis is None or class_axis == "none" or not values.size:
-        flat = scores if class_axis is None else Scores(values.reshape(-1), scores.precision)
-        return shaped_scores(flat, kind), lambda out: out.reshape(values.shape)
-    axis = checked_axis(class_axis, values.ndim)
-    moved = np.moveaxis(values, axis, -1)
-    rows = shaped_scores(Scores(moved.reshape(-1, moved.shape[-1]), scores.precision), kind)
-    return rows, lambda out: np.moveaxis(out.reshape(moved.shape), -1, axis)
-
-
-def _in_columns(probabilities: Array, places: list[int]) -> Array:
-    return probabilities if places == sorted(places) else probabilities[:, np.argsort(places)]
-
-
-def with_probabilities(predictions: Predictions, probabilities: Array) -> Predictions:
-    """The measured rows with other scores."""
-    names: Sequence[Hashable] | None = predictions.classes
-    scores: dict[str, Any] = {"confidence" if predictions.kind == "confidence" else "probs": probabilities}
-    return Predictions(
-        predictions.labels if names is None else np.fromiter(names, object)[predictions.labels],
-        **scores,
-        sample_weight=predictions.weights,
-        classes=names,
-        ids=predictions.ids,
-        by=predictions.by,
-        cluster=predictions.cluster,
-        name=predictions.name,
-        left_out=predictions.left_out,
-        source=predictions.source,
-        notes=predictions.notes,
-    )
+def _in_columns(probabilities: Array, places: list[int] | None) -> Array:
+    return probabilities if places is None else probabilities[:, np.argsort(places)]
 
 
 def load_calibrator(path: PathLike) -> Calibrator:
     """Read a calibrator that `save` or `calibrant fit` wrote. The file holds numbers only; nothing in it is run."""
     try:
-        return Calibrator.from_dict(json.loads(Path(path).expanduser().read_bytes()))
+        return Calibrator.from_dict(storage.read_json(Path(path).expanduser()))
     except InputError as error:
         raise error.restated([str(path)]) from None
-    except OSError as error:
-        raise InputError(f"it cannot be read ({error.strerror})", argument=str(path)) from None
-    except (ValueError, RecursionError) as error:
-        problem = f"it is not a calibrator's JSON, or is damaged ({shortened(str(error), 80)})"
-        raise InputError(problem, "Give the file that fitting wrote.", argument=str(path)) from None

@@ -7,7 +7,8 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import Kind, Predictions
-from calibrant.recalibrate.maps import Job, as_probabilities, filled, has_shape, measured_scores
+from calibrant.recalibrate.forms import as_probabilities, each_block, measured_scores
+from calibrant.recalibrate.maps import Job, has_shape
 from calibrant.recalibrate.mixture import mixture_weights
 from calibrant.recalibrate.temperature import Temperature
 
@@ -20,21 +21,23 @@ class EnsembleTemperature(Temperature):
 
     @classmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self:
-        first = Temperature.fit(predictions, job)
-        labels, n, classes = predictions.labels, len(predictions), predictions.n_classes
+        first, labels, classes = Temperature.fit(predictions, job), predictions.labels, predictions.n_classes
+        parts = np.full((len(labels), 3), 1 / classes)
+        parts[:, 1] = np.exp(-predictions.log_losses())
 
-        def of_label(rows: slice) -> Array:
-            tempered = first(measured_scores(predictions, rows), predictions.kind)
-            return tempered[np.arange(len(tempered)), labels[rows]]
+        def temper(rows: slice) -> None:
+            scores = measured_scores(predictions, rows)
+            tempered = first.tempered(scores, predictions.kind, np.empty(scores.shape))
+            parts[rows, 0] = tempered[np.arange(len(tempered)), labels[rows]]
 
-        parts = filled(np.empty(n), of_label, classes), np.exp(-predictions.log_losses()), np.full(n, 1 / classes)
-        mixture, _ = mixture_weights(np.array(parts).T, predictions.weights, np.full(3, 1 / 3), 1e-6, job.progress)
+        each_block(temper, len(labels), classes)
+        mixture, _ = mixture_weights(parts, np.full(3, 1 / 3), predictions.weights, job.progress)
         return cls(first.temperature, first.limit, mixture)
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
         tempered, original, uniform = self.mixture
-        mixed = tempered * self.tempered(scores, kind) + original * as_probabilities(scores, kind)
-        return np.asarray(mixed + uniform / scores.shape[1])
+        others = original * as_probabilities(scores, kind, out) + uniform / scores.shape[1]
+        return np.add(tempered * self.tempered(scores, kind, out), others, out=out)
 
     def is_valid(self, n_classes: int) -> bool:
         is_mixture = has_shape(self.mixture, 3) and self.mixture.min() >= 0 and abs(self.mixture.sum() - 1) < 1e-9

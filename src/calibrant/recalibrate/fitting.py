@@ -13,7 +13,7 @@ from calibrant.predictions import InputError, Inputs, Predictions, as_prediction
 from calibrant.predictions.errors import check_choice, check_count
 from calibrant.predictions.multilabel import MultiLabel
 from calibrant.recalibrate.calibrator import Calibrator
-from calibrant.recalibrate.folds import FittedRows, fingerprint, row_keys
+from calibrant.recalibrate.identity import FittedRows, fingerprint, row_keys
 from calibrant.recalibrate.maps import Job
 from calibrant.recalibrate.methods import METHODS, fit_map
 from calibrant.recalibrate.progress import Progress
@@ -121,6 +121,7 @@ class Recipe:
             n_classes=predictions.n_classes,
             classes=predictions.classes,
             positive_column=predictions.positive_column,
+            source=predictions.source,
             n=len(predictions),
             class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
             fingerprint=fingerprint(keys),
@@ -128,5 +129,5 @@ class Recipe:
             notes=tuple(job.notes),
             selection=selection,
             _map=fitted,
-            _rows=FittedRows(keys, predictions.ids, predictions.cluster, predictions.source),
+            _rows=FittedRows(keys, predictions.ids, predictions.cluster),
         )

@@ -6,11 +6,15 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import listed, plural
 from calibrant.recalibrate.calibrator import Calibrator
-from calibrant.recalibrate.folds import fingerprint, row_keys
+from calibrant.recalibrate.identity import fingerprint, row_keys
 
 
 def _shared(fitted: Array | None, tested: Array | None) -> list[str]:
-    return [] if fitted is None or tested is None else np.intersect1d(fitted.astype(str), tested.astype(str)).tolist()
+    if fitted is None or tested is None:
+        return []
+    if fitted.dtype.kind in "iu" and tested.dtype.kind in "iu":
+        tested = fitted = tested[np.isin(tested, fitted)]  # Only these need to become text.
+    return sorted(set(map(str, fitted.tolist())).intersection(map(str, tested.tolist())))
 
 
 def check_other_rows(calibrator: Calibrator, keys: Array) -> None:
@@ -24,14 +28,11 @@ def check_other_rows(calibrator: Calibrator, keys: Array) -> None:
 
 
 def check_held_out(calibrator: Calibrator, test: Predictions, ignore_ids: bool) -> list[str]:
-    """Refuse a test set that the fit has seen, or of another kind. Returns a sentence for each sign of overlap."""
+    """Refuse a test set that the fit has seen. Returns a sentence for each sign of overlap."""
     keys, fitted = row_keys(test), calibrator._rows
     check_other_rows(calibrator, keys)
     if fitted is None:
         return []
-    if None not in (fitted.source, test.source) and fitted.source != test.source:
-        problem = f"the test rows' confidence is from {test.source}, and the fitted rows' from {fitted.source}"
-        raise InputError(problem, "Read both with source=.", file_remedy="Pass --source.")
     if not ignore_ids and (ids := _shared(fitted.ids, test.ids)):
         remedy = "Remove those rows from one set. If each set numbers its own rows, pass {}."
         raise InputError(
@@ -51,6 +52,7 @@ def check_held_out(calibrator: Calibrator, test: Predictions, ignore_ids: bool) 
 def _copies(fitted: Array, tested: Array) -> int:
     """How many rows that occur once among the fitted ones recur, if that is ten times what rounding would cause."""
     values, counts = np.unique(fitted, return_counts=True)
-    recurring = np.intersect1d(values[counts == 1], tested).size
+    singles, tested = values[counts == 1], np.sort(tested)
+    recurring = int(np.count_nonzero(tested.take(np.searchsorted(tested, singles), mode="clip") == singles))
     by_chance = len(tested) * 2 * (np.count_nonzero(counts == 2) + 1) / len(fitted)  # Good and Turing's estimate.
     return recurring if recurring > 10 * by_chance + 5 else 0

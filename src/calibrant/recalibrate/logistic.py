@@ -2,28 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.logistic import beta_features, beta_map, logistic_pass, platt_map
 from calibrant.kernels.pool import map_spans
-from calibrant.kernels.recalibration import logistic_pass
 from calibrant.predictions import Kind, Predictions
-from calibrant.recalibrate.maps import (
-    Job,
-    Map,
-    are_numbers,
-    as_logits,
-    effective_rows,
-    filled,
-    limit_for_certain_errors,
-    measured_scores,
-    sigmoid,
-)
+from calibrant.recalibrate.forms import as_logits, measured_scores
+from calibrant.recalibrate.maps import Job, Map, are_numbers, certain_errors, effective_rows, limit_on_gaps
 
 _CERTAIN = 53 * math.log(2)  # The log-odds of the last float64 below 1.
-_SAMPLE_ROWS = 16_000
+_SAMPLE_ROWS = 4_000
+_MOST_STRIDE = 16
 _MOST_STEPS = 200
 _HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])  # Where a pass's sums go in the matrix.
 
@@ -44,8 +37,8 @@ class Platt(Map):
         slope, _, intercept = _fit(odds, odds, odds, [0], predictions, job)
         return cls(slope, intercept, limit)
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        return sigmoid(self.slope * as_logits(scores, kind).clip(-self.limit, self.limit) + self.intercept)
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        platt_map(as_logits(scores, kind), self.limit, self.slope, self.intercept, out)
 
     def is_valid(self, n_classes: int) -> bool:
         return are_numbers(self.slope, self.intercept, self.limit) and self.slope >= 0 and self.limit > 0
@@ -65,33 +58,26 @@ class Beta(Map):
     @classmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self:
         odds, limit = _log_odds(predictions, job)
-        log_p = filled(np.empty_like(odds), lambda rows: _log_probability(odds[rows]), 1)
-        return cls(*_fit(odds, log_p, odds - log_p, [0, 1], predictions, job), limit)
+        beta_features(odds, u := np.empty_like(odds), v := np.empty_like(odds))
+        return cls(*_fit(odds, u, v, [0, 1], predictions, job), limit)
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        odds = as_logits(scores, kind).clip(-self.limit, self.limit)
-        log_p = _log_probability(odds)
-        return sigmoid(self.a * log_p + self.b * (odds - log_p) + self.c)
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        beta_map(as_logits(scores, kind), self.limit, self.a, self.b, self.c, out)
 
     def is_valid(self, n_classes: int) -> bool:
         return are_numbers(self.a, self.b, self.c, self.limit) and min(self.a, self.b) >= 0 and self.limit > 0
 
 
-def _log_probability(odds: Array) -> Array:
-    return np.asarray(np.minimum(odds, 0) - np.log1p(np.exp(-np.abs(odds))))
-
-
 def _log_odds(predictions: Predictions, job: Job) -> tuple[Array, float]:
     """Every row's finite log-odds, and where they were cut."""
     predictions.pairs  # noqa: B018 - checks the scores
-    odds = filled(
-        np.empty(len(predictions)), lambda rows: as_logits(measured_scores(predictions, rows), predictions.kind), 1
-    )
+    odds = read_only(np.asarray(as_logits(measured_scores(predictions), predictions.kind), np.float64))
     largest = float(max(-odds.min(), odds.max()))
     if math.isfinite(largest):
         return odds, max(largest, _CERTAIN)
-    limit = limit_for_certain_errors(predictions, job) or float(np.abs(odds[np.isfinite(odds)]).max(initial=_CERTAIN))
-    return odds.clip(-limit, limit), limit
+    limit = limit_on_gaps(*certain_errors(predictions), 2, job)
+    limit = limit or float(np.abs(odds[np.isfinite(odds)]).max(initial=_CERTAIN))
+    return read_only(odds.clip(-limit, limit)), limit
 
 
 def _fit(
@@ -134,28 +120,27 @@ class _Regression:
         self.columns = [None if a is None else read_only(np.ascontiguousarray(a)) for a in (u, v, outcomes, weights)]
         self.targets, self.n = targets, len(u)
 
-    def _take(self, rows: slice) -> list:  # type: ignore[type-arg]
+    def _take(self, rows: slice) -> list[Any]:
         return [None if column is None else column[rows] for column in self.columns]
 
     def _sums(self, theta: Array) -> Array:
-        def span(start: int, stop: int) -> tuple[float, ...]:
+        def span(start: int, stop: int) -> Array:
             u, v, outcomes, weights = self._take(slice(start, stop))
-            return logistic_pass(u, v, outcomes, weights, self.targets, theta)
+            logistic_pass(u, v, outcomes, weights, self.targets, theta, sums := np.empty(10))
+            return sums
 
-        return np.asarray(np.sum(map_spans(span, self.n, 4), axis=0))
+        return reduce(np.add, map_spans(span, self.n, 8))
 
     def solve(self, theta: Array, slopes: list[int]) -> tuple[float, Array]:
         """Newton's method with halved steps, over the intercept and `slopes`. Returns the loss too."""
-        free, sums = [*slopes, 2], self._sums(theta)
         if self.n >= 4 * _SAMPLE_ROWS:
-            u, v, outcomes, weights = self._take(slice(None, None, self.n // _SAMPLE_ROWS))
-            warm = _Regression(u, v, outcomes, weights, self.targets).solve(theta, slopes)[1]
-            if (at_warm := self._sums(warm))[0] < sums[0]:
-                theta, sums = warm, at_warm
+            u, v, outcomes, weights = self._take(slice(None, None, min(self.n // _SAMPLE_ROWS, _MOST_STRIDE)))
+            theta = _Regression(u, v, outcomes, weights, self.targets).solve(theta, slopes)[1]
+        free, sums = np.array([*slopes, 2]), self._sums(theta)
+        places = _HESSIAN[free][:, free]
         for _ in range(_MOST_STEPS):
-            gradient, hessian = sums[1:4][free], sums[_HESSIAN][np.ix_(free, free)]
+            gradient, hessian, step = sums[1 + free], sums[places], np.zeros(3)
             scale = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1e-300))
-            step = np.zeros(3)
             step[free] = -scale * np.linalg.lstsq(hessian * scale * scale[:, None], gradient * scale, rcond=1e-13)[0]
             gain = -float(gradient @ step[free])
             if gain <= 1e-10 * sums[0]:

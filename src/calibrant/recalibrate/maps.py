@@ -1,24 +1,19 @@
-"""What every fitted map is, and the forms in which it reads scores."""
+"""What every fitted map is, and what every fit shares."""
 
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from calibrant.kernels import softmax as kernels
-from calibrant.kernels.jit import Array, read_only
-from calibrant.kernels.pool import blocks, map_spans
-from calibrant.kernels.recalibration import log_of_mixture
+from calibrant.kernels.jit import Array
 from calibrant.predictions import Kind, Predictions
-from calibrant.predictions.arrays import Scores
 from calibrant.predictions.errors import plural
+from calibrant.predictions.rows import Rows
+from calibrant.recalibrate.forms import as_probabilities
 from calibrant.recalibrate.progress import Progress
-
-_SMALLEST, _LARGEST = np.finfo(np.float64).tiny, 1 - 2.0**-53
 
 
 @dataclass
@@ -35,14 +30,15 @@ class Map(ABC):
     """A method's parameters, which are its fields: floats, None or float64 arrays."""
 
     READS_MATRIX: ClassVar[bool]  # Or else one score per row.
+    IS_THREADED: ClassVar[bool] = False  # Whether one call uses every core by itself.
 
     @classmethod
     @abstractmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self: ...
 
     @abstractmethod
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        """Checked float64 scores as new probabilities of the same shape."""
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
+        """Fill `out` with the new probabilities of a block of checked scores. Both are C-contiguous."""
 
     @abstractmethod
     def is_valid(self, n_classes: int) -> bool:
@@ -52,68 +48,22 @@ class Map(ABC):
         return {entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}
 
 
-def softmax(logits: Array) -> Array:
-    out = np.empty(logits.shape, logits.dtype)
-    kernels.softmax(read_only(np.ascontiguousarray(logits)), out)
-    return out
+@dataclass(frozen=True, eq=False)
+class Unchanged(Map):
+    """The model's own probabilities."""
 
+    READS_MATRIX = True
 
-def sigmoid(logits: Array) -> Array:
-    out = np.empty(logits.shape)
-    kernels.sigmoid(read_only(np.ascontiguousarray(logits)), out)
-    return out
+    @classmethod
+    def fit(cls, predictions: Predictions, job: Job) -> Self:
+        predictions.pairs  # noqa: B018 - checks the scores
+        return cls()
 
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
+        return as_probabilities(scores, kind, out)
 
-def logarithm(values: Array, scale: float = 1.0, shift: float = 0.0) -> Array:
-    """Of scale * values + shift."""
-    out = np.empty(values.shape, values.dtype)
-    log_of_mixture(read_only(values.ravel()), scale, shift, out.reshape(-1))
-    return out
-
-
-def as_logits(scores: Array, kind: Kind) -> Array:
-    """A matrix as logits, or one score per row as float64 log-odds."""
-    if kind == "logits":
-        return scores
-    if scores.ndim == 2:
-        return logarithm(scores)
-    with np.errstate(divide="ignore"):
-        odds = scores.astype(np.float64).clip(0, 1)
-        odds /= 1 - odds
-        return np.asarray(np.log(odds, out=odds))
-
-
-def as_probabilities(scores: Array, kind: Kind) -> Array:
-    if kind == "logits":
-        return softmax(scores) if scores.ndim == 2 else sigmoid(scores)
-    clipped = scores.clip(0, 1)
-    return np.asarray(clipped / clipped.sum(axis=1, keepdims=True) if scores.ndim == 2 else clipped)
-
-
-def short_of_certain(probabilities: Array) -> Array:
-    """Never exactly 0 or 1, so that no outcome is impossible. Changes its argument."""
-    return probabilities.clip(_SMALLEST, _LARGEST, out=probabilities)
-
-
-def filled(out: Array, work: Callable[[slice], Array], width: int, threaded: bool = True) -> Array:
-    """Fill `out` with `work(rows)`, in blocks that stay in cache. A row costs `width`."""
-
-    def span(start: int, stop: int) -> None:
-        for part in blocks(start, stop, width, 1 << 16):
-            out[part] = work(part)
-
-    map_spans(span, len(out), 4 * width * threaded)
-    return out
-
-
-def taken(scores: Scores, rows: slice | Array) -> Scores:
-    return Scores(scores.values[rows], scores.precision, None if scores.choices is None else scores.choices[rows])
-
-
-def measured_scores(predictions: Predictions, rows: slice = slice(None), dtype: Any = np.float64) -> Array:
-    """Some of the measured rows."""
-    kept = predictions.kept
-    return np.asarray(predictions.scores.block(rows if isinstance(kept, slice) else kept[rows]), dtype)
+    def is_valid(self, n_classes: int) -> bool:
+        return True
 
 
 def effective_rows(weights: Array | None, n: int) -> float:
@@ -121,23 +71,29 @@ def effective_rows(weights: Array | None, n: int) -> float:
     return n if weights is None else float(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def limit_for_certain_errors(predictions: Predictions, job: Job) -> float | None:
+def certain_errors(predictions: Predictions) -> tuple[int, float]:
+    """How many outcomes had probability 0, and the largest loss of the others. Bad scores are refused."""
+
+    def of(rows: Rows, _: slice) -> tuple[int, float]:
+        if math.isfinite(largest := float(rows.nll.max())):
+            return 0, largest
+        possible = np.isfinite(rows.nll)
+        return int(np.count_nonzero(~possible)), float(rows.nll.max(where=possible, initial=0))
+
+    counts, losses = zip(*predictions.map_rows(of, with_losses=True), strict=True)
+    return sum(counts), max(losses)
+
+
+def limit_on_gaps(n_errors: int, largest_loss: float, n_classes: int, job: Job) -> float | None:
     """Where an outcome had probability 0, the gap in logits to read such a 0 as: no scaling could mend it otherwise.
 
     It makes that outcome half as likely as the least likely of the others, and at most 0.01 / K.
     """
-    losses = predictions.log_losses()
-    possible = np.isfinite(losses)
-    largest = float(losses.max(where=possible, initial=0))
-    return limit_above(largest, int(np.count_nonzero(~possible)), predictions.n_classes, job)
-
-
-def limit_above(largest_loss: float, certain_errors: int, n_classes: int, job: Job) -> float | None:
-    if not certain_errors:
+    if not n_errors:
         return None
     limit = max(largest_loss + math.log(2), math.log(100 * n_classes))
     job.notes.append(
-        f"The outcome had probability 0 in {plural(certain_errors, 'row')}, "
+        f"The outcome had probability 0 in {plural(n_errors, 'row')}, "
         f"so odds longer than exp({limit:.3g}) to 1 are read as those odds."
     )
     return limit

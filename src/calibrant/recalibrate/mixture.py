@@ -1,47 +1,37 @@
-"""The weights of a mixture whose parts are known, by EM."""
+"""The likeliest weights of a mixture whose parts are known."""
+
+from functools import partial
 
 import numpy as np
 
-from calibrant.kernels.jit import Array
+from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.pool import map_spans
+from calibrant.kernels.shares import mixture_pass
+from calibrant.recalibrate.descent import descend
+from calibrant.recalibrate.maps import effective_rows
 from calibrant.recalibrate.progress import Progress
 
-_MOST_ROUNDS = 2_000
+_TOLERANCE = 1e-6  # Of the log-likelihood of all the rows: about a thousandth of a standard error.
 
 
-def mixture_weights(
-    likelihoods: Array, row_weights: Array | None, start: Array, tolerance: float, progress: Progress
-) -> tuple[Array, bool]:
-    """The weights w of greatest mean ln(likelihoods @ w), and whether that is within `tolerance` of the greatest.
+def mixture_weights(parts: Array, start: Array, row_weights: Array | None, progress: Progress) -> tuple[Array, bool]:
+    """The weights w of greatest mean ln(parts @ (w / start)), and whether they were reached.
 
-    Plain EM crawls where the parts are alike, so each round extrapolates from two steps (SQUAREM).
+    They also minimise sum(w) less that mean, with no constraint. Written as squares they stay positive, and the
+    curvature is at most 1. EM takes the same first step, but crawls where parts are alike or weights near 0.
     """
-    n = len(likelihoods)
-    shares = np.full(n, 1 / n) if row_weights is None else row_weights / row_weights.sum()
+    parts, total = read_only(parts), len(parts) if row_weights is None else row_weights.sum()
 
-    def gradient(weights: Array) -> Array:
-        return np.asarray((shares / (likelihoods @ weights)) @ likelihoods)
+    def span(ratios: Array, first: int, stop: int) -> Array:
+        sums, weights = np.zeros(len(start) + 1), None if row_weights is None else read_only(row_weights[first:stop])
+        sums[-1] = mixture_pass(parts[first:stop], ratios, weights, sums[:-1])
+        return sums
 
-    def fit_of(weights: Array) -> float:
-        return float(shares @ np.log(likelihoods @ weights))
+    def objective(roots: Array) -> tuple[float, Array]:
+        progress.tick()
+        weights = roots * roots / 4
+        means = np.divide(sum(map_spans(partial(span, weights / start), *parts.shape)), total)
+        return weights.sum() - means[-1], roots / 2 * (1 - means[:-1] / start)
 
-    weights = start
-    for done in range(_MOST_ROUNDS):
-        slopes = gradient(weights)
-        if slopes.max() - 1 <= tolerance:  # By concavity, no weights do better by more than this.
-            return weights / weights.sum(), True
-        progress.tick(f"round {done + 1} of EM")
-        once = weights * slopes
-        twice = once * gradient(once)
-        first, second = once - weights, twice - 2 * once + weights
-        stride = float(np.sqrt((first @ first) / max(second @ second, 1e-300)))
-        reached = fit_of(twice)
-        while stride > 1.5:
-            # A weight may fall far in one leap, but never to 0, from where EM cannot bring it back.
-            leap = np.maximum(weights + 2 * stride * first + stride**2 * second, twice / 100)
-            leap *= gradient(leap)
-            if fit_of(leap) >= reached:
-                twice = leap
-                break
-            stride /= 4
-        weights = np.maximum(twice, 1e-30)
-    return weights / weights.sum(), False
+    roots, converged = descend(objective, 2 * np.sqrt(start), _TOLERANCE / effective_rows(row_weights, len(parts)))
+    return roots * roots / (roots @ roots), converged

@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.kernels.jit import Array
-from calibrant.predictions import InputError, Predictions
-from calibrant.predictions.arrays import to_numbers
+from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.shares import rescale
+from calibrant.kernels.softmax import softmax
+from calibrant.predictions import InputError, Kind
+from calibrant.predictions.arrays import Scores, to_numbers
 from calibrant.predictions.predictions import declared_scores, shaped_scores
-from calibrant.recalibrate.maps import short_of_certain
-from calibrant.recalibrate.methods import Unchanged, bare, recalibrated, two_columns
+from calibrant.recalibrate.applying import recalibrated, unlabelled
+from calibrant.recalibrate.forms import as_probabilities, each_block, in_two_columns, measured_scores, short_of_certain
+from calibrant.recalibrate.maps import Unchanged
 from calibrant.recalibrate.mixture import mixture_weights
 from calibrant.recalibrate.progress import Progress
 
 _LEAST_SPREAD = 1e-6
+_LEAST_SHARE = 1e-150  # Any less counts as 0.
 
 
 @dataclass(frozen=True)
@@ -26,34 +30,46 @@ class PriorEstimate:
     converged: bool
 
 
-def unlabelled(probs: Any = None, logits: Any = None, confidence: Any = None, sample_weight: Any = None) -> Predictions:
-    """Scores that have passed the checks that labelled ones do. Every label is 0."""
-    kind, given = declared_scores(probs, logits, confidence)
-    scores = shaped_scores(given, kind)
-    return bare(np.zeros(len(scores.values), np.int64), kind, scores, sample_weight)
+@dataclass(frozen=True, eq=False)
+class _Shifted(Unchanged):
+    ratios: Array
+
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        rescale(read_only(softmax(scores, np.empty_like(out)) if kind == "logits" else scores), self.ratios, out)
+
+
+@dataclass(frozen=True, eq=False)
+class _ShiftedPositive(_Shifted):
+    READS_MATRIX = False
+
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        positive = short_of_certain(as_probabilities(scores, kind, out))
+        negative = (1 - positive) * self.ratios[0]
+        positive *= self.ratios[1]
+        positive /= positive + negative
+
+
+def _given(probs: Any, logits: Any) -> tuple[Scores, Kind]:
+    kind, given = declared_scores(probs, logits, None)
+    return shaped_scores(given, kind), kind
 
 
 def checked_prior(given: Any, n_classes: int, argument: str, may_be_zero: bool = True) -> Array:
     shares = to_numbers(given.prior if isinstance(given, PriorEstimate) else given, argument).astype(np.float64)
     if shares.size == 1 and n_classes == 2:
-        shares = np.r_[1 - shares.item(), shares.item()]
-    if shares.shape != (n_classes,) or not (shares.min() >= 0 and abs(shares.sum() - 1) <= 0.011):
+        shares = np.array([1 - shares.item(), shares.item()])
+    least, total = (shares.min(), shares.sum()) if shares.shape == (n_classes,) else (0, 0)
+    if not (least >= 0 and abs(total - 1) <= 0.011):
         alone = ", or the positive class's share alone" * (n_classes == 2)
         raise InputError(
             f"it is not {n_classes:,} shares that sum to 1", f"Give each class's share{alone}.", argument=argument
         )
-    if not may_be_zero and shares.min() == 0:
+    if not may_be_zero and least < _LEAST_SHARE:
         problem = f"class number {int(shares.argmin())} has a share of 0, so its probability cannot be rescaled"
         raise InputError(
             problem, "Every class must occur in the rows that the scores are calibrated for.", argument=argument
         )
-    return np.asarray(shares / shares.sum())
-
-
-def _class_probabilities(predictions: Predictions) -> Array:
-    scores, kind = predictions.scores, predictions.kind
-    out = recalibrated(Unchanged(), scores, kind)
-    return out if out.ndim == 2 else two_columns(out, "probs")
+    return np.asarray(shares / total)
 
 
 def adjust_prior(probs: Any = None, *, logits: Any = None, source: Any, target: Any) -> Array:
@@ -64,27 +80,23 @@ def adjust_prior(probs: Any = None, *, logits: Any = None, source: Any, target: 
         source: Each class's share where the scores are calibrated; for two classes, the positive one's will do.
         target: The shares to adjust to, or what `estimate_prior` returned.
     """
-    predictions = unlabelled(probs, logits)
-    classes = predictions.n_classes
+    scores, kind = _given(probs, logits)
+    family, classes = (_Shifted, scores.values.shape[1]) if scores.values.ndim == 2 else (_ShiftedPositive, 2)
     ratios = checked_prior(target, classes, "target") / checked_prior(source, classes, "source", may_be_zero=False)
-    out = _class_probabilities(predictions)
-    out *= ratios / ratios.max()
-    out /= out.sum(axis=1, keepdims=True)
-    return short_of_certain(out if predictions.view == "top-label" else out[:, 1].copy())
+    return recalibrated(family(ratios / ratios.max()), scores, kind)
 
 
 def estimate_prior(probs: Any = None, *, logits: Any = None, source: Any, sample_weight: Any = None) -> PriorEstimate:
-    """Estimate the classes' shares in unlabelled rows by EM (Saerens et al. 2002), from scores calibrated for `source`.
+    """The classes' likeliest shares in unlabelled rows (Saerens et al. 2002), from scores calibrated for `source`.
 
     The estimate is as good as that calibration: fit a map with a bias for each class first, such as vector or beta.
     """
-    predictions = unlabelled(probs, logits, sample_weight=sample_weight)
-    shares = checked_prior(source, predictions.n_classes, "source", may_be_zero=False)
-    with np.errstate(invalid="ignore"):  # Rows of weight 0 may hold anything.
-        likelihoods = _class_probabilities(predictions)[predictions.kept]
-    if np.ptp(likelihoods, axis=0).max() < _LEAST_SPREAD:  # EM would give every row to one class.
+    rows = in_two_columns(unlabelled(*_given(probs, logits), sample_weight=sample_weight))
+    shares = checked_prior(source, rows.n_classes, "source", may_be_zero=False)
+    parts = np.empty((len(rows), rows.n_classes), rows.scores.dtype)
+    each_block(lambda part: as_probabilities(measured_scores(rows, part), rows.kind, parts[part]), *parts.shape)
+    if all(np.ptp(some, axis=0).max() < _LEAST_SPREAD for some in (parts[:8], parts)):  # One class would take all.
         problem = "every row has the same probabilities, so they say nothing of the classes' shares"
         raise InputError(problem, "Give the shares, or rows that the model tells apart.")
-    likelihoods /= shares
-    prior, converged = mixture_weights(likelihoods, predictions.weights, shares, 1e-9, Progress(is_shown=True))
+    prior, converged = mixture_weights(parts, shares, rows.weights, Progress(is_shown=True))
     return PriorEstimate(tuple(prior.tolist()), tuple(shares.tolist()), converged)

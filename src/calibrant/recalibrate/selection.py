@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.predictions import Predictions
+from calibrant.recalibrate.applying import recalibrated
 from calibrant.recalibrate.folds import assign_folds, splits
+from calibrant.recalibrate.forms import bare, in_one_column, in_two_columns
 from calibrant.recalibrate.maps import Job, effective_rows
-from calibrant.recalibrate.methods import METHODS, bare, fit_map, recalibrated
+from calibrant.recalibrate.methods import METHODS
 from calibrant.recalibrate.progress import Progress
 
 _ROWS_NEEDED = {"isotonic": 100, "histogram": 150, "scaling-binning": 150}
@@ -44,12 +46,12 @@ def select(predictions: Predictions, rng: np.random.Generator, progress: Progres
     skipped = {method: _why_skipped(method, predictions) for method in METHODS}
     losses = {method: np.empty(len(predictions)) for method in METHODS if not skipped[method] and method != "none"}
     for training, rows, scores in splits(predictions, assign_folds(predictions, rng), progress):
+        # The methods that read the same form share its checks and its sort.
+        forms, labels = {True: in_two_columns(training), False: in_one_column(training)}, predictions.labels[rows]
         for method, loss in losses.items():
             with progress.stage(method):
-                fitted = fit_map(method, training, Job(progress=progress))
-            loss[rows] = bare(
-                predictions.labels[rows], "probs", recalibrated(fitted, scores, predictions.kind)
-            ).log_losses()
+                fitted = METHODS[method].fit(forms[METHODS[method].READS_MATRIX], Job(progress=progress))
+            loss[rows] = bare(labels, "probs", recalibrated(fitted, scores, predictions.kind)).log_losses()
     nll = {
         method: predictions.pairs.mean(loss) for method, loss in {"none": predictions.log_losses(), **losses}.items()
     }

@@ -7,13 +7,15 @@ import numpy as np
 
 from calibrant.bins import Binning
 from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.kernels.jit import Array
+from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.ranks import pool_adjacent_violators
-from calibrant.kernels.recalibration import isotonic_with_one_more_hit
+from calibrant.kernels.tables import count_below, interpolate, isotonic_with_one_more_hit
 from calibrant.predictions import Kind, Predictions
+from calibrant.predictions.cached import cached_property
 from calibrant.predictions.pairs import Levels
+from calibrant.recalibrate.forms import as_probabilities, measured_scores
 from calibrant.recalibrate.logistic import Platt
-from calibrant.recalibrate.maps import Job, Map, as_probabilities, measured_scores
+from calibrant.recalibrate.maps import Job, Map
 
 
 def _levels(predictions: Predictions) -> Levels:
@@ -29,6 +31,16 @@ def _frequencies(zeros: Array, ones: Array) -> Array:
     """Each group's rate. One that saw a single outcome is given half a row of the other."""
     total = zeros + ones
     return np.asarray(np.where((zeros == 0) | (ones == 0), (ones + 0.5) / (total + 1), ones / total))
+
+
+def _edges_below(edges: Array, values: Array) -> Array:
+    """As `np.searchsorted`, which is several times slower on values in no order."""
+    count_below(read_only(edges), read_only(values), counts := np.empty(len(values), np.int64))
+    return counts
+
+
+def _places(scores: Array, kind: Kind) -> Array:
+    return scores if kind != "logits" else as_probabilities(scores, kind, np.empty(len(scores)))
 
 
 def _is_table(places: object, values: object, more_values: int) -> bool:
@@ -54,17 +66,14 @@ class Isotonic(Map):
         rates = _frequencies(zeros, ones)
         if len(rates) > 1:  # The half rows must not break the order.
             rates[0], rates[-1] = min(rates[0], rates[1]), max(rates[-1], rates[-2])
-        corners = np.union1d(np.r_[0, ends[:-1]], ends - 1)
+        corners = np.union1d(np.append(0, ends[:-1]), ends - 1)
         return cls(levels.values[corners], rates[np.searchsorted(ends, corners, "right")])
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        place = as_probabilities(scores, kind).clip(self.knots[0], self.knots[-1])
-        right = np.searchsorted(self.knots, place)
-        left = np.maximum(right - 1, 0)
-        # np.interp would take each line's slope first, which overflows between knots near 1e-308.
-        width = self.knots[right] - self.knots[left]
-        back = np.divide(self.knots[right] - place, width, out=np.zeros_like(place), where=width > 0)
-        return np.asarray(self.values[right] - back * (self.values[right] - self.values[left]))
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        place = _places(scores, kind)
+        interpolate(
+            read_only(self.knots), read_only(self.values), read_only(place), _edges_below(self.knots, place), out
+        )
 
     def is_valid(self, n_classes: int) -> bool:
         return _is_table(self.knots, self.values, 0)
@@ -85,8 +94,8 @@ class Histogram(Map):
         starts, edges = _equal_mass(predictions, job)
         return cls(edges, _frequencies(np.add.reduceat(levels.zeros, starts), np.add.reduceat(levels.ones, starts)))
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        return self.values[np.searchsorted(self.edges, as_probabilities(scores, kind))]
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        self.values.take(_edges_below(self.edges, _places(scores, kind)), out=out, mode="clip")
 
     def is_valid(self, n_classes: int) -> bool:
         return _is_table(self.edges, self.values, 1)
@@ -97,9 +106,11 @@ class ScalingBinning(Histogram):
 
     @classmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self:
-        scaled = Platt.fit(predictions, job)(measured_scores(predictions), predictions.kind)
+        Platt.fit(predictions, job)(
+            measured_scores(predictions), predictions.kind, scaled := np.empty(len(predictions))
+        )
         _, edges = _equal_mass(predictions, job)
-        bins, weights = np.searchsorted(edges, predictions.pairs.values), predictions.weights
+        bins, weights = _edges_below(edges, predictions.pairs.values), predictions.weights
         return cls(
             edges, np.bincount(bins, scaled if weights is None else scaled * weights) / np.bincount(bins, weights)
         )
@@ -112,7 +123,7 @@ def _equal_mass(predictions: Predictions, job: Job) -> tuple[Array, Array]:
     starts = np.unique(np.searchsorted(values, tops, "right"))
     starts = starts[starts < len(values)]
     below, above = values[starts - 1], values[starts]
-    return np.r_[0, starts], np.minimum((below + above) / 2, np.nextafter(above, 0))
+    return np.append(0, starts), np.minimum((below + above) / 2, np.nextafter(above, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +147,16 @@ class VennAbers(Map):
         low = 1 - _with_one_more_hit(ones[::-1].copy(), zeros[::-1].copy())[::-1]
         return cls(*_steps(values, low), *_steps(values, high))
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        place = as_probabilities(scores, kind)
-        high = self.high[np.searchsorted(self.high_edges, place)]
-        return np.asarray(high / (1 - self.low[np.searchsorted(self.low_edges, place, "right")] + high))
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
+        self._merged(scores, kind, out)
+
+    @cached_property
+    def _merged(self) -> Histogram:
+        low_edges = np.nextafter(self.low_edges, -1)
+        edges = np.union1d(low_edges, self.high_edges)
+        tops = np.append(edges, np.inf)
+        low, high = self.low[np.searchsorted(low_edges, tops)], self.high[np.searchsorted(self.high_edges, tops)]
+        return Histogram(edges, high / (1 - low + high))
 
     def is_valid(self, n_classes: int) -> bool:
         are_tables = _is_table(self.low_edges, self.low, 1) and _is_table(self.high_edges, self.high, 1)

@@ -3,17 +3,19 @@
 import dataclasses
 import json
 import math
-import re
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, get_args
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta, Struct, convert, structs
 
 from calibrant._version import __version__
 from calibrant.bins.binning import MOST_BINS
 from calibrant.predictions import InputError, Kind, View
 from calibrant.predictions.errors import quoted
+from calibrant.predictions.text import shortened
 from calibrant.recalibrate.maps import Map
 from calibrant.recalibrate.methods import METHODS
 from calibrant.recalibrate.selection import Candidate
@@ -22,148 +24,150 @@ if TYPE_CHECKING:
     from calibrant.recalibrate.calibrator import Calibrator
 
 SCHEMA = "calibrant.calibrator/1"
-_LARGEST_WEIGHT = 1e100  # No fit comes near it, and sums of products below it cannot overflow.
+_MOST_BYTES = 1 << 28  # Twice the largest matrix that can be fitted.
+_OTHER_FILE = "Give the file that fitting wrote."
+
+_Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_Weight = Annotated[float, Meta(gt=-1e100, lt=1e100)]  # No fit comes near, and sums of products cannot overflow.
+_Count = Annotated[int, Meta(ge=1, lt=2**62)]
 
 
-def _is_finite(value: object) -> bool:
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
+class _Input(Struct):
+    kind: Kind
+    view: Literal[View, "multi-label"]
+    n_classes: _Count
+    classes: tuple[str | bool | int | _Finite, ...] | None
+    positive_column: Literal[0, 1] | None
+    source: str | None = None
 
 
-def _is_name(value: object) -> bool:
-    return isinstance(value, (str, bool)) or _is_finite(value)
+class _Candidate(Struct):
+    method: str
+    nll: _Finite | None
+    skipped: str | None
+
+
+class _Fit(Struct):
+    n: _Count
+    class_shares: tuple[Annotated[float, Meta(ge=0, le=1)], ...]
+    fingerprint: str | None
+    n_bins: Annotated[int, Meta(ge=1, le=MOST_BINS)] | None
+    notes: tuple[str, ...]
+    selection: tuple[_Candidate, ...]
+
+
+class _File(Struct):
+    method: str
+    input: _Input
+    parameters: dict[str, Any]
+    labels: list[Any]
+    fit: _Fit
+
+
+def _name(value: object) -> object:
+    return value if isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)) else str(value)
 
 
 def to_dict(calibrator: "Calibrator") -> dict[str, Any]:
-    classes = calibrator.classes
+    given, fit = ({name: getattr(calibrator, name) for name in part.__struct_fields__} for part in (_Input, _Fit))
+    selection = [vars(c) | {"nll": None if c.nll == math.inf else c.nll} for c in calibrator.selection]
     return {
         "schema": SCHEMA,
         "version": __version__,
         "method": calibrator.method,
-        "input": {
-            "kind": calibrator.kind,
-            "view": calibrator.view,
-            "n_classes": calibrator.n_classes,
-            "classes": None if classes is None else [name if _is_name(name) else str(name) for name in classes],
-            "positive_column": calibrator.positive_column,
-        },
+        "input": given | {"classes": calibrator.classes and list(map(_name, calibrator.classes))},
         "parameters": {name: np.asarray(value).tolist() for name, value in calibrator.parameters.items()},
         "labels": [to_dict(part) for part in calibrator.labels.values()],
-        "fit": {
-            "n": calibrator.n,
-            "class_shares": list(calibrator.class_shares),
-            "fingerprint": calibrator.fingerprint,
-            "n_bins": calibrator.n_bins,
-            "notes": list(calibrator.notes),
-            "selection": [
-                {"method": c.method, "nll": c.nll if _is_finite(c.nll) else None, "skipped": c.skipped}
-                for c in calibrator.selection
-            ],
-        },
+        "fit": fit | {"class_shares": list(fit["class_shares"]), "notes": list(fit["notes"]), "selection": selection},
     }
 
 
-def as_text(data: dict[str, Any]) -> str:
-    """Indented, with each list of numbers on one line."""
-    text = json.dumps(data, indent=2, allow_nan=False)
-    return re.sub(r"\[\n[-+.,e\d\s]+\]", lambda found: f"[{' '.join(found[0][1:-1].split())}]", text) + "\n"
+def as_text(data: Any, indent: str = "\n") -> str:
+    """Indented, with each list of numbers or names on one line."""
+    deeper = indent + "  "
+    if data and isinstance(data, dict):
+        return f"{{{','.join(f'{deeper}{json.dumps(k)}: {as_text(v, deeper)}' for k, v in data.items())}{indent}}}"
+    if data and isinstance(data, list) and isinstance(data[0], (dict, list)):
+        return f"[{','.join(deeper + as_text(item, deeper) for item in data)}{indent}]"
+    return json.dumps(data, allow_nan=False)
 
 
-def _damaged(part: str) -> InputError:
-    problem = f"the calibrator is damaged: {quoted(part)} is missing or not valid"
-    return InputError(problem, "Restore the file, or fit again.")
+def read_json(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is over {_MOST_BYTES >> 20} MB")
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"it cannot be read ({error.strerror})") from None
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not a calibrator's JSON, or is damaged ({shortened(str(error), 80)})"
+        raise InputError(problem, _OTHER_FILE) from None
 
 
-def _field(data: Any, name: str, is_valid: Callable[[Any], object]) -> Any:
-    if not isinstance(data, dict) or name not in data or not is_valid(data[name]):
-        raise _damaged(name)
-    return data[name]
+def _damaged(why: str) -> InputError:
+    return InputError(f"the calibrator is damaged: {shortened(why, 120)}", "Restore the file, or fit again.")
 
 
-def _is_list(value: object, is_item: Callable[[Any], object], size: int | None = None) -> bool:
-    return isinstance(value, list) and size in (None, len(value)) and all(map(is_item, value))
-
-
-def _is_count(value: object, least: int = 1, most: float = math.inf) -> bool:
-    return type(value) is int and least <= value <= most
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _check_schema(data: Any) -> None:
+def _file(data: Any) -> _File:
     schema = data.get("schema") if isinstance(data, dict) else None
     if not (isinstance(schema, str) and schema.startswith("calibrant.calibrator/")):
-        raise InputError("it is not a calibrator", "Give the file that fitting wrote.")
+        raise InputError("it is not a calibrator", _OTHER_FILE)
     if schema != SCHEMA:
         problem = f"its format, {quoted(schema)}, is newer than this release reads ({SCHEMA})"
         raise InputError(problem, "Upgrade Calibrant.")
+    try:
+        file = convert(data, _File)
+    except ValueError as error:
+        raise _damaged(str(error)) from None
+    given, count, names = file.input, file.input.n_classes, file.input.classes
+    has_labels = given.view == "multi-label"
+    if file.method not in METHODS and not (has_labels and file.method == "auto"):
+        raise InputError(f"its method, {quoted(file.method)}, is not one that this release knows", "Upgrade Calibrant.")
+    agreements = {
+        "kind": (given.kind == "confidence") == (given.view == "confidence"),
+        "n_classes": has_labels or (count >= 2 if given.view == "top-label" else count == 2),
+        "classes": not has_labels if names is None else len(names) == len(set(map(str, names))) == count,
+        "positive_column": given.positive_column is None or given.view == "positive-class",
+        "labels": len(file.labels) == count * has_labels,
+        "class_shares": len(file.fit.class_shares) == count * (not has_labels),
+        "selection": all(row.method in METHODS for row in file.fit.selection),
+    }
+    for part, agrees in agreements.items():
+        if not agrees:
+            raise _damaged(f"{quoted(part)} does not agree with the rest")
+    return file
 
 
 def from_dict(make: "type[Calibrator]", data: Any) -> "Calibrator":
-    _check_schema(data)
-    given, fit = (_field(data, name, lambda part: isinstance(part, dict)) for name in ("input", "fit"))
-    view = _field(given, "view", lambda view: view in (*get_args(View), "multi-label"))
-    has_labels = view == "multi-label"
-    method = _field(data, "method", _is_text)
-    if method not in METHODS and not (has_labels and method == "auto"):
-        raise InputError(f"its method, {quoted(method)}, is not one that this release knows", "Upgrade Calibrant.")
-    kind = _field(
-        given, "kind", lambda kind: kind in get_args(Kind) and (kind == "confidence") == (view == "confidence")
-    )
-    most = math.inf if view in ("top-label", "multi-label") else 2
-    count = _field(given, "n_classes", lambda count: _is_count(count, 1 if has_labels else 2, most))
-    shares = _field(fit, "class_shares", lambda shares: _is_list(shares, _is_finite, 0 if has_labels else count))
-    classes = _field(
-        given,
-        "classes",
-        lambda names: (
-            (names is None and not has_labels) or (_is_list(names, _is_name, count) and len(set(names)) == count)
-        ),
-    )
-    parts = [
-        from_dict(make, part)
-        for part in _field(data, "labels", lambda parts: _is_list(parts, bool, count if has_labels else 0))
-    ]
-    columns = (None, 0, 1) if view == "positive-class" else (None,)
-    if any((part.view, part.kind) != ("positive-class", kind) for part in parts):
-        raise _damaged("labels")
-    return make(
-        method=method,
-        kind=kind,
-        view=view,
-        n_classes=count,
-        classes=None if classes is None else tuple(classes),
-        positive_column=_field(given, "positive_column", lambda column: column in columns),
-        n=_field(fit, "n", _is_count),
-        class_shares=tuple(shares),
-        fingerprint=_field(fit, "fingerprint", lambda text: text is None or _is_text(text)),
-        n_bins=_field(fit, "n_bins", lambda bins: bins is None or _is_count(bins, 1, MOST_BINS)),
-        notes=tuple(_field(fit, "notes", lambda notes: _is_list(notes, _is_text))),
-        selection=tuple(map(_candidate, _field(fit, "selection", lambda rows: isinstance(rows, list)))),
-        labels=dict(zip(map(str, classes), parts, strict=True)) if has_labels else {},
-        _map=_map(METHODS["none" if has_labels else method], _field(data, "parameters", lambda _: True), count),
-    )
+    def built(file: _File, labels: list["Calibrator"]) -> "Calibrator":
+        # JSON has no infinity, so an infinite NLL was written as null.
+        selection = tuple(
+            Candidate(row.method, math.inf if row.nll is None and not row.skipped else row.nll, row.skipped)
+            for row in file.fit.selection
+        )
+        fields: dict[str, Any] = structs.asdict(file.input) | structs.asdict(file.fit) | {"selection": selection}
+        return make(
+            method=file.method,
+            **fields,
+            labels=dict(zip(map(str, file.input.classes or ()), labels, strict=False)),
+            _map=_map(METHODS["none" if labels else file.method], file.parameters, file.input.n_classes),
+        )
+
+    whole = _file(data)
+    parts = [_file(part) for part in whole.labels]
+    if any((part.input.view, part.input.kind) != ("positive-class", whole.input.kind) for part in parts):
+        raise _damaged("'labels' does not agree with the rest")
+    return built(whole, [built(part, []) for part in parts])
 
 
-def _candidate(row: Any) -> Candidate:
-    skipped = _field(row, "skipped", lambda why: why is None or _is_text(why))
-    nll = _field(row, "nll", lambda nll: nll is None or _is_finite(nll))
-    method = _field(row, "method", lambda method: _is_text(method) and method in METHODS)
-    return Candidate(method, math.inf if nll is None and not skipped else nll, skipped)
+def _map(family: type[Map], parameters: dict[str, Any], n_classes: int) -> Map:
+    def parameter(name: str) -> Any:
+        value = parameters[name]
+        if not isinstance(value, list):
+            return convert(value, _Finite | None if name in ("temperature", "limit") else _Weight)
+        return np.array(convert(value, list[list[_Weight]] if value and isinstance(value[0], list) else list[_Weight]))
 
-
-def _map(family: type[Map], parameters: Any, n_classes: int) -> Map:
-    def is_parameter(value: Any) -> bool:
-        if value and _is_list(value, lambda row: isinstance(row, list)):
-            return all(_is_list(row, is_weight, len(value)) for row in value)
-        return value is None or _is_finite(value) or _is_list(value, is_weight)
-
-    def is_weight(value: Any) -> bool:
-        return _is_finite(value) and abs(value) < _LARGEST_WEIGHT
-
-    values = [_field(parameters, entry.name, is_parameter) for entry in dataclasses.fields(family)]
-    fitted = family(*(np.array(v, np.float64) if isinstance(v, list) else v if v is None else float(v) for v in values))
-    if not fitted.is_valid(n_classes):
-        raise _damaged("parameters")
-    return fitted
+    with suppress(KeyError, ValueError):  # Missing, of the wrong type, or in rows of uneven length.
+        if (fitted := family(*(parameter(entry.name) for entry in dataclasses.fields(family)))).is_valid(n_classes):
+            return fitted
+    raise _damaged("'parameters' is missing or not valid")

@@ -10,9 +10,9 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.measures.scoring import class_weights
 from calibrant.predictions import Predictions
-from calibrant.recalibrate.folds import row_keys
-from calibrant.recalibrate.maps import Job, limit_above, measured_scores
-from calibrant.recalibrate.methods import bare, two_columns
+from calibrant.recalibrate.forms import in_two_columns
+from calibrant.recalibrate.identity import row_keys
+from calibrant.recalibrate.maps import Job, certain_errors, limit_on_gaps
 from calibrant.recalibrate.temperature import Moments, Temperature, TemperedRows, solve_temperature
 
 # Sums some work over all the batches. One with no rows comes as its counts of rows left out.
@@ -33,10 +33,7 @@ class Census:
     def of(cls, batches: Iterable[Any]) -> "Census":
         census = cls()
         for rows in (batch for batch in batches if isinstance(batch, Predictions)):
-            losses = rows.log_losses()
-            possible = np.isfinite(losses)
-            extremes = int(np.count_nonzero(~possible)), float(losses.max(where=possible, initial=0))
-            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes)
+            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *certain_errors(rows))
         return census
 
     def __add__(self, other: "Census") -> "Census":
@@ -55,18 +52,13 @@ class Census:
 
 
 def _moments(beta: float, limit: float | None, batches: Iterable[Any]) -> Array:
-    def of(rows: Predictions) -> Moments:
-        if rows.view != "top-label":
-            kind: Any = "logits" if rows.kind == "logits" else "probs"
-            rows = bare(rows.labels, kind, two_columns(measured_scores(rows), kind), rows.weights)
-        return TemperedRows.of(rows, limit).moments(beta)
-
-    return np.array(reduce(Moments.merge, (of(rows) for rows in batches if isinstance(rows, Predictions)), Moments()))
+    parts = (TemperedRows.of(in_two_columns(rows), limit) for rows in batches if isinstance(rows, Predictions))
+    return np.array(reduce(Moments.merge, (part.moments(beta) for part in parts), Moments()))
 
 
 def fit_in_passes(over_batches: OverBatches, census: Census, start: float, job: Job) -> Temperature:
     """`start` is a first guess, such as a sample's temperature."""
-    limit = limit_above(census.largest_loss, census.certain_errors, np.size(census.class_weights), job)
+    limit = limit_on_gaps(census.certain_errors, census.largest_loss, np.size(census.class_weights), job)
     temperature, note = solve_temperature(
         lambda beta: Moments(*over_batches(partial(_moments, beta, limit)).tolist()), start
     )

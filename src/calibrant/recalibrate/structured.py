@@ -1,92 +1,84 @@
 """Vector and matrix scaling, penalised towards temperature scaling (SVS and SMS; Berta et al. 2026)."""
 
 import itertools
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import blocks, map_spans
-from calibrant.kernels.tempering import softmax_errors
+from calibrant.kernels.softmax import softmax
+from calibrant.kernels.structured import softmax_errors
 from calibrant.predictions import InputError, Kind, Predictions
 from calibrant.recalibrate.descent import MOST_STEPS, descend
-from calibrant.recalibrate.maps import (
-    Job,
-    are_numbers,
-    effective_rows,
-    filled,
-    has_shape,
-    logarithm,
-    measured_scores,
-    softmax,
-)
+from calibrant.recalibrate.forms import each_block, logarithm, measured_scores
+from calibrant.recalibrate.maps import Job, are_numbers, effective_rows, has_shape
 from calibrant.recalibrate.temperature import Temperature
 
-_MOST_MATRIX_CLASSES = 4_000  # The solver keeps about 30 copies of the K x K parameters.
+_MOST_MATRIX_CLASSES = 2_000  # The solver keeps about 30 copies of the K x K parameters: here, 1 GB.
 
 
 @dataclass(frozen=True, eq=False)
 class _Structured(Temperature):
     """softmax(`weight` applied to x, plus `bias`), where x = ln((1 - smoothing) tempered + smoothing / K)."""
 
+    WEIGHT_AXES: ClassVar[int]
+
     smoothing: float
     weight: Array
     bias: Array
 
-    @staticmethod
-    @abstractmethod
-    def _identity(n_classes: int) -> Array: ...
-
     @classmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self:
         n, classes = len(predictions), predictions.n_classes
-        identity = cls._identity(classes)
+        if cls.WEIGHT_AXES == 2 and classes > _MOST_MATRIX_CLASSES:
+            problem = f"{classes:,} classes are more than the {_MOST_MATRIX_CLASSES:,} that matrix scaling takes"
+            raise InputError(problem, "Use vector or temperature.")
+        identity = np.ones(classes) if cls.WEIGHT_AXES == 1 else np.eye(classes)
         first = Temperature.fit(predictions, job)
         rows = effective_rows(predictions.weights, n)
         start = cls(first.temperature, first.limit, 1 / (rows + 1), identity, np.zeros(classes))
-        dtype = predictions.scores.dtype
+        x = np.empty((n, classes), predictions.scores.dtype)
 
-        def x_of(part: slice) -> Array:
-            return start._x(measured_scores(predictions, part, dtype), predictions.kind)
+        def fill(part: slice) -> None:
+            x[part] = start._x(measured_scores(predictions, part), predictions.kind, x[part])
 
-        x = filled(np.empty((n, classes), dtype), x_of, classes)
+        each_block(fill, n, classes)
         weight, bias = _Objective(x, predictions, identity, rows).minimise(job)
         return cls(start.temperature, start.limit, start.smoothing, weight, bias)
 
-    def _x(self, scores: Array, kind: Kind) -> Array:
-        return logarithm(self.tempered(scores, kind), 1 - self.smoothing, self.smoothing / scores.shape[1])
+    def _x(self, scores: Array, kind: Kind, space: Array) -> Array:
+        tempered = self.tempered(scores, kind, space)
+        return logarithm(tempered, space.dtype, 1 - self.smoothing, self.smoothing / scores.shape[1])
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        return softmax(_weighted(self._x(scores, kind), self.weight) + self.bias)
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
+        x = self._x(scores, kind, out)
+        logits = _weighted(x, self.weight, x)
+        logits += self.bias
+        return softmax(logits, out)
 
     def is_valid(self, n_classes: int) -> bool:
-        fits = has_shape(self.bias, n_classes) and has_shape(self.weight, *self._identity(n_classes).shape)
-        return super().is_valid(n_classes) and fits and are_numbers(self.smoothing) and 0 < self.smoothing < 1
+        fits = has_shape(self.bias, n_classes) and has_shape(self.weight, *[n_classes] * self.WEIGHT_AXES)
+        return super().is_valid(n_classes) and fits and are_numbers(self.smoothing) and 1e-100 < self.smoothing < 1
 
 
 class Vector(_Structured):
     """`weight` is (K,): softmax(weight * x + bias)."""
 
-    @staticmethod
-    def _identity(n_classes: int) -> Array:
-        return np.ones(n_classes)
+    WEIGHT_AXES = 1
 
 
 class Matrix(_Structured):
     """`weight` is (K, K), a row for each output: softmax(x @ weight.T + bias)."""
 
-    @staticmethod
-    def _identity(n_classes: int) -> Array:
-        if n_classes > _MOST_MATRIX_CLASSES:
-            raise InputError(f"{n_classes:,} classes are too many for matrix scaling", "Use vector or temperature.")
-        return np.eye(n_classes)
+    WEIGHT_AXES = 2
+    IS_THREADED = True  # By BLAS.
 
 
-def _weighted(x: Array, weight: Array) -> Array:
-    return np.asarray(x * weight if weight.ndim == 1 else x @ weight.T)
+def _weighted(x: Array, weight: Array, space: Array | None = None) -> Array:
+    return np.asarray(np.multiply(x, weight, out=space) if weight.ndim == 1 else x @ weight.T)
 
 
 class _Objective:

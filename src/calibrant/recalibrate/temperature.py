@@ -8,15 +8,19 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.lanes import LANES
 from calibrant.kernels.pool import blocks, map_spans
-from calibrant.kernels.tempering import scaled_gaps, tempered_rows, tempered_tiles
+from calibrant.kernels.softmax import FEW_CLASSES, softmax
+from calibrant.kernels.tempering import tempered_columns, tempered_rows
 from calibrant.predictions import Kind, Predictions
 from calibrant.predictions.arrays import Scores
-from calibrant.recalibrate.maps import Job, Map, are_numbers, as_logits, limit_for_certain_errors, softmax, taken
+from calibrant.recalibrate.forms import as_logits, taken
+from calibrant.recalibrate.maps import Job, Map, are_numbers, certain_errors, limit_on_gaps
 
-_FEW_CLASSES = 40
-_SAMPLE_ROWS = 2_000
-_LAST_STEP = 1e-4  # Halley's method triples the digits, so a step this small leaves an error near 1e-12.
+_LEAST_SAMPLE, _SAMPLE_STRIDE = 500, 8
+# Halley's method triples the digits, so a last step this small leaves an error near the scores' own rounding.
+_LAST_STEP, _LAST_SINGLE_STEP = 1e-4, 1e-2
+_LAST_SAMPLE_STEP = 0.1
 _LARGEST_STRIDE = 16.0
 _MOST_PASSES = 400
 _FLAT = 1e-4  # The mean gap that is left to logits with no information.
@@ -60,9 +64,12 @@ def batch_moments(logits: Array, labels: Array, weights: Array | None, beta: flo
     """The moments of C-contiguous logits. Rows with a negative label are skipped; gaps are cut at `limit`."""
     if beta == 0:
         return _flat_moments(logits, labels, weights, limit)
-    sums = np.zeros(6)
-    reduce = tempered_tiles if logits.shape[1] <= _FEW_CLASSES else tempered_rows
-    reduce(read_only(logits), read_only(labels), None if weights is None else read_only(weights), beta, limit, sums)
+    sums, logits = np.zeros(6), read_only(logits)
+    given = read_only(labels), None if weights is None else read_only(weights), beta, limit, sums
+    if logits.shape[1] <= FEW_CLASSES:
+        tempered_columns(logits.T, np.empty((logits.shape[1], LANES), logits.dtype), *given)
+    else:
+        tempered_rows(logits, *given)
     return Moments(*sums.tolist())
 
 
@@ -87,11 +94,13 @@ def _nearest(gaps: Array) -> Array:
     return np.where(np.isfinite(nearest), nearest, 0.0)
 
 
-def solve_temperature(one_pass: Callable[[float], Moments], start: float = 1.0) -> tuple[float, str | None]:
+def solve_temperature(
+    one_pass: Callable[[float], Moments], start: float = 1.0, last_step: float = _LAST_STEP
+) -> tuple[float, str | None]:
     """The temperature of least NLL, and a note where there is none. `one_pass(beta)` sums over all the rows.
 
     The NLL is convex in beta = 1/T, and least where the expected gap equals the labels' mean gap. This is
-    Halley's method on the logarithm of their ratio, inside a bracket. From a good `start` it takes two passes.
+    Halley's method on the logarithm of their ratio, inside a bracket.
     """
     beta, low, high = 1 / start, 0.0, math.inf
     at = one_pass(beta)
@@ -106,7 +115,7 @@ def solve_temperature(one_pass: Callable[[float], Moments], start: float = 1.0) 
     for _ in range(_MOST_PASSES):
         low, high = (beta, high) if at.mean > beta * target else (low, beta)
         step = _halley_step(at, beta * target)
-        if abs(step) < _LAST_STEP:
+        if abs(step) < last_step:
             return 1 / (beta * (1 + step)), note
         beta *= min(max(1 + step, 1 / _LARGEST_STRIDE), _LARGEST_STRIDE)
         if low == 0 and beta * start < 0.01:  # Still falling: there may be no optimum above 0.
@@ -148,11 +157,10 @@ class TemperedRows:
         return cls(predictions.scores, predictions.kind, predictions.class_numbers, weights, limit or math.inf)
 
     def every(self, stride: int) -> "TemperedRows":
-        rows = np.flatnonzero(self.labels >= 0)[::stride]
-        scores = taken(self.scores, rows)
-        return TemperedRows(
-            scores, self.kind, self.labels[rows], None if self.weights is None else self.weights[rows], self.limit
-        )
+        """Of the rows that are not skipped."""
+        rows = slice(None, None, stride) if self.labels.min() >= 0 else np.flatnonzero(self.labels >= 0)[::stride]
+        labels, weights = self.labels[rows].copy(), None if self.weights is None else self.weights[rows].copy()
+        return TemperedRows(taken(self.scores, rows), self.kind, labels, weights, self.limit)
 
     def moments(self, beta: float) -> Moments:
         n, width = self.scores.values.shape
@@ -160,7 +168,7 @@ class TemperedRows:
 
         def of(part: slice) -> Moments:
             weights = None if self.weights is None else self.weights[part]
-            logits = as_logits(self.scores.block(part), self.kind)
+            logits = as_logits(self.scores.block(part), self.kind, self.scores.dtype)
             return batch_moments(logits, self.labels[part], weights, beta, self.limit)
 
         def span(start: int, stop: int) -> list[Moments]:
@@ -170,9 +178,9 @@ class TemperedRows:
 
     def start(self, n: int) -> float:
         """A first temperature on the logits' own scale: for many rows, the optimum of a sample of them."""
-        if n >= 4 * _SAMPLE_ROWS:
-            sample = self.every(n // _SAMPLE_ROWS)
-            return solve_temperature(sample.moments, sample.start(len(sample.labels)))[0]
+        if n >= _LEAST_SAMPLE * _SAMPLE_STRIDE:
+            sample = self.every(_SAMPLE_STRIDE)
+            return solve_temperature(sample.moments, sample.start(len(sample.labels)), _LAST_SAMPLE_STEP)[0]
         nearest = _nearest(_gaps(as_logits(self.every(n // 32 + 1).scores.block(), self.kind), self.limit))
         nearest = np.sort(nearest[nearest > 0])
         return float(nearest[nearest.size // 2]) / 2 if nearest.size else 1.0
@@ -188,7 +196,8 @@ def fit_temperature(predictions: Predictions, job: Job) -> tuple[float, float | 
             job.progress.tick()
             return rows.moments(beta)
 
-        temperature, note = solve_temperature(one_pass, rows.start(len(predictions)))
+        last_step = _LAST_STEP if predictions.scores.dtype is np.float64 else _LAST_SINGLE_STEP
+        temperature, note = solve_temperature(one_pass, rows.start(len(predictions)), last_step)
         job.notes += [note] if note else []
         return temperature
 
@@ -197,7 +206,7 @@ def fit_temperature(predictions: Predictions, job: Job) -> tuple[float, float | 
             return solve(None), None
         except NoOptimum:
             pass
-    limit = limit_for_certain_errors(predictions, job)  # This also refuses bad scores, naming the row.
+    limit = limit_on_gaps(*certain_errors(predictions), predictions.n_classes, job)
     return solve(limit), limit
 
 
@@ -214,14 +223,11 @@ class Temperature(Map):
     def fit(cls, predictions: Predictions, job: Job) -> Self:
         return cls(*fit_temperature(predictions, job))
 
-    def __call__(self, scores: Array, kind: Kind) -> Array:
-        return self.tempered(scores, kind)
+    def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
+        return self.tempered(scores, kind, out)
 
-    def tempered(self, scores: Array, kind: Kind) -> Array:
-        logits = read_only(np.ascontiguousarray(as_logits(scores, kind)))
-        out = np.empty_like(logits)
-        scaled_gaps(logits, self.temperature, self.limit or math.inf, out)
-        return softmax(out)
+    def tempered(self, scores: Array, kind: Kind, out: Array) -> Array:
+        return softmax(as_logits(scores, kind, out.dtype), out, 1 / self.temperature, self.limit or math.inf)
 
     def is_valid(self, n_classes: int) -> bool:
         positive = [self.temperature, *([] if self.limit is None else [self.limit])]

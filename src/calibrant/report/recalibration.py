@@ -15,11 +15,12 @@ from calibrant.measures.metrics import BinnedInputs
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import listed, plural
 from calibrant.predictions.text import level, number, span
-from calibrant.recalibrate.calibrator import Calibrator, with_probabilities
+from calibrant.recalibrate.calibrator import Calibrator
 from calibrant.recalibrate.fitting import Recipe, given_rows
-from calibrant.recalibrate.folds import assign_folds, fingerprint, out_of_fold, row_keys
+from calibrant.recalibrate.folds import assign_folds, out_of_fold
+from calibrant.recalibrate.forms import measured_scores, with_probabilities
+from calibrant.recalibrate.identity import fingerprint, row_keys
 from calibrant.recalibrate.leaks import check_held_out
-from calibrant.recalibrate.maps import measured_scores
 from calibrant.recalibrate.progress import Progress
 from calibrant.recalibrate.selection import Candidate
 from calibrant.report.compare import Difference, Differences, compare

@@ -12,10 +12,14 @@ from calibrant.decide.intervals import risk_interval
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Inputs, Predictions, View, as_predictions
 from calibrant.predictions.errors import check_fraction
+from calibrant.recalibrate.identity import fingerprint, row_keys
+from calibrant.recalibrate.matching import are_other_sources
 from calibrant.report.result import Result
 
 Verdict = Literal["confirmed", "consistent", "contradicted", "nothing accepted"]
 Weighting = Literal["rows", "clusters", "weights"]
+
+_FEW_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -190,12 +194,22 @@ def _check_alike(test: Predictions, chosen_on: Predictions) -> None:
     for what, ours, theirs in (
         ("view", chosen_on.view, test.view),
         ("number of classes", chosen_on.n_classes, test.n_classes),
-        ("source of confidence", chosen_on.source, test.source),
     ):
         if ours != theirs:
             raise InputError(f"its {what} is {theirs}, not {ours}", "Give the same model's scores.", argument="test")
+    if are_other_sources(test.source, chosen_on.source):
+        problem = f"its source of confidence is {test.source}, not {chosen_on.source}"
+        raise InputError(problem, "Read both with source=.", argument="test", file_remedy="Pass --source.")
+    if _are_same_rows(test, chosen_on):
+        raise InputError("the rows that choose a rule cannot test it", "Give other rows.", argument="test")
     if (test.cluster is None) != (chosen_on.cluster is None):
         raise InputError("only one of the two sets has clusters", "Give them for both.", argument="test")
+
+
+def _are_same_rows(first: Predictions, second: Predictions) -> bool:
+    """In any order. Other rows could match by chance only if their confidences took few values."""
+    is_same = len(first) == len(second) and fingerprint(row_keys(first)) == fingerprint(row_keys(second))
+    return is_same and len(first.pairs.levels.values) > _FEW_LEVELS
 
 
 def _risk_coverage(predictions: Predictions, answers: Answers) -> RiskCoverage:

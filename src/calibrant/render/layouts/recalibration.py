@@ -101,7 +101,7 @@ def _selection(result: Recalibration) -> list[Section]:
 def reading_notes(result: Recalibration) -> list[Block]:
     rows = (
         "No test set was given, so each row was recalibrated by a fit to the other folds. The saved calibrator is "
-        "fitted on all the rows. The folds' fits share rows, which the intervals do not allow for."
+        "fitted on all the rows. The folds' fits share rows, so the intervals of the changes are widened by half."
         if result.folds
         else "The calibrator never saw these rows. The intervals are for this calibrator on the population that "
         "they were drawn from."

@@ -77,7 +77,8 @@ def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
     ]
     if closest is None:
         tried = "threshold" if rule.curve.n_clusters is None else "threshold at which the search of clusters starts"
-        findings.append(f"No {tried} is under the limit even as observed, so more data may not help.")
+        counted = "" if rule.curve.n_clusters is None else ", both by cluster and over the pooled rows"
+        findings.append(f"No {tried} is under the limit even as observed{counted}, so more data may not help.")
     else:
         observed = _observed(rule, closest.coverage, closest.risk, closest.accepted, closest.errors)
         findings.append(f"The closest, {closest.threshold!r}, {observed}.")
