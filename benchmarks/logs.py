@@ -20,7 +20,7 @@ import calibrant as cb
 from benchmarks import log_records as made
 from benchmarks.harness import duration, seconds, table_head, table_row, times
 from calibrant.llm import answers, verbalised
-from calibrant.readers.logs.archive import zipfile
+from calibrant.readers.logs.formats.inspect_archive import zipfile
 
 FLOOR, MOST_MEGABYTES = 2, 500
 _HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz"}}

@@ -11,7 +11,7 @@ from log_files import chat, rows, token
 
 import calibrant as cb
 from calibrant.readers.logs import log_file, nesting
-from calibrant.readers.logs.archive import zipfile
+from calibrant.readers.logs.formats.inspect_archive import zipfile
 
 HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz", "model": "m", "config": {"epochs": 1}}}
 

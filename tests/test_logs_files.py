@@ -11,7 +11,7 @@ from log_files import STAMP, choice_record, rows, write_lines
 import calibrant as cb
 from calibrant.readers.formats import limits
 from calibrant.readers.logs import choices, log_file, read_sources
-from calibrant.readers.logs.archive import zipfile
+from calibrant.readers.logs.formats.inspect_archive import zipfile
 from calibrant.readers.options import ReadOptions
 
 LINES = [{"id": f"é{n}", "response": f"Confidence: {n}0%", "correct": n == 9} for n in (6, 9)]

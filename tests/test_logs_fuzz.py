@@ -12,7 +12,7 @@ from log_files import STAMP, batch_line, chat, choice_record, generation_record,
 
 import calibrant as cb
 from calibrant.readers.logs import read_sources
-from calibrant.readers.logs.archive import zipfile
+from calibrant.readers.logs.formats.inspect_archive import zipfile
 from calibrant.readers.options import ReadOptions
 
 SAID = "Answer: B\nConfidence: 80%"

@@ -264,6 +264,10 @@ def test_replies_that_name_no_option_are_not_quietly_wrong(read):
     with pytest.raises(cb.InputError, match="2 of 3 answers are none of the options"):
         read(lines)
     assert "1 of 2 answers are none of the options" in " ".join(read(lines[:2]).notes)
+    prose = [{"response": "It is in Paris.\nConfidence: 80%", "gold": "Paris"}] * 100
+    with pytest.raises(cb.InputError, match=r"none of 100 answers.*'It is in Paris' is taken as the answer"):
+        read(prose)
+    assert len(read(prose, equivalent="operator:eq")) == 100
     with pytest.raises(cb.InputError, match="not one answer"):
         read([lines[0] | {"gold": {"text": "B"}}])
 

@@ -20,6 +20,7 @@ LETTERS = tuple("abcdefghijklmnopqrstuvwxyz")
 Truth = str | tuple[str, ...]  # The true answer, or the accepted ones.
 
 _OPTION_LETTERS = frozenset(LETTERS[:16])
+_NEVER_ALL_WRONG = 100  # With so many answers and none right, the grading is likelier at fault than the model.
 _CREDITS = {
     **dict.fromkeys(["c", "correct", "yes", "true", "right", "pass"], 1.0),
     **dict.fromkeys(["i", "incorrect", "no", "false", "wrong", "fail", "n", "not_attempted", "not attempted"], 0.0),
@@ -44,6 +45,7 @@ class Grader:
         self._is_settled = bool(settings.choices) or options is not None
         self.has_changed = self.has_scores = self._has_looked = self._has_right = False
         self.n_graded = self._n_lettered = 0
+        self._example = ""
 
     def learn_options(self, truths: Iterable[Truth]) -> None:
         if self._is_settled:
@@ -86,6 +88,7 @@ class Grader:
     def grades(self, answers: Sequence[str], truths: Sequence[Truth]) -> Array:
         """As `compared`, for answers that have no other verdict, and that `remarks` is therefore about."""
         grades = self.compared(answers, truths)
+        self._example = self._example or f"{quoted(answers[0])} is taken as the answer for {quoted(truths[0])}"
         if (is_ungraded := np.isnan(grades)).any():
             answers = list(compress(answers, ~is_ungraded))
         self.n_graded += len(answers)
@@ -113,6 +116,10 @@ class Grader:
         if not self.options and not self._has_right and self._n_lettered * 2 > self.n_graded:
             problem = "the replies are letters but the true answers are not, so none would count as right"
             raise InputError(problem, "Give the true answers as letters.", argument=self._name)
+        if not self._has_right and self.n_graded >= _NEVER_ALL_WRONG:
+            problem = f"none of {self.n_graded:,} answers equals the true one (as where {self._example})"
+            remedy = "Give your own verdicts with --correct. If all are truly wrong, pass --equivalent operator:eq."
+            raise InputError(problem, remedy, argument=self._name)
         remarks = ["An answer is right if it equals the true one after normalising case, markup and numbers."]
         if self.options and (strays := self.n_graded - self._n_lettered):
             fact = f"{strays:,} of {self.n_graded:,} answers are none of the options {listed(self.options)}"

@@ -80,7 +80,7 @@ class Questions:
 
     def voted(self) -> Rows:
         """One row per question: its first sample that gives the majority answer."""
-        answers, normal = (self.rows[name][self._order].tolist() for name in ("answer", "normal"))
+        answers, normal = ([text or "" for text in self.rows[name][self._order]] for name in ("answer", "normal"))
         winners, shares = majorities(self._counts, answers, normal, self.settings.equivalent)
         rows = taken(self.rows, self._order[winners]) | {"agreement": shares, "n_samples": self._counts}
         return rows | {"question": keys(list(map(str, rows["question"].tolist())))}

@@ -1,7 +1,6 @@
-"""Tell which kind of log some files are, and read them."""
+"""Read some files as one log: records into a ledger, the ledger into questions, and those into each kind."""
 
 import gc
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,22 +8,20 @@ from types import ModuleType
 
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import listed
-from calibrant.readers.logs import harness, inspect_ai, last_exam, openai_api, plain
-from calibrant.readers.logs.finding import is_archive
+from calibrant.readers.logs.formats import format_of, harness
 from calibrant.readers.logs.grading import Grader
 from calibrant.readers.logs.kinds import Kinds
 from calibrant.readers.logs.ledger import Ledger
 from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.logprobs import OVER_OPTIONS
-from calibrant.readers.logs.plain_fields import holds_replies
+from calibrant.readers.logs.peeking import first_record
 from calibrant.readers.logs.questions import Questions
-from calibrant.readers.logs.records import first_record, typical_record
 from calibrant.readers.logs.settings import Settings
 from calibrant.readers.options import ReadOptions
 
 
 def read_files(paths: Sequence[Path], files: Sequence[LogFile], options: ReadOptions) -> dict[str, Predictions] | None:
-    formats = {file: _format(file, options) for file in files}
+    formats = {file: format_of(file, options) for file in files}
     logs = [file for file in files if formats[file] is not None]
     others = [file for file in files if formats[file] is None and (not file.is_stored or file.head(1 << 12))]
     summaries = [file for file in others if file.is_stored and harness.is_summary(first_record(file))]
@@ -40,7 +37,7 @@ def read_files(paths: Sequence[Path], files: Sequence[LogFile], options: ReadOpt
     _check_files(paths, logs, unread, reader.NAME)
     settings = Settings(options)
     settings.allow(reader.NAME, reader.OPTIONS)
-    name = Path(str(LogFile(paths[0], paths[0]))).name or paths[0].resolve().name
+    name = paths[0].resolve().name if paths[0].is_dir() else Path(str(files[0])).name
     questions = _questions(reader, logs, settings, name + f" and {len(paths) - 1} more" * (len(paths) > 1))
     if unread:
         questions.ledger.note(f"Not read, as they are not logs: {listed([file.path.name for file in unread], 3)}.")
@@ -49,32 +46,6 @@ def read_files(paths: Sequence[Path], files: Sequence[LogFile], options: ReadOpt
     found = {kind: kinds.measured(kind) for kind in kinds.held}
     _refuse_idle_options(found, questions.ledger)
     return found
-
-
-def _format(file: LogFile, options: ReadOptions) -> ModuleType | None:
-    if not file.is_stored:
-        return None
-    if is_archive(file):
-        return inspect_ai
-    if _is_one_object(file):  # It may be too large to parse for a look.
-        if inspect_ai.recognises(file):
-            return inspect_ai
-        if last_exam.recognises(file):
-            return last_exam
-    record = first_record(file)
-    if harness.recognises(record):
-        return harness
-    if openai_api.recognises(record) and not (options.reply or options.logprobs or options.samples):
-        return openai_api
-    is_plain = record and not harness.is_summary(record) and holds_replies(typical_record(file, record), options)
-    return plain if is_plain else None
-
-
-def _is_one_object(file: LogFile) -> bool:
-    if file.name.suffix.lower() in (".jsonl", ".ndjson"):
-        return False
-    start = file.head(1 << 18)
-    return start.startswith(b"{") and not re.search(rb"\}\r?\n\{", start)
 
 
 def _check_files(paths: Sequence[Path], logs: Sequence[LogFile], unread: Sequence[LogFile], kind: str) -> None:

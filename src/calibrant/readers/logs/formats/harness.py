@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from calibrant.predictions.errors import listed, quoted
-from calibrant.readers.logs.choices import METRICS, Choices, Likelihood, Requests
-from calibrant.readers.logs.harness_votes import Filter, FilterVotes
+from calibrant.readers.logs.formats.harness_choices import METRICS, Choices, Likelihood, Requests
+from calibrant.readers.logs.formats.harness_votes import Filter, FilterVotes
 from calibrant.readers.logs.ledger import Columns, Ledger, picked
 from calibrant.readers.logs.log_file import LogFile
-from calibrant.readers.logs.records import Block, blocks, dig, first_record, struct_of
+from calibrant.readers.logs.peeking import first_record
+from calibrant.readers.logs.records import Block, blocks, dig, struct_of
 from calibrant.readers.logs.replies import Replies
 
 NAME = "a log of lm-evaluation-harness"
@@ -156,10 +157,9 @@ class _TaskReader:
         choices.finish()
 
     def _read_replies(self, metric: str) -> None:
-        ledger, filters = self.ledger, self.config.filter_list or []
-        votes = FilterVotes(
-            next((own for own in filters if own.name == self.filter), Filter(self.filter or "")), ledger
-        )
+        ledger = self.ledger
+        configured = (own for own in self.config.filter_list or () if own.name == self.filter)
+        votes = FilterVotes(next(configured, Filter(self.filter or "")), ledger)
         is_sampled = len(self.first["resps"][0]) > 1 and self.settings.wants("agreement")
         fields: list[Any] = [("resps", list[list[str | None]]), ("filtered_resps", list[Any])]
         for rows, questions, named in self._rows(fields if is_sampled else fields[:1]):

@@ -1,57 +1,37 @@
 """JSON Lines with named fields: a reply, its token log-probabilities, or several samples."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from calibrant.llm.answers import extract_answer
-from calibrant.llm.spelling import Options, canonical
-from calibrant.llm.tokens import Spellings, spellings_of, token_spelling
+from calibrant.llm.spelling import canonical
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import quoted
 from calibrant.readers.logs.answer_key import AnswerKey
+from calibrant.readers.logs.formats.plain_fields import field_names
+from calibrant.readers.logs.formats.plain_logprobs import NUMBERS, form_of, measure, spelled, tokens_of
 from calibrant.readers.logs.grading import as_truths
 from calibrant.readers.logs.ledger import Columns, Ledger, picked
 from calibrant.readers.logs.log_file import LogFile
-from calibrant.readers.logs.logprobs import (
-    ABSENT,
-    Logprobs,
-    Measured,
-    Token,
-    of_tokens,
-    share,
-    token_columns,
-    unmeasured,
-)
-from calibrant.readers.logs.plain_fields import field_names
-from calibrant.readers.logs.records import Block, blocks, dig, first_record, typical_record
+from calibrant.readers.logs.logprobs import token_columns
+from calibrant.readers.logs.peeking import first_record, typical_record
+from calibrant.readers.logs.records import Block, blocks, dig
 from calibrant.readers.logs.replies import Replies, as_texts
 from calibrant.readers.logs.voting import vote
 
 NAME = "JSON Lines of replies"
-OPTIONS = (
-    "reply",
-    "samples",
-    "logprobs",
-    "label",
-    "correct",
-    "predicted",
-    "label_file",
-    "tokens",
-    "choices",
-    "equivalent",
-)
+_FIELDS = ("reply", "samples", "logprobs", "label", "correct", "predicted")
+OPTIONS = (*_FIELDS, "label_file", "tokens", "choices", "equivalent")
 
 _REMEDY = (
     "Log each reply's token log-probabilities (--logprobs), a reply that ends 'Confidence: N%' (--reply), "
     "or several samples per question (--samples)."
 )
 _SAMPLES = list[str | float | int | bool | None] | None
-# The forms that log-probabilities take: an API's object, its entries, or numbers alone.
-_OBJECT, _ENTRIES = Logprobs | None, list[Token] | None
-_NUMBERS = list[float | None] | dict[str, float | None] | float | None
 
 
 def read(files: Sequence[LogFile], ledger: Ledger) -> None:
@@ -72,17 +52,15 @@ class _Reader:
         if self.key is not None and "id" not in self.names:
             raise file.error("its records have no id to join the answer key on", "Pass --id.")
         self.has_replies = "samples" not in self.names or bool(self.names.keys() & {"reply", "predicted", "logprobs"})
-        self.form = _form(dig(record, self.names["logprobs"])) if "logprobs" in self.names else None
+        self.form = form_of(dig(record, self.names["logprobs"])) if "logprobs" in self.names else None
 
     def _fields(self, block: Block) -> Columns:
         """By role."""
-        names = {
-            role: name for role, name in self.settings.fields.items() if not self.key or role not in self.key.columns
-        }
-        names |= self.names
+        keyed = self.key.columns if self.key else {}
+        names = {role: name for role, name in self.settings.fields.items() if role not in keyed} | self.names
         if "logprobs" in names and self.form is None:
-            self.form = _form(next(filter(None, block.fields({names["logprobs"]: Any})[names["logprobs"]]), None))
-        shapes = {"samples": _SAMPLES, "logprobs": self.form or _NUMBERS}
+            self.form = form_of(next(filter(None, block.fields({names["logprobs"]: Any})[names["logprobs"]]), None))
+        shapes = {"samples": _SAMPLES, "logprobs": self.form or NUMBERS}
         found = block.fields({name: shapes.get(role, Any) for role, name in names.items()})
         return {role: found[name] for role, name in names.items()}
 
@@ -97,9 +75,8 @@ class _Reader:
         if self.key is not None:
             rows = {place: row for place, row in enumerate(self.key.find(questions)) if row is not None}
             ledger.left_out["not in the answer key"] += size - len(rows)
-            given = {role: picked(column, list(rows)) for role, column in given.items()} | self.key.at(
-                list(rows.values())
-            )
+            given = {role: picked(column, list(rows)) for role, column in given.items()}
+            given |= self.key.at(list(rows.values()))
             questions = given["id"]
         elif "label" in given:
             given["label"] = as_truths(given["label"])
@@ -115,59 +92,27 @@ class _Reader:
             metric = f"field {quoted(self.names.get('correct', 'correct'))}"
             columns["correct"] = ledger.grader.verdicts(given["correct"], questions, metric)
         texts = as_texts(given.get("reply") or given.get("predicted") or [""] * len(questions))
-        logprobs, tokens = given.get("logprobs", ()), None
-        if self.form is _NUMBERS:
-            texts = [text or self._likeliest(own) for text, own in zip(texts, logprobs, strict=True)]
-        elif any(logprobs):
-            tokens = [own and own.entries() for own in logprobs] if self.form is _OBJECT else logprobs
-            texts = [text or "".join(t.token for t in own or ()) for text, own in zip(texts, tokens, strict=True)]
-        logged = given.get("predicted") if "reply" in given else None
-        answers = None if logged is None else [None if answer is None else str(answer) for answer in logged]
-        said = (
-            texts
-            if answers is None
-            else [text if own is None else own for text, own in zip(texts, answers, strict=True)]
-        )
+        options, logprobs = ledger.grader.options, given.get("logprobs", ())
+        if logprobs:
+            texts = [text or spelled(own, options) for text, own in zip(texts, logprobs, strict=True)]
+        answers, said = None, texts
+        if "reply" in given and "predicted" in given:
+            answers = [None if answer is None else str(answer) for answer in given["predicted"]]
+            said = [text if answer is None else answer for text, answer in zip(texts, answers, strict=True)]
         if "samples" in given and self.settings.wants("agreement"):
             columns |= self._votes(given, said, columns.get("correct"), questions)
         if self.has_replies:
             truths = None if "correct" in given else given["label"]
-            columns |= Replies(texts, truths, answers, tokens).columns(ledger)
-        if self.form is _NUMBERS and self.settings.wants("token"):
-            columns |= token_columns(map(self._measure, logprobs, said))
+            columns |= Replies(texts, truths, answers, tokens_of(logprobs, self.form)).columns(ledger)
+        if self.form is NUMBERS and self.settings.wants("token"):
+            columns |= token_columns(map(measure, logprobs, said, repeat(options), repeat(self.settings.tokens)))
         return columns
-
-    def _options(self, logprobs: dict[str, float | None]) -> tuple[Options, Spellings]:
-        """The log's options; or else the tokens that a record lists are its options."""
-        options = self.ledger.grader.options or tuple(dict.fromkeys(filter(None, map(token_spelling, logprobs))))
-        return options, spellings_of(options)
-
-    def _likeliest(self, logprobs: Any) -> str:
-        """The answer, where only its probabilities were logged."""
-        if not logprobs or not isinstance(logprobs, dict):
-            return ""
-        options, spellings = self._options(logprobs)
-        masses = spellings.masses(logprobs.items())
-        return options[masses.index(max(masses))] if any(masses) else ""
-
-    def _measure(self, logprobs: Any, text: str) -> Measured:
-        """From numbers alone: one per token of the reply, or one per candidate for a one-token answer."""
-        mode, is_by_option = self.settings.tokens, isinstance(logprobs, dict)
-        if not logprobs and logprobs != 0:
-            return ABSENT
-        if mode is not None and is_by_option != (mode == "options"):
-            return unmeasured(f"log-probabilities do not suit --tokens {mode}")
-        if not is_by_option:
-            return of_tokens(logprobs if isinstance(logprobs, list) else [logprobs], mode, "reply")
-        options, spellings = self._options(logprobs)
-        return share(spellings.masses(logprobs.items()), spellings.places.get(canonical(extract_answer(text), options)))
 
     def _votes(self, given: Columns, said: list[str], verdicts: Any, questions: list[Any]) -> Columns:
         grader, votes = self.ledger.grader, vote(given["samples"], self.ledger)
         if "label" in given:
-            return votes.columns(
-                (grader.compared if self.has_replies else grader.grades)(votes.answers, given["label"])
-            )
+            grade = grader.compared if self.has_replies else grader.grades
+            return votes.columns(grade(votes.answers, given["label"]))
         for row in np.flatnonzero(~np.isnan(votes.shares)).tolist():
             if canonical(extract_answer(said[row]), grader.options) != votes.normal[row]:
                 raise InputError(
@@ -181,14 +126,3 @@ class _Reader:
         if self.key is not None:
             self.key.finish()
         self.ledger.note(f"Read with {' '.join(f'--{role} {name}' for role, name in self.names.items())}.")
-
-
-def _form(logprobs: Any) -> Any:
-    """None if this record's do not show."""
-    if isinstance(logprobs, dict) and any(
-        isinstance(logprobs.get(key, 0), list | None) for key in ("content", "tokens")
-    ):
-        return _OBJECT
-    if isinstance(dig(logprobs, "0"), dict):
-        return _ENTRIES
-    return _NUMBERS if logprobs else None

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from calibrant.predictions.errors import listed, quoted
-from calibrant.readers.logs.archive import open_archive
 from calibrant.readers.logs.finding import is_archive
+from calibrant.readers.logs.formats.inspect_archive import open_archive
 from calibrant.readers.logs.grading import LETTERS
 from calibrant.readers.logs.ledger import Ledger, picked
 from calibrant.readers.logs.log_file import LogFile
