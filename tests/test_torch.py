@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import reference
 from scipy.special import expit, softmax
 
 import calibrant as cb
@@ -218,3 +219,28 @@ def test_the_layer_refuses_what_it_would_get_wrong(torch):
 
 if __name__ == "__main__":
     one_rank(int(sys.argv[1]), sys.argv[2])
+
+
+def test_small_batches_count_as_they_were_when_given(torch):
+    logits, y = classifier(40_000)
+    ours, reused = metric("logits", ["ece", "nll"]), (torch.empty(32, 7), torch.empty(32, dtype=torch.int64))
+    for scores, labels in zip(logits.split(32), y.split(32), strict=True):
+        ours.update(reused[0].copy_(scores), reused[1].copy_(labels))
+    correct, confidence, _, nll = reference.logit_rows(y.numpy(), logits.numpy())
+    for each in (pickle.loads(pickle.dumps(ours)), ours):
+        assert each.compute()["ece"].item() == pytest.approx(reference.ece(correct, confidence), abs=1e-6)
+        assert each.compute()["nll"].item() == pytest.approx(nll.mean(), abs=1e-6)
+    ours.update(*reused)
+    ours.reset()
+    assert ours.totals.n == 0
+
+
+def test_a_bad_small_batch_is_refused_later_and_the_others_are_kept(torch):
+    logits, y = classifier(100)
+    logits[43, 2] = torch.nan
+    ours = metric("logits")
+    for batch in zip(logits.split(20), y.split(20), strict=True):
+        ours.update(*batch)
+    with pytest.raises(cb.InputError, match=r"small batch 3 from the last, logits, row 3 .* column 2"):
+        ours.compute()
+    assert ours.totals.n == 80

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from calibrant.bins.binning import DEFAULT_BINS
@@ -18,6 +19,15 @@ with needing("torch"):
     from torchmetrics import Metric
 
 _STATE = "totals"
+_SMALL_BATCH, _MOST_WAITING = 1 << 15, 1 << 18  # In scores.
+
+
+def _small_form(preds: Any, target: Any) -> tuple[Any, ...] | None:
+    """What small batches of plain rows must share to be joined."""
+    are_tensors = isinstance(preds, torch.Tensor) and isinstance(target, torch.Tensor)
+    if are_tensors and target.ndim == 1 and preds.ndim <= 2 and preds.numel() <= _SMALL_BATCH:
+        return preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
+    return None
 
 
 class CalibrationMetric(Metric):  # type: ignore[misc]
@@ -36,10 +46,6 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
     higher_is_better = False
     full_state_update = False
     plot_lower_bound = 0.0
-
-    # The totals stay on the host, and become a tensor only to be synchronised or saved. A state from
-    # `add_state` would be cloned by every forward(), cast by .to(bfloat16), and refused by MPS.
-    totals: Accumulator
 
     def __init__(
         self,
@@ -60,10 +66,52 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
             raise InputError("the totals are too large to gather at every step", argument="dist_sync_on_step")
         self.kind, self.measure, self.n_bins = kind, measure, n_bins
         self.ignore_index, self.class_axis = ignore_index, class_axis
-        self.totals, self._is_saved = Accumulator(n_bins), False
+        # The totals stay on the host, and become a tensor only to be synchronised or saved. A state from
+        # `add_state` would be cloned by every forward(), cast by .to(bfloat16), and refused by MPS.
+        self._totals, self._is_saved = Accumulator(n_bins), False
+        self._waiting: list[tuple[Any, Any]] = []
+        self._passed_form: tuple[Any, ...] | None = None
+
+    @property
+    def totals(self) -> Accumulator:
+        """This process's rows so far."""
+        self._add_waiting()
+        return self._totals
+
+    @totals.setter
+    def totals(self, totals: Accumulator) -> None:
+        self._totals, self._waiting, self._passed_form = totals, [], None
 
     def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
-        self._add(preds, target, sample_weight)
+        """Add a batch. Small ones in the form of the last are checked and added many at a time."""
+        form = _small_form(preds, target) if sample_weight is None and self.class_axis is None else None
+        if form is None or form != self._passed_form:
+            self._add_waiting()
+            self._add(preds, target, sample_weight)
+            self._passed_form = form
+            return
+        self._waiting.append((preds.detach().clone(), target.detach().clone()))
+        if len(self._waiting) * max(preds.numel(), 256) >= _MOST_WAITING:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        """A bad batch is refused, and the others are kept."""
+        if not self._waiting:
+            return
+        batches, self._waiting = self._waiting, []
+        with suppress(InputError):
+            preds, target = map(torch.cat, zip(*batches, strict=True))
+            self._add(preds, target, None)
+            return
+        refusal = None
+        for age, batch in zip(range(len(batches), 0, -1), batches, strict=True):
+            try:
+                self._add(*batch, None)
+            except InputError as error:
+                error.argument = f"small batch {age} from the last, {error.argument}"
+                refusal = refusal or error
+        if refusal is not None:
+            raise refusal
 
     def _add(self, preds: Any, target: Any, sample_weight: Any) -> Predictions | None:
         """Add a batch, and give its rows if it has any."""
@@ -72,9 +120,9 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         try:
             rows = Predictions(target, **inputs)
         except NoRowsError:
-            self.totals.update(target, **inputs)  # Counts those that were left out.
+            self._totals.update(target, **inputs)  # Counts those that were left out.
             return None
-        self.totals.update(rows)
+        self._totals.update(rows)
         return rows
 
     def forward(self, preds: Any, target: Any, sample_weight: Any = None) -> Any:

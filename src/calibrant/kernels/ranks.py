@@ -1,5 +1,7 @@
 """Loops over rows in order of their value."""
 
+from typing import Any
+
 import numpy as np
 
 from calibrant.kernels.jit import Array, kernel, step
@@ -41,7 +43,7 @@ def pool_adjacent_violators(zeros: Array, ones: Array) -> tuple[Array, Array, Ar
     """Isotonic regression: each block's end (exclusive), and its weights of 0s and of 1s."""
     ends = np.empty(zeros.size, np.int64)
     lows, highs = np.empty(zeros.size), np.empty(zeros.size)
-    count = np.int64(0)  # A literal would have its callee compiled twice.
+    count: Any = np.int64(0)  # A literal would have its callee compiled twice.
     for start in range(0, zeros.size, _TILE):
         size = min(_TILE, zeros.size - start)
         for j in range(np.uint64(size)):

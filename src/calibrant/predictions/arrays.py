@@ -1,6 +1,7 @@
 """Lists, frames and tensors as NumPy arrays, without a copy where the source allows."""
 
 import struct
+import sys
 from contextlib import suppress
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -96,7 +97,7 @@ def rounded(values: float | Array, precision: int) -> Array:
 
 
 def _is_tensor(data: object) -> bool:
-    return hasattr(type(data), "detach") and hasattr(data, "cpu")
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def to_array(data: Any, argument: str) -> Array:
@@ -105,7 +106,7 @@ def to_array(data: Any, argument: str) -> Array:
         return data
     if _is_tensor(data):
         is_exotic = data.is_floating_point() and data.element_size() < 4 and str(data.dtype) != "torch.float16"
-        return np.asarray((data.detach().float() if is_exotic else data).cpu().numpy(force=True))
+        return np.asarray((data.float() if is_exotic else data).detach().cpu().numpy())
     if type(data).__module__.startswith(("pandas", "polars")) and hasattr(data, "to_numpy"):
         return _from_frame(data)
     if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
@@ -237,9 +238,11 @@ def is_one_hot(y: Array, axis: int) -> bool:
 
 def check_row_order(**arguments: Any) -> None:
     """Rows are matched by position. pandas indexes that are shuffles of each other leave that in doubt."""
-    first_name = first = None
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    first_name, first, frames = None, None, (pandas.Series, pandas.DataFrame)
     for name, data in arguments.items():
-        if data is None or not hasattr(type(data), "iloc"):
+        if not isinstance(data, frames):
             continue
         if first is None:
             first_name, first = name, data.index
