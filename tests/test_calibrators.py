@@ -52,6 +52,15 @@ def test_platt_is_scikit_learns_on_the_logit(n):
     assert large.predict_proba(logits=1e4 * logit(GRID)) == approx(wanted, abs=1e-5)
 
 
+@pytest.mark.parametrize("method", ["platt", "beta"])
+@pytest.mark.parametrize("mask", [-1e9, float(np.finfo(np.float64).min)])
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_masked_logit_does_not_flatten_a_logistic_fit(method, mask, outcome):
+    y, p = binary(5_000)
+    fitted = quietly([*y, outcome], logits=[*logit(p), mask], method=method)
+    assert fitted.predict_proba(logits=logit(GRID)) == approx(expit(logit(GRID) / 2 - 0.5), abs=0.03)
+
+
 @pytest.mark.parametrize("rate", [lambda p: p**2, lambda p: 0.3 + 2.5 * (p - 0.4) ** 2 * (p > 0.4) + 0.2 * (p < 0.1)])
 def test_beta_is_the_bounded_optimum(rate):
     rng = np.random.default_rng(0)

@@ -13,7 +13,8 @@ from scipy.special import expit, softmax
 import calibrant as cb
 from calibrant.recalibrate.fitting import FitWarning
 from calibrant.recalibrate.forms import logarithm
-from calibrant.recalibrate.temperature import Moments, batch_moments, solve_temperature
+from calibrant.recalibrate.halley import Moments, solve_temperature
+from calibrant.recalibrate.temperature import batch_moments
 from examples.shapes import generate
 
 LABELS = [0] * 8 + [1, 2]
@@ -76,6 +77,15 @@ def test_masked_classes_are_left_out(mask, classes):
     y, z = sample(400, classes)
     padded = np.column_stack([z, np.full((400, 2), mask)]).astype(np.float32)
     assert cb.fit_calibrator(y, logits=padded).temperature == approx(optimum(y, z), rel=1e-5)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, float(np.finfo(np.float64).min)])
+def test_one_outcome_that_was_masked_does_not_flatten_the_fit(mask):
+    y, z = sample(2_000, 4)
+    wanted, y[0] = optimum(y, z), 4
+    with pytest.warns(FitWarning, match="probability 0 in 1 row"):
+        fitted = cb.fit_calibrator(y, logits=np.column_stack([z, np.full(2_000, mask)]))
+    assert fitted.temperature == approx(wanted, rel=0.05)
 
 
 def test_one_score_is_two_classes():

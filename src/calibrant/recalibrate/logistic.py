@@ -12,7 +12,16 @@ from calibrant.kernels.logistic import beta_features, beta_map, logistic_pass, p
 from calibrant.kernels.pool import map_spans
 from calibrant.predictions import Kind, Predictions
 from calibrant.recalibrate.forms import as_logits, measured_scores
-from calibrant.recalibrate.maps import Job, Map, are_numbers, certain_errors, effective_rows, limit_on_gaps
+from calibrant.recalibrate.maps import (
+    UNDERFLOW,
+    Job,
+    Map,
+    are_numbers,
+    certain_errors,
+    effective_rows,
+    least_mask,
+    limit_on_gaps,
+)
 
 _CERTAIN = 53 * math.log(2)  # The log-odds of the last float64 below 1.
 _SAMPLE_ROWS = 4_000
@@ -73,10 +82,13 @@ def _log_odds(predictions: Predictions, job: Job) -> tuple[Array, float]:
     predictions.pairs  # noqa: B018 - checks the scores
     odds = read_only(np.asarray(as_logits(measured_scores(predictions), predictions.kind), np.float64))
     largest = float(max(-odds.min(), odds.max()))
-    if math.isfinite(largest):
+    if largest < UNDERFLOW:
         return odds, max(largest, _CERTAIN)
-    limit = limit_on_gaps(*certain_errors(predictions), 2, job)
-    limit = limit or float(np.abs(odds[np.isfinite(odds)]).max(initial=_CERTAIN))
+    sizes = np.abs(odds[np.isfinite(odds)])
+    mask = least_mask(float(np.quantile(sizes, 0.25)) if sizes.size else 0)
+    limit = limit_on_gaps(*certain_errors(predictions, mask), 2, job) or float(
+        sizes[sizes < mask].max(initial=_CERTAIN)
+    )
     return read_only(odds.clip(-limit, limit)), limit
 
 

@@ -15,6 +15,9 @@ from calibrant.predictions.rows import Rows
 from calibrant.recalibrate.forms import as_probabilities
 from calibrant.recalibrate.progress import Progress
 
+UNDERFLOW = 746.0  # exp(-746) is 0.
+ENDLESS = 1e100  # A wider gap in logits counts as infinite, so that no sum of gaps overflows.
+
 
 @dataclass
 class Job:
@@ -71,13 +74,18 @@ def effective_rows(weights: Array | None, n: int) -> float:
     return n if weights is None else float(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def certain_errors(predictions: Predictions) -> tuple[int, float]:
+def least_mask(typical_gap: float) -> float:
+    """The gap in logits from which a score is a mask such as -1e9, which stands for a probability of 0."""
+    return min(max(UNDERFLOW, 100 * typical_gap), ENDLESS)
+
+
+def certain_errors(predictions: Predictions, mask: float = math.inf) -> tuple[int, float]:
     """How many outcomes had probability 0, and the largest loss of the others. Bad scores are refused."""
 
     def of(rows: Rows, _: slice) -> tuple[int, float]:
-        if math.isfinite(largest := float(rows.nll.max())):
+        if (largest := float(rows.nll.max())) < mask:
             return 0, largest
-        possible = np.isfinite(rows.nll)
+        possible = rows.nll < mask
         return int(np.count_nonzero(~possible)), float(rows.nll.max(where=possible, initial=0))
 
     counts, losses = zip(*predictions.map_rows(of, with_losses=True), strict=True)

@@ -11,9 +11,10 @@ from calibrant.kernels.jit import Array
 from calibrant.measures.scoring import class_weights
 from calibrant.predictions import Predictions
 from calibrant.recalibrate.forms import in_two_columns
+from calibrant.recalibrate.halley import Moments, solve_temperature
 from calibrant.recalibrate.identity import row_keys
-from calibrant.recalibrate.maps import Job, certain_errors, limit_on_gaps
-from calibrant.recalibrate.temperature import Moments, Temperature, TemperedRows, solve_temperature
+from calibrant.recalibrate.maps import Job, limit_on_gaps
+from calibrant.recalibrate.temperature import Temperature, TemperedRows, masked_outcomes
 
 # Sums some work over all the batches. One with no rows comes as its counts of rows left out.
 OverBatches = Callable[[Callable[[Iterable[Any]], Any]], Any]
@@ -33,7 +34,8 @@ class Census:
     def of(cls, batches: Iterable[Any]) -> "Census":
         census = cls()
         for rows in (batch for batch in batches if isinstance(batch, Predictions)):
-            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *certain_errors(rows))
+            extremes = masked_outcomes(in_two_columns(rows))
+            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes)
         return census
 
     def __add__(self, other: "Census") -> "Census":

@@ -1,9 +1,9 @@
 """Temperature scaling: the exact optimum of the NLL, in a few passes over the logits."""
 
 import math
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,49 +15,12 @@ from calibrant.kernels.tempering import tempered_columns, tempered_rows
 from calibrant.predictions import Kind, Predictions
 from calibrant.predictions.arrays import Scores
 from calibrant.recalibrate.forms import as_logits, taken
-from calibrant.recalibrate.maps import Job, Map, are_numbers, certain_errors, limit_on_gaps
+from calibrant.recalibrate.halley import LAST_STEP, Moments, NoOptimum, solve_temperature
+from calibrant.recalibrate.maps import ENDLESS, Job, Map, are_numbers, certain_errors, least_mask, limit_on_gaps
 
 _LEAST_SAMPLE, _SAMPLE_STRIDE = 500, 8
-# Halley's method triples the digits, so a last step this small leaves an error near the scores' own rounding.
-_LAST_STEP, _LAST_SINGLE_STEP = 1e-4, 1e-2
-_LAST_SAMPLE_STEP = 0.1
-_LARGEST_STRIDE = 16.0
-_MOST_PASSES = 400
-_FLAT = 1e-4  # The mean gap that is left to logits with no information.
-
-_SEPARABLE = (
-    "Every row is right, so the NLL falls without end as the temperature nears 0. "
-    "The temperature allows for about one error in as many rows again."
-)
-_NO_BETTER = (
-    "The scores are no better than chance, so the best temperature is infinite. "
-    "This one makes the probabilities all but equal. Check the order of the classes."
-)
-_CONSTANT = "No row prefers one class to another, so the temperature changes nothing."
-
-
-class Moments(NamedTuple):
-    """What one pass at an inverse temperature beta gives: weighted sums over rows, so batches add.
-
-    A gap is a row's largest logit minus another. `mean`, `variance` and `skew` (the third central moment)
-    are those of beta times the gaps, under softmax(beta z). At beta = 0, `mean` is that of the finite gaps
-    themselves, and `nearest` is the smallest gap above 0.
-    """
-
-    weight: float = 0.0
-    squared_weight: float = 0.0
-    label_gap: float = 0.0
-    mean: float = 0.0
-    variance: float = 0.0
-    skew: float = 0.0
-    nearest: float = 0.0
-
-    def merge(self, other: "Moments") -> "Moments":
-        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-
-class NoOptimum(ArithmeticError):
-    """A score is NaN, or an outcome has probability 0 at every temperature."""
+_LAST_SINGLE_STEP, _LAST_SAMPLE_STEP = 1e-2, 0.1  # Enough for float32, and for a start.
+_SUSPECT = 30.0  # Few models need so high a temperature.
 
 
 def batch_moments(logits: Array, labels: Array, weights: Array | None, beta: float, limit: float = math.inf) -> Moments:
@@ -80,7 +43,7 @@ def _flat_moments(logits: Array, labels: Array, weights: Array | None, limit: fl
     finite = gaps != math.inf
     mean = (gaps / finite.sum(axis=1, keepdims=True)).sum(axis=1, where=finite)
     columns = gaps[np.arange(len(gaps)), labels[kept]], mean, _nearest(gaps)
-    label_gap, mean, nearest = (float(weights @ column) for column in columns)
+    label_gap, mean, nearest = (float(weights @ np.minimum(column, ENDLESS)) for column in columns)
     return Moments(float(weights.sum()), float(weights @ weights), label_gap, mean, nearest=nearest)
 
 
@@ -92,52 +55,6 @@ def _gaps(logits: Array, limit: float) -> Array:
 def _nearest(gaps: Array) -> Array:
     nearest = gaps.min(axis=1, where=gaps > 0, initial=math.inf)
     return np.where(np.isfinite(nearest), nearest, 0.0)
-
-
-def solve_temperature(
-    one_pass: Callable[[float], Moments], start: float = 1.0, last_step: float = _LAST_STEP
-) -> tuple[float, str | None]:
-    """The temperature of least NLL, and a note where there is none. `one_pass(beta)` sums over all the rows.
-
-    The NLL is convex in beta = 1/T, and least where the expected gap equals the labels' mean gap. This is
-    Halley's method on the logarithm of their ratio, inside a bracket.
-    """
-    beta, low, high = 1 / start, 0.0, math.inf
-    at = one_pass(beta)
-    if not math.isfinite(at.label_gap + at.mean):
-        raise NoOptimum
-    target, note = at.label_gap, None
-    if target == 0:
-        flat = one_pass(0.0)
-        if flat.mean == 0:
-            return 1.0, _CONSTANT
-        target, note = min(flat.mean, flat.nearest) / (flat.weight**2 / flat.squared_weight + 1), _SEPARABLE
-    for _ in range(_MOST_PASSES):
-        low, high = (beta, high) if at.mean > beta * target else (low, beta)
-        step = _halley_step(at, beta * target)
-        if abs(step) < last_step:
-            return 1 / (beta * (1 + step)), note
-        beta *= min(max(1 + step, 1 / _LARGEST_STRIDE), _LARGEST_STRIDE)
-        if low == 0 and beta * start < 0.01:  # Still falling: there may be no optimum above 0.
-            flat = one_pass(0.0)
-            if target >= flat.mean * (1 - 1e-9):
-                return max(flat.mean, target) / flat.weight / _FLAT, _NO_BETTER
-            low = 1e-9 * flat.weight / flat.mean
-        if not low < beta < high:
-            beta = math.sqrt(low) * math.sqrt(high)
-        if high < low * (1 + 1e-12):
-            break
-        at = one_pass(beta)
-    return 1 / beta, note
-
-
-def _halley_step(at: Moments, target: float) -> float:
-    """As a share of beta. Where the moments have underflowed, as far as possible downwards."""
-    if at.mean <= 0 or at.variance <= 0 or target <= 0:
-        return math.inf if at.mean > target else -math.inf
-    excess, slope = math.log(at.mean) - math.log(target), at.variance / at.mean
-    bend = excess * (at.skew / at.variance / slope - 1) / 2
-    return excess / slope / (1 - bend if abs(bend) < 0.5 else 1)
 
 
 @dataclass(frozen=True)
@@ -181,33 +98,44 @@ class TemperedRows:
         if n >= _LEAST_SAMPLE * _SAMPLE_STRIDE:
             sample = self.every(_SAMPLE_STRIDE)
             return solve_temperature(sample.moments, sample.start(len(sample.labels)), _LAST_SAMPLE_STEP)[0]
+        return self.typical_gap(n) / 2 or 1.0
+
+    def typical_gap(self, n: int) -> float:
+        """Between the top two classes, in a few of the rows; 0 if they show none."""
         nearest = _nearest(_gaps(as_logits(self.every(n // 32 + 1).scores.block(), self.kind), self.limit))
         nearest = np.sort(nearest[nearest > 0])
-        return float(nearest[nearest.size // 2]) / 2 if nearest.size else 1.0
+        return float(nearest[nearest.size // 2]) if nearest.size else 0.0
 
 
-def fit_temperature(predictions: Predictions, job: Job) -> tuple[float, float | None]:
+def masked_outcomes(predictions: Predictions) -> tuple[int, float]:
+    """`certain_errors`, with masks judged on the logits' own scale."""
+    gap = TemperedRows.of(predictions, None).typical_gap(len(predictions)) if predictions.kind == "logits" else 0
+    return certain_errors(predictions, least_mask(gap))
+
+
+def _fit(predictions: Predictions, job: Job) -> tuple[float, float | None]:
     """The temperature, and the limit on gaps if one is needed."""
+    n, last_step = len(predictions), LAST_STEP if predictions.scores.dtype is np.float64 else _LAST_SINGLE_STEP
 
-    def solve(limit: float | None) -> float:
+    def solve(limit: float | None) -> tuple[float, str | None]:
         rows = TemperedRows.of(predictions, limit)
 
         def one_pass(beta: float) -> Moments:
             job.progress.tick()
             return rows.moments(beta)
 
-        last_step = _LAST_STEP if predictions.scores.dtype is np.float64 else _LAST_SINGLE_STEP
-        temperature, note = solve_temperature(one_pass, rows.start(len(predictions)), last_step)
-        job.notes += [note] if note else []
-        return temperature
+        return solve_temperature(one_pass, rows.start(n), last_step)
 
+    temperature, note, limit = math.inf, None, None
     if predictions.kind == "logits":  # The passes check logits as they go.
-        try:
-            return solve(None), None
-        except NoOptimum:
-            pass
-    limit = limit_on_gaps(*certain_errors(predictions), predictions.n_classes, job)
-    return solve(limit), limit
+        with suppress(NoOptimum):
+            temperature, note = solve(None)
+    if temperature > _SUSPECT:  # One masked outcome can outweigh every other row.
+        limit = limit_on_gaps(*masked_outcomes(predictions), predictions.n_classes, job)
+        if limit or math.isinf(temperature):
+            temperature, note = solve(limit)
+    job.notes += [note] if note else []
+    return temperature, limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +149,7 @@ class Temperature(Map):
 
     @classmethod
     def fit(cls, predictions: Predictions, job: Job) -> Self:
-        return cls(*fit_temperature(predictions, job))
+        return cls(*_fit(predictions, job))
 
     def __call__(self, scores: Array, kind: Kind, out: Array) -> object:
         return self.tempered(scores, kind, out)
