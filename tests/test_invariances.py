@@ -15,6 +15,7 @@ import pytest
 import reference
 from pytest import approx
 from scipy.special import expit, softmax
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import calibrant as cb
 from calibrant.bins.numbering import numbered
@@ -183,3 +184,33 @@ def test_text_labels_and_groups_however_they_are_held(holder, n_names):
 def test_a_missing_text_label_is_named(hold):
     with pytest.raises(cb.InputError, match=r"row 600 .* the label is missing"):
         cb.ece(hold(["no", "yes"] * 300 + [None]), np.full(601, 0.5), classes=["no", "yes"])
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(400) % 3 + 1])
+def test_log_odds_are_ranked_as_they_are_however_large(weights):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(0, 900, 400).round(-1)
+    y = rng.random(400) < expit(margins / 900)
+    expected = [score(y, margins, sample_weight=weights) for score in (roc_auc_score, average_precision_score)]
+    found = [metric(y, logits=margins, sample_weight=weights) for metric in (cb.auroc, cb.average_precision)]
+    assert found == approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ece",
+        "ace",
+        "brier",
+        "nll",
+        "auroc",
+        "smooth_ece",
+        "kernel_calibration_error",
+        "ici",
+        "average_precision",
+        "brier_decomposition",
+    ],
+)
+def test_no_metric_pools_groups_unasked(name):
+    with pytest.raises(cb.InputError, match="returns one number"):
+        getattr(cb, name)([0, 1], [0.2, 0.7], by=["a", "b"])

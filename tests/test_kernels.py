@@ -12,7 +12,7 @@ from pytest import approx
 from scipy.special import expit, log_expit, softmax
 
 import calibrant as cb
-from calibrant.predictions.arrays import BFLOAT16, FLOAT16, Scores
+from calibrant.predictions.scores import BFLOAT16, FLOAT16, Scores
 
 CLASS_COUNTS = [2, 3, 10, 48, 49, 64, 100, 1000, 1024, 1025, 50_000]
 TOLERANCE = {np.float64: 1e-12, np.float32: 1e-6, np.float16: 1e-6}

@@ -8,8 +8,9 @@ import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
 from calibrant.predictions import InputError, Pairs
-from calibrant.predictions.arrays import rounded, to_numbers
+from calibrant.predictions.arrays import to_numbers
 from calibrant.predictions.errors import check_choice, check_count, plural
+from calibrant.predictions.scores import rounded
 
 Strategy = Literal["uniform", "quantile"]
 

@@ -10,9 +10,9 @@ from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import MOST_SPANS, blocks, map_spans
 from calibrant.kernels.tally import find_bins, sift_first_bin, tally
 from calibrant.predictions import InputError, Pairs, Predictions
-from calibrant.predictions.arrays import FLOAT32, dtype_of, rounded
 from calibrant.predictions.classes import ClassProbabilities
 from calibrant.predictions.rows import DoubtError, Rows, precision_of
+from calibrant.predictions.scores import FLOAT32, dtype_of, rounded
 
 _MOST_TABLE_CELLS = 1 << 22  # Classes or groups times bins: 256 MB, or twice that with weights.
 _CELLS_IN_ALL_SPANS = 1 << 16  # Each span fills its own table, so large tables get few spans.

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.decide.answers import Answers, Curve
 from calibrant.decide.bets import Bettor, gains
 from calibrant.kernels.jit import Array
-from calibrant.predictions.arrays import rounded
+from calibrant.predictions.scores import rounded
 
 _BLOCK = 2048
 _MOST_UNITS = 10**12

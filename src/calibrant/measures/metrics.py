@@ -33,21 +33,26 @@ def split_options(y: Any, probs: Any, n_bins: int, strategy: Strategy, options: 
     return as_predictions(y, probs, **options), binning
 
 
-def refuse_groups(options: Any) -> None:
+def _refuse_groups(options: Any) -> None:
     """One number cannot show groups, and pooling them unasked would hide their differences."""
     if options.get("by") is not None:
         raise InputError("a metric returns one number", "For each group's, use evaluate(..., by=).", argument="by")
 
 
+def ungrouped(y: Any, probs: Any, inputs: Any) -> Predictions:
+    _refuse_groups(inputs)
+    return as_predictions(y, probs, **inputs)
+
+
 def _totals(y: Any, probs: Any, n_bins: int, strategy: Strategy, options: Any) -> BinTotals:
-    refuse_groups(options)
+    _refuse_groups(options)
     return totals_of(*split_options(y, probs, n_bins, strategy, options))
 
 
 def _mean_over_classes(
     y: Any, probs: Any, n_bins: int, strategy: Strategy, options: Any, above: float | None = None
 ) -> float:
-    refuse_groups(options)
+    _refuse_groups(options)
     predictions, binning = split_options(y, probs, n_bins, strategy, options)
     return float(binned.ece(class_totals(ClassProbabilities(predictions), binning, above)).mean())
 
@@ -152,16 +157,14 @@ def brier(y: Any, probs: Any = None, *, per_class: bool = False, **inputs: Unpac
 
     `per_class` divides a matrix's score by its number of classes. Other arguments as in `ece`.
     """
-    refuse_groups(inputs)
-    predictions = as_predictions(y, probs, **inputs)
+    predictions = ungrouped(y, probs, inputs)
     divisor = predictions.n_classes if per_class and predictions.view == "top-label" else 1
     return scoring.mean_loss(predictions, "brier") / divisor
 
 
 def nll(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> float:
     """Mean negative log-likelihood in nats; infinite if an outcome had probability 0. Arguments as in `ece`."""
-    refuse_groups(inputs)
-    return scoring.mean_loss(as_predictions(y, probs, **inputs), "nll")
+    return scoring.mean_loss(ungrouped(y, probs, inputs), "nll")
 
 
 def auroc(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> float:
@@ -169,5 +172,4 @@ def auroc(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> float:
 
     For a matrix or confidences, that is right answers above wrong ones; for a vector, positives above negatives.
     """
-    refuse_groups(inputs)
-    return ranked.auroc(as_predictions(y, probs, **inputs).pairs.levels)
+    return ranked.auroc(ungrouped(y, probs, inputs).pairs.ranking)

@@ -7,8 +7,8 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.measures.condensed import moments_between
-from calibrant.predictions.arrays import rounded
 from calibrant.predictions.pairs import Levels
+from calibrant.predictions.scores import rounded
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from calibrant.predictions.errors import InputError
 from calibrant.predictions.pairs import Pairs
-from calibrant.predictions.predictions import Inputs, Kind, Predictions, View, as_predictions
+from calibrant.predictions.predictions import Inputs, Predictions, View, as_predictions
+from calibrant.predictions.scores import Kind
 
 __all__ = ["InputError", "Inputs", "Kind", "Pairs", "Predictions", "View", "as_predictions"]

@@ -7,9 +7,10 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from calibrant.kernels.jit import Array
-from calibrant.predictions.arrays import Scores, is_one_hot
+from calibrant.predictions.arrays import is_one_hot
 from calibrant.predictions.device import DeviceTensor
 from calibrant.predictions.errors import InputError, quoted
+from calibrant.predictions.scores import Scores
 
 ClassAxis = int | Literal["none"] | None
 

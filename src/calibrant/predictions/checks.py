@@ -4,8 +4,8 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks
-from calibrant.predictions.arrays import Scores
 from calibrant.predictions.errors import InputError
+from calibrant.predictions.scores import Scores
 
 _WEIGHT_RANGE = 1e-70, 1e70  # Products of four weights stay finite.
 

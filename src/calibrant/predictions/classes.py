@@ -8,10 +8,10 @@ import numpy as np
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import blocks, map_spans
 from calibrant.kernels.softmax import softmax
-from calibrant.predictions.arrays import FLOAT32
 from calibrant.predictions.errors import InputError
 from calibrant.predictions.pairs import Pairs
 from calibrant.predictions.predictions import Predictions
+from calibrant.predictions.scores import FLOAT32
 
 _R = TypeVar("_R")
 

@@ -8,8 +8,8 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks
 from calibrant.kernels.rows import MOMENTS
-from calibrant.predictions.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Scores, to_scores
 from calibrant.predictions.cached import cached_property
+from calibrant.predictions.scores import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Scores, to_scores
 
 _PRECISIONS = {"torch.bfloat16": BFLOAT16, "torch.float16": FLOAT16, "torch.float32": FLOAT32, "torch.float64": FLOAT64}
 _CELLS_PER_BLOCK = 1 << 24  # Bounds the work space on the device to about 200 MB.

@@ -14,6 +14,24 @@ from calibrant.predictions.repeats import once_for_each
 SKIPPED = -1  # The class number of a row that is not measured.
 _UNKNOWN = -2
 
+# What to say, in Python and on the command line, of a label that names no class.
+_LABEL_REMEDIES = {
+    "top-label": (
+        "Pass classes=[...] with each column's label, in order, or ignore_index= to leave such rows out.",
+        "Pass --classes with each column's label, in order, or --ignore-index to leave such rows out.",
+    ),
+    "positive-class": (
+        "One score per row needs two classes: name the positive one with pos_label=, "
+        "or pass ignore_index= to leave such rows out.",
+        "One score per row needs two classes: name the positive one with --pos-label, "
+        "or pass --ignore-index to leave such rows out.",
+    ),
+    "confidence": (
+        "With confidence=, the first argument says whether each answer was right: pass labels == predicted.",
+        "It must say whether the answer was right. For classes, pass --label with --predicted.",
+    ),
+}
+
 
 def to_classes(classes: Any, count: int) -> tuple[Hashable, ...]:
     """Check the user's class names against the number of classes."""
@@ -53,7 +71,7 @@ def rows_labelled(labels: Array, label: object) -> Array:
 
 
 def class_numbers(
-    labels: Array, count: int, classes: Sequence[Hashable] | None, skipped: Array | None, remedies: Sequence[str]
+    labels: Array, count: int, classes: Sequence[Hashable] | None, skipped: Array | None, view: str
 ) -> Array:
     """Each label's place in `classes`, or the label itself where classes only name numbers; in any signed type."""
     is_numeric = labels.dtype.kind in "biuf"
@@ -71,7 +89,7 @@ def class_numbers(
     if skipped is not None:
         numbers[skipped] = SKIPPED
     if numbers.min() == _UNKNOWN:
-        raise _unknown_label(labels, numbers == _UNKNOWN, known, remedies)
+        raise _unknown_label(labels, numbers == _UNKNOWN, known, _LABEL_REMEDIES[view])
     return numbers
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from calibrant.kernels.jit import Array
-from calibrant.predictions.arrays import Scores, check_row_order, missing, to_array, to_scores
+from calibrant.predictions.arrays import check_row_order, missing, to_array
 from calibrant.predictions.cases import checked_axis
 from calibrant.predictions.errors import InputError, listed, quoted
 from calibrant.predictions.labels import rows_labelled, text_columns, to_classes, to_labels
-from calibrant.predictions.predictions import Predictions, declared_scores
+from calibrant.predictions.predictions import Predictions
+from calibrant.predictions.scores import Scores, declared_scores, to_scores
 
 
 class MultiLabel:

@@ -1,6 +1,6 @@
 """What every binned or ranked measure reads: a probability and a yes-or-no outcome per row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +23,21 @@ class Pairs:
     """`values` in [0, 1] (float32 or float64), 0/1 `outcomes`, and positive float64 `weights` or None.
 
     `precision` is that of the source of the values, and decides on which side of a bin edge they fall.
+    `log_odds` are those that the values came from, if they did.
     """
 
     values: Array
     outcomes: Array
     weights: Array | None
     precision: int
+    log_odds: Array | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: slice | Array) -> "Pairs":
-        weights = None if self.weights is None else self.weights[rows]
-        return Pairs(self.values[rows], self.outcomes[rows], weights, self.precision)
+        weights, log_odds = (None if each is None else each[rows] for each in (self.weights, self.log_odds))
+        return Pairs(self.values[rows], self.outcomes[rows], weights, self.precision, log_odds)
 
     def mean(self, per_row: Array) -> float:
         """The weighted mean of one value per row, summed in float64."""
@@ -47,7 +49,7 @@ class Pairs:
     def ranked(self) -> "Pairs":
         """The rows in order of value. This is the only sort, and everything that needs ranks shares it."""
         if self.weights is not None:
-            return self.take(np.argsort(self.values))
+            return replace(self, log_odds=None).take(np.argsort(self.values))
         # A probability's bits sort as it does, and leave room to carry the outcome through the sort.
         keys = self.values.view(f"u{self.values.itemsize}") << 1
         np.bitwise_or(keys, self.outcomes, out=keys, casting="unsafe")
@@ -68,3 +70,11 @@ class Pairs:
         weights = None if ranked.weights is None else read_only(ranked.weights)
         count = pool_ties(read_only(ranked.values), read_only(ranked.outcomes), weights, out)
         return Levels(out[0, :count], out[1, :count], out[2, :count])
+
+    @cached_property
+    def ranking(self) -> Levels:
+        """`levels`, for measures of order alone: large log-odds stay apart, though their probabilities round to 1."""
+        if self.log_odds is None or (self.levels.values[0] > 1e-300 and self.levels.values[-1] < 1 - 1e-7):
+            return self.levels
+        places = np.unique(self.log_odds, return_inverse=True)[1]
+        return Pairs(places / len(places), self.outcomes, self.weights, self.precision).levels

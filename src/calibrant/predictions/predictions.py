@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
 from calibrant.predictions import rows as passes
-from calibrant.predictions.arrays import FLOAT64, Scores, check_row_order, one_per_row, to_array, to_numbers, to_scores
+from calibrant.predictions.arrays import check_row_order, one_per_row, to_array, to_numbers
 from calibrant.predictions.cached import cached_property
 from calibrant.predictions.cases import Cases, ClassAxis, as_rows
 from calibrant.predictions.checks import check_weights
@@ -24,31 +24,13 @@ from calibrant.predictions.labels import (
     two_classes,
 )
 from calibrant.predictions.pairs import Pairs
+from calibrant.predictions.scores import Kind, Scores, declared_scores, one_class, shaped_scores
 
 _R = TypeVar("_R")
 
 _KERNEL_LABELS = np.dtype(np.int64), np.dtype(np.uint8)
 
-Kind = Literal["probs", "logits", "confidence"]
 View = Literal["top-label", "positive-class", "confidence"]
-
-# What to say, in Python and on the command line, of a label that names no class.
-_LABEL_REMEDIES = {
-    "top-label": (
-        "Pass classes=[...] with each column's label, in order, or ignore_index= to leave such rows out.",
-        "Pass --classes with each column's label, in order, or --ignore-index to leave such rows out.",
-    ),
-    "positive-class": (
-        "One score per row needs two classes: name the positive one with pos_label=, "
-        "or pass ignore_index= to leave such rows out.",
-        "One score per row needs two classes: name the positive one with --pos-label, "
-        "or pass --ignore-index to leave such rows out.",
-    ),
-    "confidence": (
-        "With confidence=, the first argument says whether each answer was right: pass labels == predicted.",
-        "It must say whether the answer was right. For classes, pass --label with --predicted.",
-    ),
-}
 
 
 class Inputs(TypedDict, total=False):
@@ -251,7 +233,7 @@ class Predictions:
         self.classes = names
         if is_matrix:
             self._rows  # noqa: B018 - both columns are checked before one is set aside
-            self.scores, self.view = _one_class(self.scores, self.kind, positive), "positive-class"
+            self.scores, self.view = one_class(self.scores, self.kind, positive), "positive-class"
             del self._rows
             self.positive_column = positive
         if positive == 0:
@@ -269,8 +251,7 @@ class Predictions:
     @cached_property
     def _numbers(self) -> Array:
         """`class_numbers`, in as narrow a type as the labels came in."""
-        remedies = _LABEL_REMEDIES[self.view]
-        numbers = self._placing(class_numbers, self._y, self.n_classes, self.classes, self._skipped, remedies)
+        numbers = self._placing(class_numbers, self._y, self.n_classes, self.classes, self._skipped, self.view)
         if self.scores.choices is not None:
             check_choices(numbers, self.scores.choices)
         return read_only(numbers)
@@ -292,8 +273,9 @@ class Predictions:
     @cached_property
     def pairs(self) -> Pairs:
         """What is binned: one probability and one outcome per measured row."""
-        rows = self._rows[0]
-        return Pairs(rows.values, rows.outcomes, self.weights, passes.precision_of(self.scores, self.kind))
+        rows, precision = self._rows[0], passes.precision_of(self.scores, self.kind)
+        log_odds = self.scores.block()[self._measured] if self.kind == "logits" and self.view != "top-label" else None
+        return Pairs(rows.values, rows.outcomes, self.weights, precision, log_odds)
 
     @property
     def needs_clipping(self) -> bool:
@@ -335,38 +317,6 @@ class Predictions:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_rows", "_losses")}
-
-
-def declared_scores(probs: Any, logits: Any, confidence: Any) -> tuple[Kind, Any]:
-    """The one kind of score that was given."""
-    if (probs is None) + (logits is None) + (confidence is None) != 2:
-        raise InputError("exactly one kind of score is needed", "Pass probabilities, logits= or confidence=.")
-    if probs is not None:
-        return "probs", probs
-    return ("logits", logits) if logits is not None else ("confidence", confidence)
-
-
-def shaped_scores(given: Any, kind: Kind) -> Scores:
-    """Scores as (n,) or (n, K), with at least one row."""
-    scores = to_scores(given, kind)
-    values = scores.values
-    if values.size == 0:
-        raise NoRowsError.after({}, kind)
-    if values.ndim == 2 and values.shape[1] == 1:
-        return Scores(values[:, 0], scores.precision)
-    if values.ndim != 1 and (values.ndim != 2 or kind == "confidence"):
-        remedy = "Give one value per row" + ("." if kind == "confidence" else ", or one per row and class.")
-        raise InputError(f"the shape is {values.shape}", remedy, argument=kind)
-    return scores
-
-
-def _one_class(scores: Scores, kind: Kind, positive: int) -> Scores:
-    """Two columns as the probability, or the log-odds, of one."""
-    if kind == "probs":
-        return Scores(scores.values[:, positive], scores.precision)
-    both = scores.block()
-    with np.errstate(invalid="ignore"):  # Rows that are left out may hold anything.
-        return Scores(np.subtract(both[:, positive], both[:, 1 - positive], dtype=np.float64), FLOAT64)
 
 
 def as_predictions(y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> Predictions:

@@ -9,9 +9,9 @@ from calibrant.kernels import rows as kernels
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.lanes import LANES
 from calibrant.kernels.pool import blocks, map_spans
-from calibrant.predictions.arrays import FLOAT64, Scores
 from calibrant.predictions.checks import check_probabilities, not_a_number, sum_slack
 from calibrant.predictions.device import DeviceRows
+from calibrant.predictions.scores import FLOAT64, Scores
 
 _R = TypeVar("_R")
 

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -63,3 +63,9 @@ def level(confidence_level: float) -> str:
 
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.{3 if value < 0.1 else 2}f}"
+
+
+def digits_apart(values: Iterable[float]) -> int:
+    """The fewest significant digits, from 4, at which distinct values read differently."""
+    distinct = set(values)
+    return next(d for d in range(4, 18) if len({f"{value:.{d}g}" for value in distinct}) == len(distinct))

@@ -9,10 +9,11 @@ import polars as pl
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Predictions
-from calibrant.predictions.arrays import FLOAT64, Scores, is_one_hot, missing, one_per_row
+from calibrant.predictions.arrays import is_one_hot, missing, one_per_row
 from calibrant.predictions.cases import as_rows
 from calibrant.predictions.errors import NoRowsError, listed
 from calibrant.predictions.multilabel import MultiLabel
+from calibrant.predictions.scores import FLOAT64, Scores
 from calibrant.readers import labels as meaning
 from calibrant.readers.cells import Words, as_groups, as_ids, as_numbers, as_series
 from calibrant.readers.columns import Plan, Role

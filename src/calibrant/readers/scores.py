@@ -11,8 +11,9 @@ import polars as pl
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind
-from calibrant.predictions.arrays import ABSENT, Scores, check_cells, one_per_row, padded, to_scores
+from calibrant.predictions.arrays import one_per_row
 from calibrant.predictions.errors import listed, quoted
+from calibrant.predictions.scores import ABSENT, Scores, check_cells, padded, to_scores
 from calibrant.readers.cells import as_fractions, as_numbers, as_series
 from calibrant.readers.columns import ScoreColumns
 from calibrant.readers.names import folded, in_class_order, label_value, parts, places_of

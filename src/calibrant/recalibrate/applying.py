@@ -7,8 +7,8 @@ import numpy as np
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.shares import count_outside, count_unnormalised, share_the_rest
 from calibrant.predictions import Kind, Predictions
-from calibrant.predictions.arrays import Scores
 from calibrant.predictions.checks import sum_slack
+from calibrant.predictions.scores import Scores
 from calibrant.recalibrate.forms import (
     as_probabilities,
     bare,

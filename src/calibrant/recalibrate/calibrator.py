@@ -10,11 +10,10 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind, Predictions, View
-from calibrant.predictions.arrays import Scores, to_scores
 from calibrant.predictions.cases import ClassAxis
 from calibrant.predictions.errors import plural
 from calibrant.predictions.files import PathLike, write_text
-from calibrant.predictions.predictions import declared_scores
+from calibrant.predictions.scores import Scores, declared_scores, to_scores
 from calibrant.predictions.text import number, printable, shortened
 from calibrant.recalibrate import matching, storage
 from calibrant.recalibrate.applying import recalibrated, unlabelled

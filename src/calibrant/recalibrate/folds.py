@@ -7,7 +7,7 @@ import numpy as np
 from calibrant.bins.numbering import numbered
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Predictions
-from calibrant.predictions.arrays import Scores
+from calibrant.predictions.scores import Scores
 from calibrant.recalibrate.applying import recalibrated
 from calibrant.recalibrate.forms import bare, taken
 from calibrant.recalibrate.identity import row_keys

@@ -11,7 +11,7 @@ from calibrant.kernels.pool import blocks, map_spans
 from calibrant.kernels.shares import keep_from_certainty, rescale
 from calibrant.kernels.softmax import sigmoid, softmax
 from calibrant.predictions import Kind, Predictions
-from calibrant.predictions.arrays import Scores
+from calibrant.predictions.scores import Scores
 
 _CELLS_PER_BLOCK = 1 << 16
 

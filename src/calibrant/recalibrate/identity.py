@@ -8,7 +8,7 @@ from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.keys import hash_rows
 from calibrant.kernels.pool import map_spans
 from calibrant.predictions import Predictions
-from calibrant.predictions.arrays import Scores
+from calibrant.predictions.scores import Scores
 
 
 class FittedRows(NamedTuple):

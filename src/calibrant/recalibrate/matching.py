@@ -8,11 +8,10 @@ import numpy as np
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Kind
-from calibrant.predictions.arrays import Scores
 from calibrant.predictions.cases import ClassAxis, checked_axis
 from calibrant.predictions.errors import listed, plural, quoted
 from calibrant.predictions.labels import text_columns, to_classes
-from calibrant.predictions.predictions import shaped_scores
+from calibrant.predictions.scores import Scores, shaped_scores
 
 if TYPE_CHECKING:
     from calibrant.recalibrate.calibrator import Calibrator

@@ -9,8 +9,8 @@ from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.shares import rescale
 from calibrant.kernels.softmax import softmax
 from calibrant.predictions import InputError, Kind
-from calibrant.predictions.arrays import Scores, to_numbers
-from calibrant.predictions.predictions import declared_scores, shaped_scores
+from calibrant.predictions.arrays import to_numbers
+from calibrant.predictions.scores import Scores, declared_scores, shaped_scores
 from calibrant.recalibrate.applying import recalibrated, unlabelled
 from calibrant.recalibrate.forms import as_probabilities, each_block, in_two_columns, measured_scores, short_of_certain
 from calibrant.recalibrate.maps import Unchanged

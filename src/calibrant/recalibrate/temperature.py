@@ -13,7 +13,7 @@ from calibrant.kernels.pool import blocks, map_spans
 from calibrant.kernels.softmax import FEW_CLASSES, softmax
 from calibrant.kernels.tempering import tempered_columns, tempered_rows
 from calibrant.predictions import Kind, Predictions
-from calibrant.predictions.arrays import Scores
+from calibrant.predictions.scores import Scores
 from calibrant.recalibrate.forms import as_logits, taken
 from calibrant.recalibrate.halley import LAST_STEP, Moments, NoOptimum, solve_temperature
 from calibrant.recalibrate.maps import ENDLESS, Job, Map, are_numbers, certain_errors, least_mask, limit_on_gaps

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from calibrant._version import __version__
 from calibrant.bins import Binning
-from calibrant.predictions.digits import digits_apart
 from calibrant.predictions.errors import plural
-from calibrant.predictions.text import joined, level, printable
+from calibrant.predictions.text import digits_apart, joined, level, printable
 from calibrant.report.compare import Comparison
 from calibrant.report.report import Report
 

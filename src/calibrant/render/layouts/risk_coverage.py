@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from calibrant.predictions.digits import digits_apart
 from calibrant.predictions.errors import plural
-from calibrant.predictions.text import number, percent
+from calibrant.predictions.text import digits_apart, number, percent
 from calibrant.render import risk_curve
 from calibrant.render.document import Bullets, Chart, Document, Section, Table
 from calibrant.render.words import left_out_words

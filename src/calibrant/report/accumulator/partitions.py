@@ -12,7 +12,7 @@ import numpy as np
 
 from calibrant.bins import Binning
 from calibrant.predictions import InputError
-from calibrant.predictions.predictions import declared_scores
+from calibrant.predictions.scores import declared_scores
 from calibrant.report.accumulator import Accumulator, in_one_part
 
 _R = TypeVar("_R")

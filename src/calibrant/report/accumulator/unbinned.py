@@ -9,7 +9,7 @@ import numpy as np
 from calibrant.bins.grid import Grid
 from calibrant.inference.pooled import DECILES, Clusters, PooledRows
 from calibrant.predictions import Pairs
-from calibrant.predictions.arrays import FLOAT32, rounded
+from calibrant.predictions.scores import FLOAT32, rounded
 from calibrant.report.accumulator.state import RowType
 from calibrant.report.unbinned import Unbinned, unbinned_part
 

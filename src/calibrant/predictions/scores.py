@@ -1,0 +1,173 @@
+"""Probabilities or logits, in the precision and layout that the user holds them in."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from calibrant.kernels.halves import widen_bfloat16, widen_float16
+from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.lanes import LANES
+from calibrant.predictions.arrays import is_tensor, to_array, to_numbers
+from calibrant.predictions.errors import InputError, NoRowsError
+
+Kind = Literal["probs", "logits", "confidence"]
+
+# A precision is the number of bits in a float's significand.
+BFLOAT16, FLOAT16, FLOAT32, FLOAT64 = 8, 11, 24, 53
+_PRECISION_OF_DTYPE = {"e": FLOAT16, "f": FLOAT32}
+
+ABSENT = {"probs": 0.0, "logits": -np.inf}  # The score of a choice that a row does not have.
+MOST_PADDED_CELLS = 1 << 30
+_FEW_COLUMNS = 8  # Up to here, copying column by column beats NumPy's transposing copy.
+
+
+def dtype_of(precision: int) -> type[np.floating[Any]]:
+    """What the kernels compute in."""
+    return np.float64 if precision == FLOAT64 else np.float32
+
+
+class Scores(NamedTuple):
+    """Scores as the user holds them, in any layout and dtype. bfloat16 is held as its bits."""
+
+    values: Array
+    precision: int
+    choices: Array | None = None  # How many of each row's scores are real, where short rows were padded.
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return dtype_of(self.precision)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1]) if self.values.ndim == 2 else 1
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether kernels can read the values where they lie, in some layout."""
+        values = self.values
+        return (
+            isinstance(values, np.ndarray) and values.dtype == self.dtype and (values.flags.forc or self.is_by_column)
+        )
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a block is a view, at no cost in memory."""
+        return self.is_readable and self.values.flags.c_contiguous and self.values.flags.aligned
+
+    @property
+    def is_by_column(self) -> bool:
+        """Whether each class's scores lie together, as in a data frame or a stack of images."""
+        strides = getattr(self.values, "strides", (0, 0))
+        return self.values.ndim == 2 and 0 < strides[0] < strides[1] and len(self.values) >= LANES
+
+    def in_any_layout(self, rows: slice | Array) -> Array:
+        """Some rows, read-only, as float32 or float64."""
+        part = self.values[rows]
+        if self.precision >= FLOAT32:
+            return read_only(part.astype(self.dtype, copy=False))
+        if part.ndim == 2 and part.strides[0] < part.strides[1]:
+            return _widened(part.T, self.precision).T
+        return _widened(part, self.precision)
+
+    def block(self, rows: slice | Array = slice(None)) -> Array:
+        """The same, C-contiguous."""
+        part = self.in_any_layout(rows)
+        if part.flags.c_contiguous and part.flags.aligned:
+            return part
+        out = np.empty(part.shape, part.dtype)
+        for columns in range(part.shape[1]) if part.ndim == 2 and part.shape[1] <= _FEW_COLUMNS else [slice(None)]:
+            out[..., columns] = part[..., columns]
+        return read_only(out)
+
+
+def _widened(halves: Array, precision: int) -> Array:
+    bits = np.require(halves, halves.dtype.newbyteorder("="), ["C", "A"]).view(np.uint16)
+    wide = np.empty(bits.shape, np.float32)
+    widen = widen_float16 if precision == FLOAT16 else widen_bfloat16
+    widen(read_only(bits.reshape(-1)), wide.reshape(-1))
+    return read_only(wide)
+
+
+def rounded(values: float | Array, precision: int) -> Array:
+    """The nearest numbers that a float of this precision can hold."""
+    fraction, exponent = np.frexp(values)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, precision)), exponent - precision))
+
+
+def to_scores(data: Any, argument: str) -> Scores:
+    if isinstance(data, Scores):
+        return data
+    if type(data) is np.ndarray and data.dtype.kind == "f":
+        return Scores(data, _PRECISION_OF_DTYPE.get(data.dtype.char, FLOAT64))
+    if is_tensor(data) and str(data.dtype) == "torch.bfloat16":
+        import torch
+
+        return Scores(data.detach().cpu().view(torch.uint16).numpy(), BFLOAT16)
+    try:
+        array = to_array(data, argument)
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+            return Scores(array.view(np.uint16), BFLOAT16)
+        values = to_numbers(array, argument)
+    except InputError:
+        if argument not in ABSENT or (lengths := _uneven_lengths(data)) is None:
+            raise
+        flat = to_scores(np.concatenate([to_array(row, argument) for row in data]), argument)
+        return padded(flat.block(), lengths, argument)._replace(precision=max(flat.precision, FLOAT32))
+    return Scores(values, _PRECISION_OF_DTYPE.get(values.dtype.char, FLOAT64))
+
+
+def _uneven_lengths(data: Any) -> Array | None:
+    """The rows' lengths, if these are flat lists of several lengths."""
+    try:
+        lengths = np.fromiter(map(len, data), np.int64)
+    except TypeError:
+        return None
+    is_uneven = lengths.size and lengths.min() < lengths.max()
+    return lengths if is_uneven and all(np.ndim(row) == 1 for row in data) else None
+
+
+def padded(flat: Array, lengths: Array, kind: str) -> Scores:
+    """Rows of several lengths as one matrix, in which a choice that a row lacks is impossible."""
+    check_cells(len(lengths), width := max(int(lengths.max()), 1))
+    values = np.full((len(lengths), width), ABSENT[kind], flat.dtype if flat.dtype.kind == "f" else np.float64)
+    values[np.arange(width) < lengths[:, None]] = flat
+    values[lengths == 0] = np.nan
+    return to_scores(values, kind)._replace(choices=lengths)
+
+
+def check_cells(rows: int, classes: int) -> None:
+    if rows * classes > MOST_PADDED_CELLS:
+        problem = f"{rows:,} rows of up to {classes:,} classes are more than {MOST_PADDED_CELLS:,} scores"
+        raise InputError(problem, "Give each answer's confidence, and whether it was right, instead.")
+
+
+def declared_scores(probs: Any, logits: Any, confidence: Any) -> tuple[Kind, Any]:
+    """The one kind of score that was given."""
+    if (probs is None) + (logits is None) + (confidence is None) != 2:
+        raise InputError("exactly one kind of score is needed", "Pass probabilities, logits= or confidence=.")
+    if probs is not None:
+        return "probs", probs
+    return ("logits", logits) if logits is not None else ("confidence", confidence)
+
+
+def shaped_scores(given: Any, kind: Kind) -> Scores:
+    """Scores as (n,) or (n, K), with at least one row."""
+    scores = to_scores(given, kind)
+    values = scores.values
+    if values.size == 0:
+        raise NoRowsError.after({}, kind)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return Scores(values[:, 0], scores.precision)
+    if values.ndim != 1 and (values.ndim != 2 or kind == "confidence"):
+        remedy = "Give one value per row" + ("." if kind == "confidence" else ", or one per row and class.")
+        raise InputError(f"the shape is {values.shape}", remedy, argument=kind)
+    return scores
+
+
+def one_class(scores: Scores, kind: Kind, positive: int) -> Scores:
+    """Two columns as the probability, or the log-odds, of one."""
+    if kind == "probs":
+        return Scores(scores.values[:, positive], scores.precision)
+    both = scores.block()
+    with np.errstate(invalid="ignore"):  # Rows that are left out may hold anything.
+        return Scores(np.subtract(both[:, positive], both[:, 1 - positive], dtype=np.float64), FLOAT64)
