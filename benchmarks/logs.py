@@ -94,6 +94,7 @@ LOGS = [
     Log("Harness, 0-shot multiple choice", lambda rng: made.multiple_choice(rng, 200)),
     Log("Harness, stated confidence", lambda rng: made.generation(rng, 1), 5_000),
     Log("Harness, 8 samples a question", lambda rng: made.generation(rng, 8), 3_000),
+    Log("Harness, 8 worked sums a question", made.worked_sums, 3_000),
     Log("Batch, one token, with a key", lambda rng: made.batch(rng, 0), has_key=True),
     Log("Batch, 50 tokens, with a key", lambda rng: made.batch(rng, 50), 1_000, has_key=True),
     Log("Responses, 9 tokens, with a key", made.responses_api, 3_000, has_key=True),
@@ -111,7 +112,6 @@ LOGS = [
     ),
     Log("JSON Lines, 20 log-probabilities", made.plain_logprobs),
     Log("JSON Lines, 8 bare samples", lambda rng: made.plain(rng, samples=rng.choices(made.LETTERS, k=8), target="A")),
-    Log("Harness, 8 worked sums a question", made.worked_sums, 3_000),
 ]
 
 

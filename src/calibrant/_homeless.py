@@ -27,9 +27,11 @@ def private_folder() -> Path | None:
 def house_matplotlib() -> None:
     """Call before importing Matplotlib, which otherwise complains, and lists every font again in each process."""
     home = Path(os.path.expanduser("~"))
-    own = [Path(os.environ.get(f"XDG_{use.upper()}_HOME") or home / f".{use}") for use in ("config", "cache")]
-    is_housed = "MPLCONFIGDIR" in os.environ or all(_can_write(folder / "matplotlib") for folder in own)
-    if not is_housed and (folder := private_folder()):
+    config, cache = (
+        Path(os.environ.get(f"XDG_{use.upper()}_HOME") or home / f".{use}", "matplotlib") for use in ("config", "cache")
+    )
+    is_housed = _can_write(config) and (_can_write(cache) or (config / "matplotlibrc").exists())  # Keep their style.
+    if not is_housed and "MPLCONFIGDIR" not in os.environ and (folder := private_folder()):
         os.environ["MPLCONFIGDIR"] = str(folder / "matplotlib")
 
 
