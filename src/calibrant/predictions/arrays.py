@@ -35,9 +35,13 @@ def to_array(data: Any, argument: str) -> Array:
         if is_tensor(data[0]):
             data = [to_array(item, argument) for item in data]
     try:
-        return np.asarray(data)
+        array = np.asarray(data)
     except ValueError:
         raise _uneven_rows(data, argument) from None
+    if array.ndim == 0 and array.dtype.kind == "O" and data is not None:
+        remedy = "Give a list, an array, a tensor or a data frame's columns."
+        raise InputError(f"values cannot be read from this {type(data).__name__}", remedy, argument=argument)
+    return array
 
 
 def _packed(items: Any) -> Array | None:
@@ -54,7 +58,7 @@ def _packed(items: Any) -> Array | None:
 
 def _from_frame(data: Any) -> Array:
     """pandas or Polars. A column of text makes one object for each name, and not one for each row."""
-    if type(getattr(type(data), "dtype", None) and data.dtype).__name__ not in _TEXT_DTYPES:
+    if len(data.shape) > 1 or type(data.dtype).__name__ not in _TEXT_DTYPES or not len(data):
         return np.asarray(data.to_numpy())
     if hasattr(data, "factorize"):
         numbers, names = data.factorize(use_na_sentinel=False)
@@ -89,7 +93,10 @@ def to_numbers(data: Any, argument: str) -> Array:
         rows = np.flatnonzero(unusable.reshape(len(cells), -1).any(axis=1))
         problem = f"{quoted(cells[unusable][0])} is not a number"
         raise InputError(problem, "Give numbers only.", argument=argument, row=int(rows[0]), count=rows.size)
-    return np.where(is_number, cells, np.nan).astype(np.float64)
+    try:
+        return np.where(is_number, cells, np.nan).astype(np.float64)
+    except OverflowError:
+        raise InputError("a number is too large for a float", argument=argument) from None
 
 
 def missing(array: Array) -> Array:

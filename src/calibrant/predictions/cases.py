@@ -135,7 +135,7 @@ def checked_axis(class_axis: object, ndim: int) -> int:
 
 def _class_axis(shape: tuple[int, ...], y: Array, given: ClassAxis, argument: str) -> int | None:
     """The axis that was named, or the only one that the labels lack. None where each score stands alone."""
-    if given is not None and given != "none":
+    if given is not None and not (isinstance(given, str) and given == "none"):
         return checked_axis(given, len(shape))
     axes = range(1, len(shape))
     fitting = [k for k in axes if y.shape in (_without(shape, k), (*shape[:k], 1, *shape[k + 1 :]))]

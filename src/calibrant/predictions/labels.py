@@ -1,6 +1,6 @@
 """Labels as class numbers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 from itertools import repeat
 from typing import Any
 
@@ -35,13 +35,22 @@ _LABEL_REMEDIES = {
 
 def to_classes(classes: Any, count: int) -> tuple[Hashable, ...]:
     """Check the user's class names against the number of classes."""
-    if isinstance(classes, (str, set, frozenset, dict)) or not np.iterable(classes):
+    if isinstance(classes, (str, set, frozenset, dict)) or not (np.iterable(classes) and isinstance(classes, Sized)):
         raise InputError("the classes have no order", "Give a list, in column order.", argument="classes")
-    names = tuple(map(plain, classes.tolist() if isinstance(classes, np.ndarray) else classes))
+    given = classes.tolist() if isinstance(classes, np.ndarray) else classes
+    names = tuple(name if type(name) is str else one_label(name, "classes") for name in given)
     if len(names) != count or len(set(names)) != count:
         problem = f"{listed(names)} are not {count:,} different names"
         raise InputError(problem, "Name each class once, in column order.", argument="classes")
     return names
+
+
+def one_label(value: Any, argument: str) -> Hashable:
+    """A label that the user names, as a Python value."""
+    label = plain(value) if getattr(value, "shape", None) in ((), (1,)) else value
+    if not isinstance(label, Hashable) or hasattr(label, "__array__") or missing(np.fromiter([label], object))[0]:
+        raise InputError(f"{quoted(value)} is not one label", "Give a number or a name.", argument=argument)
+    return label
 
 
 def plain(value: Any) -> Hashable:

@@ -9,7 +9,7 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions.arrays import check_row_order, missing, to_array
 from calibrant.predictions.cases import checked_axis
 from calibrant.predictions.errors import InputError, listed, quoted
-from calibrant.predictions.labels import rows_labelled, text_columns, to_classes, to_labels
+from calibrant.predictions.labels import one_label, rows_labelled, text_columns, to_classes, to_labels
 from calibrant.predictions.predictions import Predictions
 from calibrant.predictions.scores import Scores, declared_scores, to_scores
 
@@ -59,7 +59,9 @@ class MultiLabel:
             column = _plane(truth, place, axis)
             is_known = ~missing(column)
             if ignore_index is not None:
-                is_known &= ~rows_labelled(column.ravel(), ignore_index).reshape(column.shape)
+                is_known &= ~rows_labelled(column.ravel(), one_label(ignore_index, "ignore_index")).reshape(
+                    column.shape
+                )
             if not is_known.any():
                 unknown.append(label)
                 continue

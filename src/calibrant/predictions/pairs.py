@@ -74,7 +74,7 @@ class Pairs:
     @cached_property
     def ranking(self) -> Levels:
         """`levels`, for measures of order alone: large log-odds stay apart, though their probabilities round to 1."""
-        if self.log_odds is None or (self.levels.values[0] > 1e-300 and self.levels.values[-1] < 1 - 1e-7):
+        if self.log_odds is None or (self.values.min() > 1e-300 and self.values.max() < 1 - 1e-10):
             return self.levels
-        places = np.unique(self.log_odds, return_inverse=True)[1]
-        return Pairs(places / len(places), self.outcomes, self.weights, self.precision).levels
+        tail = 0.5 / (1 + np.abs(self.log_odds, dtype=np.float64))
+        return Pairs(np.where(self.log_odds > 0, 1 - tail, tail), self.outcomes, self.weights, self.precision).levels

@@ -16,7 +16,7 @@ from calibrant.predictions.errors import InputError, NoRowsError, listed, quoted
 from calibrant.predictions.labels import (
     check_choices,
     class_numbers,
-    plain,
+    one_label,
     rows_labelled,
     text_columns,
     to_classes,
@@ -181,7 +181,7 @@ class Predictions:
         for reason, rows in reasons:
             self._skip(reason, self._per_row(rows, "y"))
         if ignore_index is not None:
-            self._skip("ignored label", rows_labelled(self._y, ignore_index))
+            self._skip("ignored label", rows_labelled(self._y, one_label(ignore_index, "ignore_index")))
         if sample_weight is not None:
             weights = self._per_row(to_numbers(sample_weight, "sample_weight"), "sample_weight")
             weights = np.ascontiguousarray(weights, np.float64)
@@ -218,18 +218,19 @@ class Predictions:
         self.classes = None if classes is None else to_classes(classes, self.n_classes)
         if pos_label is None:
             return
+        pos_label = one_label(pos_label, "pos_label")
         if self.n_classes > 2:
             remedy = "For more classes, see each one against the rest in the report's classwise part."
             raise InputError(f"it needs two classes, not {self.n_classes:,}", remedy, argument="pos_label")
         if self.classes is None and not is_matrix:
             self.classes = two_classes(self._y, pos_label, self._skipped, is_batch)
         names = self.classes or (0, 1)
-        if plain(pos_label) not in names:
+        if pos_label not in names:
             remedy = "Name the two classes in order with classes=, and one of them with pos_label=."
             file_remedy = "Name the two classes in order with --classes, and one of them with --pos-label."
             problem = f"{quoted(pos_label)} is not one of {listed(names)}"
             raise InputError(problem, remedy, argument="pos_label", file_remedy=file_remedy)
-        positive = names.index(plain(pos_label))
+        positive = names.index(pos_label)
         self.classes = names
         if is_matrix:
             self._rows  # noqa: B018 - both columns are checked before one is set aside

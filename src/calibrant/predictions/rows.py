@@ -17,6 +17,8 @@ _R = TypeVar("_R")
 
 FEW_CLASSES = 48  # Up to here, a row is too short to vectorise along.
 _ROWS_PER_BLOCK = 1 << 16  # What is made for each of them stays in cache.
+_CELLS_PER_BLOCK = 1 << 18
+_MOST_SPANS = 16  # Each has its cost in Python, and more threads than this only wait for memory.
 _WORK_PER_ROW = 4  # Beside its scores, and counted as so many more of them.
 
 
@@ -96,10 +98,15 @@ def map_rows(
 def _map_blocks(scores: Scores, work: Callable[[slice], _R], most_rows: int = 1 << 18) -> list[_R]:
     """On every core. Scores that must be converted come in blocks that stay in cache."""
     n, width = len(scores.values), scores.width
-    if n <= most_rows and n * width <= 1 << 18:
+    if n <= most_rows and n * width <= _CELLS_PER_BLOCK:
         return [work(slice(0, n))]
-    cells = most_rows * width if scores.is_readable else min(most_rows * width, max(1 << 18, LANES * width))
-    spans = map_spans(lambda a, b: [work(part) for part in blocks(a, b, width, cells)], n, width + _WORK_PER_ROW, 16)
+    least_rows = LANES if scores.is_by_column else 1
+    rows = most_rows if scores.is_readable else min(most_rows, max(_CELLS_PER_BLOCK // width, least_rows))
+
+    def span(start: int, stop: int) -> list[_R]:
+        return [work(part) for part in blocks(start, stop, 1, rows)]
+
+    spans = map_spans(span, n, width + _WORK_PER_ROW, min(_MOST_SPANS, n // least_rows))
     return [result for span in spans for result in span]
 
 
