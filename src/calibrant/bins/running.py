@@ -13,29 +13,27 @@ from calibrant.bins.totals import BinTotals
 from calibrant.kernels import grid as kernels
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.pool import blocks
-from calibrant.predictions import InputError, Pairs
+from calibrant.predictions import InputError
 
 SWEEP_BINS = 300  # Every equal-width bin of the sweep is a whole number of these.
 _MOST_GROUP_CELLS = 2048
 _CELLS_IN_ALL_GROUPS = 1 << 19
 _MOST_BYTES = 256 << 20
+_MOST_WAITING = 8192  # Rows.
 
 
 class Batch(NamedTuple):
     """Checked rows, and their losses."""
 
-    pairs: Pairs
+    values: Array
+    outcomes: Array
     labels: Array
     correct: Array
     brier: Array
     nll: Array
-
-    @classmethod
-    def of_vector(cls, pairs: Pairs, is_confidence: bool) -> "Batch":
-        """Where what is binned is all that was given, and the losses follow from it."""
-        correct, losses = np.empty(len(pairs), np.uint8), np.empty((2, len(pairs)))
-        kernels.vector_losses(read_only(pairs.values), read_only(pairs.outcomes), correct, *losses)
-        return cls(pairs, pairs.outcomes, pairs.outcomes if is_confidence else correct, *losses)
+    weights: Array | None
+    groups: Array | None = None
+    units: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +65,9 @@ class Layout:
             "sketch": (room, self.n_units),
         }
         if 8 * sum(math.prod(shape) for shape in shapes.values()) > _MOST_BYTES:
-            problem = f"the totals of {self.n_groups or 1:,} groups would take over {_MOST_BYTES >> 20} MB"
-            raise InputError(problem, "Use fewer groups or bins.")
+            what = f"{self.n_groups:,} groups" if self.n_groups else f"{self.n_classes:,} classes"
+            problem = f"the totals of {what} would take over {_MOST_BYTES >> 20} MB"
+            raise InputError(problem, "Use fewer groups, classes or bins.")
         return shapes
 
 
@@ -77,24 +76,50 @@ class RunningTotals:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.tables = {name: _aligned_zeros(shape) for name, shape in layout.shapes().items()}
+        self._tables = {name: _aligned_zeros(shape) for name, shape in layout.shapes().items()}
+        self._waiting: list[Batch] = []
+        self._rows_waiting = self._precision = 0
 
-    def add_batch(self, batch: Batch, groups: Array | None, units: Array | None) -> None:
-        pairs, tables, layout = batch.pairs, self.tables, self.layout
-        lookup = _lookup(layout.binning, layout.n_sweep_bins, pairs.precision, pairs.values.dtype)
-        rows = [
-            None if a is None else read_only(a) for a in (pairs.values, pairs.outcomes, pairs.weights, groups, units)
-        ]
-        for part in blocks(0, len(pairs), 1):
+    @property
+    def tables(self) -> dict[str, Array]:
+        self._add_waiting()
+        return self._tables
+
+    def add_batch(self, batch: Batch, precision: int) -> None:
+        """Small batches are copied, and added together later: calling the kernels would take longer than their rows."""
+        if precision != self._precision:
+            self._add_waiting()
+            self._precision = precision
+        if len(batch.values) > _MOST_WAITING // 4 or batch.units is not None:  # Units may move between batches.
+            self._add(batch)
+            return
+        self._waiting.append(Batch._make([None if column is None else column.copy() for column in batch]))
+        self._rows_waiting += len(batch.values)
+        if self._rows_waiting >= _MOST_WAITING:
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        if self._waiting:
+            columns = zip(*self._waiting, strict=True)
+            self._add(Batch._make([None if parts[0] is None else np.concatenate(parts) for parts in columns]))
+            self._waiting, self._rows_waiting = [], 0
+
+    def _add(self, batch: Batch) -> None:
+        tables, layout = self._tables, self.layout
+        values, outcomes, labels, correct, brier, nll, weights, groups, units = (
+            None if column is None else read_only(column) for column in batch
+        )
+        lookup = _lookup(layout.binning, layout.n_sweep_bins, self._precision, batch.values.dtype)
+        for part in blocks(0, len(batch.values), 1):
             # Short sums are made apart, because equal terms added to a long one all round the same way.
             is_apart = tables["bins"].size <= 64 * (part.stop - part.start)
             bins = _aligned_zeros(tables["bins"].shape) if is_apart else tables["bins"]
-            columns: Any = rows if len(pairs) == part.stop - part.start else [a if a is None else a[part] for a in rows]
-            kernels.add_rows(*columns, *lookup, bins, tables["grid"], tables["units"])  # type: ignore[call-arg]
+            rows: Any = (a if a is None else a[part] for a in (values, outcomes, weights, groups, units))
+            kernels.add_rows(*rows, *lookup, bins, tables["grid"], tables["units"])  # type: ignore[call-arg]
             if is_apart:
                 tables["bins"] += bins
-        losses = map(read_only, (batch.correct.view(np.uint8), batch.brier, batch.nll, batch.labels))
-        kernels.add_losses(*losses, *rows[2:4], tables["scores"], tables["classes"])  # type: ignore[call-arg]
+        losses: Any = correct, brier, nll, labels, weights, groups
+        kernels.add_losses(*losses, tables["scores"], tables["classes"])  # type: ignore[call-arg]
 
     def add(self, other: "RunningTotals", groups: Array | slice = slice(1), units: Array | None = None) -> None:
         """Add other totals, whose groups and units take these places here."""
@@ -102,20 +127,23 @@ class RunningTotals:
             part = other.tables[name][: other.layout.n_groups]
             if name == "grid" and part.shape[1] > table.shape[1]:
                 part = part.reshape(len(part), table.shape[1], -1, table.shape[2]).sum(axis=2)
-            elif name == "units" and units is not None:
-                part = _dealt(part, units)
-            if name == "sketch":
+            if name == "units" and units is not None:
+                _deal(part, table, np.arange(len(table))[groups], units)
+            elif name == "sketch":
                 table[groups] = np.maximum(table[groups], part)
             else:
                 table[groups] += part
 
     def move_units(self, units: Array) -> None:
-        self.tables["units"] = _dealt(self.tables["units"], units)
+        """The first units, which are all that hold rows, take these places."""
+        table = self.tables["units"][: self.layout.n_groups]
+        filled = table[:, : len(units)].copy()
+        table[:, : len(units)] = 0
+        _deal(filled, table, np.arange(len(table)), units)
 
     def bin_totals(self, groups: int | slice = 0) -> BinTotals:
         binning = self.layout.binning
-        edges = equal_width_edges(binning.n_bins) if binning.edges is None else np.array(binning.edges)
-        return BinTotals(edges, self.tables["bins"][groups, : binning.n_bins].copy())
+        return BinTotals(binning.fixed_edges, self.tables["bins"][groups, : binning.n_bins].copy())
 
     def sweep_totals(self, n_bins: int) -> BinTotals:
         fine = self.tables["bins"][0, self.layout.binning.n_bins :]
@@ -133,10 +161,13 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Array:
     return room[start : start + size].reshape(shape)
 
 
-def _dealt(table: Array, units: Array) -> Array:
-    dealt = np.zeros(table.shape)
-    np.add.at(dealt.swapaxes(0, 1), units, table.swapaxes(0, 1)[: len(units)])
-    return dealt
+def _deal(part: Array, table: Array, groups: Array, units: Array) -> None:
+    """Add `part[group, unit]` into these places of `table`."""
+    if len(np.unique(units)) == len(units):
+        table[groups[:, None], units] += part[:, : len(units)]
+    else:
+        for k, unit in enumerate(units.tolist()):
+            table[groups, unit] += part[:, k]
 
 
 @lru_cache(maxsize=16)

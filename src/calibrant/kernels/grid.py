@@ -3,18 +3,15 @@
 import numpy as np
 
 from calibrant.kernels.jit import Array, kernel, read_only, step
-from calibrant.kernels.simd import add_powers, from_bits, multiply_add, to_bits
+from calibrant.kernels.simd import add_powers, to_bits
 
 CELLS = 16_384
 MARK_SUMS = 4
-# Columns of `scores`. The first four are weighted sums, and the last counts rows.
-CORRECT, BRIER, FINITE_NLL, FINITE_WEIGHT, CERTAIN_ERRORS = range(5)
 
 _TILE = 512
 _HALF = CELLS // 2
 _STEPS = 4096  # Equal steps from 0 to 1.
 _BITS_OF_HALF = 1022 << 52
-_BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 _FINE, _COARSE = 45, 51  # Shifts that leave 128 and 2 cuts to each halving of the distance from 0 or 1.
 _FINE_CUTS = 32 * 128
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
@@ -104,29 +101,6 @@ def add_rows(
                 unit_sums[group, unit, n_bins] += weight
 
 
-@step
-def _negative_log(probability: float) -> float:
-    """Within 1e-15 of it, relatively, and infinite at 0. Unlike libm's log, it vectorises."""
-    bits = to_bits(probability * 2.0**54)  # So that no value is subnormal.
-    halvings = (bits - _BITS_OF_ROOT_HALF) >> 52
-    near_one = from_bits(bits - (halvings << 52))
-    ratio = (near_one - 1) / (near_one + 1)
-    series = 0.0
-    for power in range(21, 0, -2):
-        series = multiply_add(series, ratio * ratio, 2 / power)
-    return np.inf if probability == 0 else np.int32(54 - halvings) * np.log(2.0) - ratio * series
-
-
-@kernel
-def vector_losses(values: Array, outcomes: Array, correct: Array, brier: Array, nll: Array) -> None:
-    """The losses of one probability per row, with no temporary arrays. `correct` is at one half."""
-    for i in range(values.size):
-        value, outcome = np.float64(values[i]), np.int32(outcomes[i])
-        correct[i] = np.int32(value > 0.5) == outcome
-        brier[i] = (value - outcome) ** 2
-        nll[i] = _negative_log(value if outcome else 1 - value)
-
-
 @kernel
 def add_losses(
     correct: Array,
@@ -138,7 +112,10 @@ def add_losses(
     scores: Array,
     classes: Array,
 ) -> None:
-    """Add each row's losses into `scores[group]`, and its weight into `classes[group, label]`."""
+    """Add each row's losses into `scores[group]`, and its weight into `classes[group, label]`.
+
+    The scores are the weighted sums of being right, Brier, finite NLL and having one; and the count of the rest.
+    """
     right = squared = logs = possible = certain = ones = zeros = 0.0
     for i in range(labels.size):
         weight = 1.0 if weights is None else weights[i]

@@ -12,6 +12,7 @@ from calibrant.predictions import InputError, Inputs, Predictions, as_prediction
 from calibrant.predictions.errors import NoRowsError, check_fraction
 from calibrant.predictions.files import PathLike, write_text
 from calibrant.report.accumulator import as_array, reporting
+from calibrant.report.accumulator.locks import holding, lock_of
 from calibrant.report.accumulator.state import Context, RowType, State
 from calibrant.report.report import Report
 
@@ -30,7 +31,7 @@ class Accumulator:
 
     On fixed edges, the report's binned measures, intervals, noise floor, Brier and NLL are those of `evaluate`
     on all the rows, whatever the batches. What needs the rows in order comes from a fine grid, and is listed
-    with its error bound in `Report.approximate`. Memory does not grow with the rows. Threads need one each.
+    with its error bound in `Report.approximate`. Memory does not grow with the rows. Threads may share one.
 
     Args:
         n_bins: How many bins.
@@ -67,7 +68,8 @@ class Accumulator:
     @property
     def n(self) -> int:
         """The rows so far."""
-        return 0 if self._state is None else int(self._state.overall.bin_totals().rows.sum())
+        with lock_of(self):
+            return 0 if self._state is None else int(self._state.overall.bin_totals().rows.sum())
 
     def update(self, y: Any, probs: Any = None, **inputs: Unpack[Inputs]) -> None:
         """Add a batch, given as to `evaluate`. One that is refused changes nothing; one with no rows is fine.
@@ -86,17 +88,19 @@ class Accumulator:
         except NoRowsError as error:
             self.leave_out(error.left_out)
             return
-        row_type, context = RowType.of(rows), self._context_with(rows)
+        row_type = RowType.of(rows)
         if row_type.clusters and self.binning.strategy == "quantile":
             problem = "equal-mass bins of clustered rows, images or sequences need all the rows at once"
             raise InputError(problem, "Use equal-width bins, or give the edges.")
-        state = self._state or State(self.binning, row_type)
-        state.add_rows(rows, state.row_type.joined(row_type))
-        self._state, self._context = state, context
+        with lock_of(self):
+            state, context = self._state or State(self.binning, row_type), self._context_with(rows)
+            state.add_rows(rows, state.row_type.joined(row_type))
+            self._state, self._context = state, context
 
     def leave_out(self, counts: Mapping[str, int]) -> None:
         """Count rows that were removed beforehand, by reason, for the report to state."""
-        self._context.add(Context(left_out=dict(counts)))
+        with lock_of(self):
+            self._context.add(Context(left_out=dict(counts)))
 
     def _context_with(self, other: Context | Predictions) -> Context:
         if not (other.name or other.source or other.notes or other.left_out):
@@ -112,13 +116,14 @@ class Accumulator:
             words = (str(self.binning), str(other.binning))
             problem = f"accumulators on {words[0]} and on {'other ' * (words[0] == words[1])}{words[1]} cannot be added"
             raise InputError(problem, "Make every one with the same settings.")
-        context, theirs = self._context_with(other._context), other._state
-        if self._state is None:
-            self._state = copy.deepcopy(theirs)
-        elif theirs is not None:
-            theirs = copy.deepcopy(theirs) if other is self else theirs
-            self._state.add(theirs, self._state.row_type.joined(theirs.row_type))
-        self._context = context
+        with holding(self, other):
+            context, theirs = self._context_with(other._context), other._state
+            if self._state is None:
+                self._state = copy.deepcopy(theirs)
+            elif theirs is not None:
+                theirs = copy.deepcopy(theirs) if other is self else theirs
+                self._state.add(theirs, self._state.row_type.joined(theirs.row_type))
+            self._context = context
         return self
 
     def __add__(self, other: "Accumulator") -> "Accumulator":
@@ -138,7 +143,8 @@ class Accumulator:
 
     def point_values(self) -> dict[str, float]:
         """`ece`, `mce`, `brier`, `nll`, `accuracy` and `mean_confidence`, cheaply: with no interval or test."""
-        return reporting.point_values(self._filled(), self.binning)
+        with lock_of(self):
+            return reporting.point_values(self._filled(), self.binning)
 
     def report(
         self,
@@ -150,8 +156,9 @@ class Accumulator:
     ) -> Report:
         """The report on the rows so far, without its classwise part. The keywords are those of `evaluate`."""
         check_fraction("confidence_level", confidence_level)
-        reporter = reporting.Reporter(self._filled(), self.binning, float(confidence_level), referral_thresholds)
-        return reporter.report(self._context, group_order, rng, generator(rng))
+        with lock_of(self):
+            reporter = reporting.Reporter(self._filled(), self.binning, float(confidence_level), referral_thresholds)
+            return reporter.report(self._context, group_order, rng, generator(rng))
 
     def to_array(self) -> Array:
         """The totals as one float64 array, for frameworks that sum state across processes.
@@ -162,7 +169,8 @@ class Accumulator:
         for each batch. Groups and named clusters do not fit in it, and are refused. A sum pools each process's
         k-th image or sequence into one cluster; rebuilding each array and adding with `+` keeps them apart.
         """
-        return as_array.flattened(self.binning, self._state, self._context)
+        with lock_of(self):
+            return as_array.flattened(self.binning, self._state, self._context)
 
     def with_array(self, array: Any) -> "Accumulator":
         """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
@@ -174,7 +182,9 @@ class Accumulator:
         """Write the totals as JSON, whole or not at all. docs/scale.md gives the format."""
         from calibrant.report.accumulator.as_json import as_json
 
-        write_text(path, as_json(self.binning, self._state, self._context))
+        with lock_of(self):
+            text = as_json(self.binning, self._state, self._context)
+        write_text(path, text)
 
     @classmethod
     def load(cls, path: PathLike) -> "Accumulator":
@@ -185,6 +195,14 @@ class Accumulator:
         loaded = cls.on(binning)
         loaded._state, loaded._context = state, context
         return loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, since another thread may add rows while it is pickled."""
+        with lock_of(self):
+            return {"binning": self.binning, **copy.deepcopy({"_context": self._context, "_state": self._state})}
+
+    def __deepcopy__(self, _: object) -> "Accumulator":
+        return copy.copy(self)
 
     def __repr__(self) -> str:
         return f"Accumulator({self.n:,} rows; {self.binning})"

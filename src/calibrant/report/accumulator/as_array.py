@@ -8,12 +8,14 @@ import hashlib
 import json
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from calibrant.bins import Binning
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_numbers
+from calibrant.report.accumulator.consistency import check_description, check_totals, require
 from calibrant.report.accumulator.state import Context, RowType, State
 
 _REASONS = "masked", "ignored label", "missing value", "weight 0", "other"
@@ -62,20 +64,29 @@ def rebuilt(binning: Binning, given: Any) -> tuple[State | None, Context]:
     if numbers.shape != array.shape or numbers.dtype != np.float64:
         raise InputError(f"it is not {array.size:,} numbers in float64", remedy, argument="array")
     array[:] = numbers
-    context = Context(left_out={why: int(n) for why, n in zip(_REASONS, slots["left_out"], strict=True) if n})
-    if not (count := slots["count"][0]):
-        return None, context
-    letters = np.rint(slots["text"] / count)
     try:
-        if (slots["text"] != letters * count).any() or (slots["squares"] != letters**2 * count).any():
-            raise ValueError
-        settings, _, fields = json.loads(letters.astype(np.uint8).tobytes())
-    except ValueError:
-        settings = None
-    if settings != _digest(binning):
-        raise InputError("its parts differ in their settings or their kind of rows", remedy, argument="array")
-    rows = RowType(*fields)
-    state = State(binning, rows._replace(classes=rows.classes and tuple(rows.classes)))
+        return _contents(binning, slots)
+    except ValueError as error:
+        raise InputError(str(error), remedy, argument="array") from None
+
+
+def _contents(binning: Binning, slots: dict[str, Array]) -> tuple[State | None, Context]:
+    count, left_out = slots["count"][0], slots["left_out"]
+    require(0 <= count < 1e9 and np.isfinite(left_out).all() and np.abs(slots["text"]).max() <= 255 * count, "counts")
+    context, rows = Context(left_out={why: int(n) for why, n in zip(_REASONS, left_out, strict=True) if n}), None
+    if count:
+        letters = np.rint(slots["text"] / count)
+        is_shared = (slots["text"] == letters * count).all() and (slots["squares"] == letters**2 * count).all()
+        text = letters.astype(np.uint8).tobytes()
+        if not (is_shared and text.startswith(f'["{_digest(binning)}"'.encode())):
+            raise ValueError("its parts differ in their settings or their kind of rows")
+        rows = msgspec.json.decode(text, type=tuple[str, str, RowType])[2]
+    check_description(rows, context, binning.strategy)
+    if rows is None:
+        return None, context
+    require(rows.n_classes <= _MOST_CLASSES and rows.clusters != "named", "classes or clusters")
+    state = State(binning, rows)
     for name, table in state.overall.tables.items():
         table[...] = slots[name][: table.size].reshape(table.shape)
+    check_totals(state)
     return state, context

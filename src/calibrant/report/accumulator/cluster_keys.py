@@ -37,6 +37,8 @@ def united(keys: Array | None, others: Array | None) -> Array | None:
     """The distinct keys in order, while each can have a unit of its own. After that, None."""
     if keys is None or others is None or len(np.unique(others[: 8 * MOST_UNITS])) > MOST_UNITS:
         return None
+    if len(keys) and (keys.take(np.searchsorted(keys, others), mode="clip") == others).all():
+        return keys
     both = np.union1d(keys, others)
     return both if len(both) <= MOST_UNITS else None
 

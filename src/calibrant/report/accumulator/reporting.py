@@ -104,7 +104,7 @@ class Reporter:
         count = min(max(sketched_count(running.tables["sketch"][k]), least), int(running.bin_totals(k).rows.sum()))
         return count, dict.fromkeys(["n_clusters", "ece.low", "ece.high", "ece.noise_floor", "ece.p_value"])
 
-    def _sample(self, running: RunningTotals, k: int, binning: Binning, totals: BinTotals, bins: slice) -> Sample:
+    def sample(self, running: RunningTotals, k: int, binning: Binning, totals: BinTotals, bins: slice) -> Sample:
         """`bins` are the columns of the units' table that merge into those of `totals`."""
         no_rows = Pairs(np.empty(0), np.empty(0, np.uint8), np.empty(0) if self.state.row_type.weighted else None, 0)
         if not self._is_clustered:
@@ -122,7 +122,7 @@ class Reporter:
         is_counted = self._is_clustered or running is self.state.overall
         n_clusters, bounds = self._count_clusters(running, k) if is_counted else (None, {})
         sample, rows, unbinned = (
-            self._sample(running, k, binning, totals, slice(binning.n_bins)),
+            self.sample(running, k, binning, totals, slice(binning.n_bins)),
             self.state.row_type,
             None,
         )
@@ -156,14 +156,14 @@ class Reporter:
                 estimate = Estimate(float(binned.ece(totals)), None, None, None, None)
             else:
                 fine_bins = slice(self.binning.n_bins, -1)
-                estimate = untested_estimate(self._sample(overall, 0, binning, totals, fine_bins), level)
+                estimate = untested_estimate(self.sample(overall, 0, binning, totals, fine_bins), level)
             points.append(SweepPoint(binning.n_bins, binning.strategy, estimate))
         return tuple(points), bound
 
     def _with_groups(
         self, overall: Report, running: RunningTotals, order: Sequence[object] | None, rng: np.random.Generator
     ) -> Report:
-        stored, scale = np.array(list(self.state.groups), object), list(self.state.groups.values())
+        stored, scale = np.array(list(self.state.groups), object), self.state.positions
         has_scale = None not in scale
         rows = np.argsort(np.array(scale) if has_scale else numbered(stored, "by")[1], kind="stable")
         names, places, positions = arranged(list(stored[rows]), np.array(scale)[rows] if has_scale else None, order)

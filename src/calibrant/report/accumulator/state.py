@@ -17,6 +17,7 @@ from calibrant.predictions import InputError, Kind, Predictions, View
 from calibrant.predictions.errors import quoted
 from calibrant.report.accumulator import cluster_keys
 from calibrant.report.group_names import check_group_count, group_names, positions_of
+from calibrant.report.samples import check_size
 
 Name = str | int | float | bool
 
@@ -105,7 +106,8 @@ class State:
     """The totals of one or more rows.
 
     Attributes:
-        groups: Each group's name, in the order of the tables, and where it stands on a scale.
+        groups: Each group's name, and its place in the tables.
+        positions: Where each group stands on a scale.
         keys: The hashes of the named clusters, which are the units in order; None once they outnumber the units.
     """
 
@@ -116,7 +118,8 @@ class State:
             Layout(fixed, row_type.weighted, row_type.n_classes, MOST_UNITS if row_type.clusters else 0)
         )
         self.by_group: RunningTotals | None = None
-        self.groups: dict[str, float | None] = {}
+        self.groups: dict[str, int] = {}
+        self.positions: list[float | None] = []
         self.keys: Array | None = np.empty(0, np.uint64) if row_type.clusters == "named" else None
 
     @property
@@ -125,10 +128,13 @@ class State:
 
     def add_rows(self, rows: Predictions, row_type: RowType) -> None:
         """Whatever can be refused is refused before any total changes."""
-        if rows.view == "top-label" or rows.kind == "logits":
-            batch = Batch(rows.pairs, rows.labels, scoring.correct(rows), rows.brier_losses(), rows.log_losses())
-        else:
-            batch = Batch.of_vector(rows.pairs, rows.view == "confidence")
+        pairs, losses = rows.pairs, (scoring.correct(rows).view(np.uint8), rows.brier_losses(), rows.log_losses())
+        labels = rows.labels if rows.view == "top-label" else pairs.outcomes
+        batch = Batch(pairs.values, pairs.outcomes, labels, *losses, pairs.weights)
+        if not (row_type.grouped or row_type.clusters):
+            self.row_type = row_type
+            self.overall.add_batch(batch, pairs.precision)
+            return
         keys = cluster_keys.keys_of(rows.cluster) if rows.cluster is not None and row_type.clusters == "named" else None
         groups = None if rows.by is None else self._group_numbers(rows.by)
         self.row_type, units = row_type, None
@@ -141,7 +147,7 @@ class State:
         for totals, numbers in ((self.overall, None), (self.by_group, groups)):
             if totals is None:
                 continue
-            totals.add_batch(batch, numbers, units)
+            totals.add_batch(batch._replace(groups=numbers, units=units), pairs.precision)
             if keys is not None:
                 cluster_keys.add_to_sketch(totals.tables["sketch"], keys, numbers)
             elif units is not None and numbers is None:
@@ -150,7 +156,7 @@ class State:
                 np.add.at(totals.tables["cases"], np.unique(cases * len(self.groups) + numbers) % len(self.groups), 1)
 
     def add(self, other: "State", row_type: RowType) -> None:
-        places = self.admit_groups(other.groups)
+        self.admit_groups(dict(zip(other.groups, other.positions, strict=True)))
         self.row_type, units = row_type, None
         if row_type.clusters == "named":
             self._admit_clusters(other.keys)
@@ -159,32 +165,35 @@ class State:
             units = (np.arange(MOST_UNITS) + self.n_cases) % MOST_UNITS
         self.overall.add(other.overall, units=units)
         if self.by_group is not None and other.by_group is not None:
-            self.by_group.add(other.by_group, places, units)
+            self.by_group.add(other.by_group, self._places(other.groups), units)
 
     def _group_numbers(self, by: Array) -> Array:
         values, numbers = numbered(by, "by")
         names = group_names(values)
-        groups = {
-            name: self.groups[name] if name in self.groups else _position(values[k : k + 1])
-            for k, name in enumerate(names)
-        }
-        return np.asarray(self.admit_groups(groups)[numbers])
+        self.admit_groups(
+            {name: _position(values[k : k + 1]) for k, name in enumerate(names) if name not in self.groups}
+        )
+        return np.asarray(self._places(names)[numbers])
 
-    def admit_groups(self, groups: dict[str, float | None]) -> Array:
-        """Make room for these groups, and give their places in the tables."""
-        if groups.keys() - self.groups.keys():
-            every = self.groups | groups
-            check_group_count(len(every))
-            layout = dataclasses.replace(self.overall.layout, n_groups=len(every))
-            if self.by_group is not None and layout.shapes() == self.by_group.layout.shapes():
-                self.by_group.layout = layout
-            else:
-                before, self.by_group = self.by_group, RunningTotals(layout)
-                if before is not None:
-                    self.by_group.add(before, slice(len(self.groups)))
-            self.groups = every
-        place = {name: k for k, name in enumerate(self.groups)}
-        return np.array([place[name] for name in groups], np.int64)
+    def _places(self, names: Iterable[str]) -> Array:
+        return np.array([self.groups[name] for name in names], np.int64)
+
+    def admit_groups(self, positions: dict[str, float | None]) -> None:
+        """Make room for those of these groups that are new."""
+        if not (new := [name for name in positions if name not in self.groups]):
+            return
+        count = len(self.groups) + len(new)
+        check_group_count(count)
+        check_size(count, "groups", self.overall.layout.binning)
+        layout = dataclasses.replace(self.overall.layout, n_groups=count)
+        if self.by_group is not None and layout.shapes() == self.by_group.layout.shapes():
+            self.by_group.layout = layout
+        else:
+            before, self.by_group = self.by_group, RunningTotals(layout)
+            if before is not None:
+                self.by_group.add(before, slice(len(self.groups)))
+        self.groups |= {name: place for place, name in enumerate(new, len(self.groups))}
+        self.positions += [positions[name] for name in new]
 
     def _admit_clusters(self, keys: Array | None) -> None:
         before, self.keys = self.keys, cluster_keys.united(self.keys, keys)
