@@ -66,7 +66,8 @@ def test_the_diagram_shows_the_table_on_the_given_axes():
     assert not other.has_data() and len(figure.axes) == 2
     (points,) = [line for line in ax.lines if line.get_label() == "Bin mean"]
     assert points.get_xydata() == approx(np.array([[0.1, 0.25], [0.9, 0.75]]))
-    assert [bar.get_height() / ax.patches[1].get_height() for bar in ax.patches] == approx([0.5, 1])
+    heights = np.ptp(ax.patches[0].get_xy()[:8, 1].reshape(2, 4), axis=1)
+    assert heights / heights[1] == approx([0.5, 1])
     assert re.search(r"ECE 0.150 \(95% CI .*n = 60; 10 equal-width bins", ax.get_title("left"), re.DOTALL)
     assert "95% range if calibrated" in [text.get_text() for text in ax.get_legend().get_texts()]
     pyplot.close(figure)

@@ -11,14 +11,13 @@ from calibrant.measures.ranked import IsotonicFit
 from calibrant.measures.referral import Confusion
 from calibrant.predictions.text import level
 from calibrant.render.canvas import BAND, BLUE, GREY, INK, VERMILION, tidy
-from calibrant.render.reliability import draw_frame, place_legend
+from calibrant.render.reliability import STRIP_BOTTOM, STRIP_HEIGHT, draw_frame, label_strip, place_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NET_BENEFIT_SIZE = 4.3, 3.4
 _FONT_SIZE = 10
-_STRIP_BOTTOM, _STRIP_HEIGHT = -0.23, 0.17
 _POINT_LIKE = 0.01
 
 
@@ -32,22 +31,22 @@ class Setting(NamedTuple):
 
 
 def draw_smooth(ax: "Axes", curve: SmoothCurve, setting: Setting) -> None:
-    tops = _STRIP_BOTTOM + curve.density / curve.density.max() * _STRIP_HEIGHT
-    ax.fill_between(curve.at, _STRIP_BOTTOM, tops, color=GREY, alpha=0.7, linewidth=0)
+    tops = STRIP_BOTTOM + curve.density / curve.density.max() * STRIP_HEIGHT
+    ax.fill_between(curve.at, STRIP_BOTTOM, tops, color=GREY, alpha=0.7, linewidth=0)
     _draw_curve(ax, curve.says, curve.happens, "Smoothed", setting)
 
 
 def draw_isotonic(ax: "Axes", fit: IsotonicFit, histogram: Array, setting: Setting) -> None:
-    tops = _STRIP_BOTTOM + np.maximum(histogram / histogram.max() * _STRIP_HEIGHT, 0.004 * (histogram > 0))
+    tops = STRIP_BOTTOM + np.maximum(histogram / histogram.max() * STRIP_HEIGHT, 0.004 * (histogram > 0))
     edges = np.linspace(0, 1, len(tops) + 1)
-    ax.stairs(tops, edges, baseline=_STRIP_BOTTOM, fill=True, color=GREY, alpha=0.7, linewidth=0)
+    ax.stairs(tops, edges, baseline=STRIP_BOTTOM, fill=True, color=GREY, alpha=0.7, linewidth=0)
     says = np.column_stack([fit.low, fit.high]).reshape(-1)
     _draw_curve(ax, says, fit.frequency.repeat(2), "Isotonic fit", setting)
 
 
 def _draw_curve(ax: "Axes", says: Array, happens: Array, label: str, setting: Setting) -> None:
     band, axis_labels, caption, confidence_level = setting
-    draw_frame(ax, axis_labels, caption, _FONT_SIZE, _STRIP_BOTTOM)
+    draw_frame(ax, axis_labels, caption, _FONT_SIZE)
     if band is not None:
         range_label = f"{level(confidence_level)} range if calibrated"
         ax.fill_between(band.at, band.low, band.high, color=BAND, linewidth=0, label=range_label, zorder=1)
@@ -56,8 +55,7 @@ def _draw_curve(ax: "Axes", says: Array, happens: Array, label: str, setting: Se
     ax.plot(says, happens, color=BLUE, linewidth=1.8, label=label, zorder=4, clip_on=False)
     if lone := _lone_points(says):
         ax.plot(says[lone], happens[lone], "o", color=BLUE, markersize=5, zorder=4, clip_on=False)
-    middle = _STRIP_BOTTOM + _STRIP_HEIGHT / 2
-    ax.text(-0.04, middle, "Rows", fontsize=_FONT_SIZE - 1, rotation=90, ha="right", va="center")
+    label_strip(ax, _FONT_SIZE)
     place_legend(ax, says, happens, _FONT_SIZE)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,14 +26,25 @@ class Bullets:
     items: Sequence[str]
 
 
+class Margins(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+
 @dataclass(frozen=True)
 class Chart:
-    """Panels, each drawn by a function of its axes. `size` is one panel's, in inches."""
+    """Panels, each drawn by a function of its axes. `size` is one panel's, in inches.
+
+    Where its labels always take the same room, `margins` save measuring them, which takes as long as drawing.
+    """
 
     panels: Sequence[Callable[["Axes"], object]]
     description: str
     size: tuple[float, float]
     columns: int = 1
+    margins: Margins | None = None
 
 
 Block = str | Table | Bullets | Chart

@@ -7,7 +7,8 @@ import numpy as np
 
 from calibrant.predictions.text import level, shortened
 from calibrant.render.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
-from calibrant.report.report import Report
+from calibrant.render.document import Chart
+from calibrant.report.report import GroupSummary, Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,17 +18,24 @@ if TYPE_CHECKING:
 _MOST_TICKS = 24
 
 
-def draw_groups(
-    ax: "Axes", groups: Mapping[str, Report], small: Mapping[str, bool], worst: str | None, joined: bool
-) -> None:
+def side_by_side(reports: Mapping[str, Report], what: str, summary: GroupSummary | None = None) -> Chart:
+    """The ECE of each group or label."""
+    description = f"Each {what}'s ECE, with its interval and noise floor."
+    return Chart([lambda ax: _draw(ax, reports, summary)], description, (4.6 if len(reports) <= 12 else 7.5, 3.3))
+
+
+def _draw(ax: "Axes", groups: Mapping[str, Report], summary: GroupSummary | None) -> None:
     tidy(ax, 10)
     rows = [(r.ece.value, r.ece.low, r.ece.high, r.ece.noise_floor) for r in groups.values()]
     value, low, high, floor = np.array(rows, dtype=float).T
-    places, is_small = np.arange(len(groups)), np.array([small[name] for name in groups])
-    is_worst, size = np.array([name == worst for name in groups]), 5 if len(groups) <= 60 else 2
+    places, is_small = (
+        np.arange(len(groups)),
+        np.array([bool(summary and summary.verdicts[n].too_small) for n in groups]),
+    )
+    is_worst, size = np.array([name == (summary and summary.worst) for name in groups]), 5 if len(groups) <= 60 else 2
     confidence_level = next(iter(groups.values())).settings.confidence_level
     ax.vlines(places[~is_small], low[~is_small], high[~is_small], color=BLUE, linewidth=size / 4)
-    if joined:
+    if summary and summary.trend:
         ax.plot(places[~is_small], value[~is_small], color=BLUE, linewidth=1, alpha=0.5)
     # Tiny groups' ECEs are mostly noise, and would flatten the rest, so they stop at the top of the axis.
     top = 1.15 * float(np.max(value if is_small.all() else high[~is_small])) or 1.0

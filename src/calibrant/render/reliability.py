@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from calibrant.predictions.text import level, number, p_value, printable, shortened, span
 from calibrant.render.canvas import AS_TEXT, BAND, BLUE, GREY, INK, PALETTE, VERMILION, tidy
-from calibrant.render.document import Chart
+from calibrant.render.document import Chart, Margins
 from calibrant.render.words import axis_labels, binning_words
 from calibrant.report.report import Bin, Estimate, Report
 
@@ -19,15 +19,20 @@ SIZE = 4.3, 5.3
 MOST_DIAGRAMS = 12
 
 # The counts sit below 0 on the diagram's own axes, so the whole fits in any `ax` that it is given.
-_STRIP_BOTTOM, _STRIP_HEIGHT = -0.23, 0.15
+STRIP_BOTTOM, STRIP_HEIGHT = -0.23, 0.15
 _NARROWEST_LABELLED = 0.049
 _THIN = 10
 _MARGIN = 0.015
 _BAND_OVERHANG = 0.02
 
 
+def diagram(draw: Callable[["Axes"], object], description: str) -> Chart:
+    return Chart([draw], description, SIZE, margins=Margins(0.6, 0.48, 0.12, 0.64))
+
+
 def small_multiples(panels: Sequence[Callable[["Axes"], object]], description: str) -> Chart:
-    return Chart(panels, description, (3.0, 3.75), 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3)
+    columns = 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3
+    return Chart(panels, description, (3.0, 3.75), columns, Margins(0.5, 0.42, 0.1, 0.6))
 
 
 def estimate_caption(ece: Estimate, confidence_level: float) -> str:
@@ -42,23 +47,28 @@ def noise_caption(ece: Estimate) -> str:
     return floor if ece.p_value is None else f"{floor}, {p_value(ece.p_value)}"
 
 
-def draw_frame(
-    ax: "Axes", axis_labels: tuple[str, str], caption: Sequence[str], font_size: float, bottom: float
-) -> None:
+def draw_frame(ax: "Axes", axis_labels: tuple[str, str], caption: Sequence[str], font_size: float) -> None:
     """Square axes, the diagonal and the caption."""
+    from matplotlib.transforms import offset_copy
+
     tidy(ax, font_size)
     ticks = np.linspace(0, 1, 6)
     labels = ["0", "0.2", "0.4", "0.6", "0.8", "1"]
-    ax.set(xlim=(-_MARGIN, 1 + _MARGIN), ylim=(bottom, 1 + _MARGIN), aspect="equal")
+    ax.set(xlim=(-_MARGIN, 1 + _MARGIN), ylim=(STRIP_BOTTOM, 1 + _MARGIN), aspect="equal")
     ax.set_xticks(ticks, labels)
     ax.set_yticks(ticks, labels)
     ax.spines[["left", "bottom"]].set_bounds(0, 1)
     ax.set_xlabel(printable(axis_labels[0]), fontsize=font_size, **AS_TEXT)
-    ax.set_ylabel(printable(axis_labels[1]), fontsize=font_size, y=(0.5 - bottom) / (1 + _MARGIN - bottom), **AS_TEXT)
+    ax.set_ylabel(printable(axis_labels[1]), fontsize=font_size, **AS_TEXT)
+    # The ticks' labels are known, so the axes' need not be placed by measuring them.
+    figure = ax.get_figure(root=True)
+    ax.xaxis.set_label_coords(0.5, 0, offset_copy(ax.transAxes, figure, y=-font_size - 10, units="points"))
+    beside = offset_copy(ax.transAxes, figure, x=-1.6 * font_size - 9, units="points")
+    ax.yaxis.set_label_coords(0, (0.5 - STRIP_BOTTOM) / (1 + _MARGIN - STRIP_BOTTOM), beside)
     title = "\n".join(printable(line) for line in caption if line)
-    ax.set_title(title, loc="left", fontsize=font_size - 0.5, linespacing=1.35, **AS_TEXT)
-    ax.hlines(ticks, 0, 1, color=GREY, alpha=0.15, linewidth=0.6, zorder=0)
-    ax.vlines(ticks[1:], 0, 1, color=GREY, alpha=0.15, linewidth=0.6, zorder=0)
+    ax.set_title(title, loc="left", fontsize=font_size - 0.5, linespacing=1.35, y=1, **AS_TEXT)
+    across, along = ticks.repeat(3), np.tile([0, 1, np.nan], len(ticks))
+    ax.plot(np.r_[along, across[3:]], np.r_[across, along[3:]], color=GREY, alpha=0.15, linewidth=0.6, zorder=0)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=(0, (4, 3)), linewidth=1, label="Perfect calibration", zorder=2)
 
 
@@ -71,7 +81,7 @@ def draw_reliability(
     small: bool = False,
 ) -> None:
     font_size = 8.5 if small else 10
-    draw_frame(ax, axis_labels, caption, font_size, _STRIP_BOTTOM)
+    draw_frame(ax, axis_labels, caption, font_size)
     _draw_band(ax, bins, confidence_level)
     says, happens = np.array([(b.confidence, b.accuracy) for b in bins]).T
     crowded = small or len(bins) > 30
@@ -132,20 +142,26 @@ def _compact(count: int) -> str:
 def _draw_counts(ax: "Axes", bins: Sequence[Bin], font_size: float, small: bool) -> None:
     lows, highs, counts = np.array([(b.low, b.high, b.n) for b in bins]).T
     widths = np.maximum(highs - lows, 0.004)
-    heights = np.maximum(counts / counts.max() * _STRIP_HEIGHT, 0.004)
+    heights = np.maximum(counts / counts.max() * STRIP_HEIGHT, 0.004)
     gutter = np.minimum(widths * 0.1, 0.006)
-    ax.bar(highs - widths / 2, heights, widths - gutter, bottom=_STRIP_BOTTOM, color=GREY, alpha=0.7, linewidth=0)
+    _draw_bars(ax, highs - widths + gutter / 2, widths - gutter, heights, color=GREY, alpha=0.7)
     labelled = widths >= _NARROWEST_LABELLED
     if small or not labelled.any():  # There is room for only the tallest bar's count, which sets the scale.
         labelled = np.arange(len(bins)) == counts.argmax()
     for x, height, count in zip((highs - widths / 2)[labelled], heights[labelled], counts[labelled], strict=True):
-        y = _STRIP_BOTTOM + height + 0.004
+        y = STRIP_BOTTOM + height + 0.004
         ax.text(x, y, _compact(int(count)), fontsize=6.5 if small else 6, color=INK, ha="center", va="bottom")
-    _label_strip(ax, font_size)
+    label_strip(ax, font_size)
 
 
-def _label_strip(ax: "Axes", font_size: float) -> None:
-    middle = _STRIP_BOTTOM + _STRIP_HEIGHT / 2
+def _draw_bars(ax: "Axes", lefts: np.ndarray, widths: np.ndarray, heights: np.ndarray, **style: Any) -> None:
+    """As one shape: `ax.bar` takes a millisecond for each."""
+    across, up = lefts[:, None] + np.outer(widths, [0, 0, 1, 1]), STRIP_BOTTOM + np.outer(heights, [0, 1, 1, 0])
+    ax.fill(across.ravel(), up.ravel(), linewidth=0, **style)
+
+
+def label_strip(ax: "Axes", font_size: float) -> None:
+    middle = STRIP_BOTTOM + STRIP_HEIGHT / 2
     ax.text(-0.04, middle, "Rows", fontsize=font_size - 1, rotation=90, ha="right", va="center")
 
 
@@ -169,7 +185,7 @@ def _draw_overlay(ax: "Axes", reports: Mapping[str, Report]) -> None:
     first = next(iter(reports.values()))
     sizes = sorted({report.n for report in reports.values()})
     rows = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
-    draw_frame(ax, axis_labels(first), [f"n = {rows}; {first.settings.binning}"], 10, _STRIP_BOTTOM)
+    draw_frame(ax, axis_labels(first), [f"n = {rows}; {first.settings.binning}"], 10)
     tallest, lines = max(b.share for report in reports.values() for b in report.bins), []
     for k, (name, report) in enumerate(reports.items()):
         colour, marker = PALETTE[k % len(PALETTE)], "os^Dv"[k % 5]
@@ -183,8 +199,8 @@ def _draw_overlay(ax: "Axes", reports: Mapping[str, Report]) -> None:
         )
         ax.plot(says[thin], happens[thin], marker, ms=4, mec=colour, mfc="white", clip_on=False)
         width = (high - low) * 0.9 / len(reports)
-        ax.bar(low + k * width, share / tallest * _STRIP_HEIGHT, width, _STRIP_BOTTOM, align="edge", color=colour, lw=0)
-    _label_strip(ax, 10)
+        _draw_bars(ax, low + k * width, width, share / tallest * STRIP_HEIGHT, color=colour)
+    label_strip(ax, 10)
     # Labels are given outright: Matplotlib would drop a name that starts with an underscore.
     labels = [str(line.get_label()) for line in lines]
     legend = ax.legend(lines, labels, loc="upper center", bbox_to_anchor=(0.45, -0.11), fontsize=8, frameon=False)

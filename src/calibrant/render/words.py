@@ -8,7 +8,7 @@ from typing import Protocol
 from calibrant.predictions.errors import plural
 from calibrant.predictions.text import level, number, shortened, span
 from calibrant.render.document import Table
-from calibrant.report.report import Report
+from calibrant.report.report import Estimate, Report
 
 
 class Limits(Protocol):
@@ -20,6 +20,15 @@ class Limits(Protocol):
 
 def interval_words(limits: Limits) -> str:
     return "none" if limits.low is None or limits.high is None else span(limits.low, limits.high)
+
+
+def estimate_cells(ece: Estimate) -> tuple[str, str, str]:
+    """The value, the interval and the floor."""
+    return number(ece.value), interval_words(ece), "none" if ece.noise_floor is None else number(ece.noise_floor)
+
+
+def p_cell(p: float | None) -> str:
+    return "none" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def subtitle(report: Report) -> str:

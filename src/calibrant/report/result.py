@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,18 +19,26 @@ if TYPE_CHECKING:
 
 def jsonable(value: Any) -> Any:
     """Plain data for strict JSON: what is infinite or undefined becomes None, and `_private` fields are left out."""
-    if isinstance(value, (np.generic, np.ndarray)):
-        value = value.tolist()
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if dataclasses.is_dataclass(value):
-        names = (field.name for field in dataclasses.fields(value) if not field.name.startswith("_"))
+        return float(value) if math.isfinite(value) else None
+    if value is None or type(value) in (int, str, bool):
+        return value
+    if (names := _public_fields(type(value))) is not None:  # type: ignore[arg-type]
         return {name: jsonable(getattr(value, name)) for name in names}
+    if isinstance(value, (np.generic, np.ndarray)):
+        return jsonable(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [jsonable(item) for item in value]
     return value
+
+
+@cache
+def _public_fields(kind: type) -> list[str] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return [field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")]
 
 
 class Result:

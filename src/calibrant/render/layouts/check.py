@@ -49,8 +49,9 @@ def _verdict(check: Check) -> str:
         return f"Failed: the whole interval is past the limit for {names}."
     if bare := [criterion for criterion in deciding if criterion.low is None]:
         spanning = [criterion for criterion in deciding if criterion.low is not None]
+        lacking = "rows of each outcome" if check.report.settings.weighted else "rows"
         return (
-            f"Inconclusive for {_names(bare)}: there are too few rows, or under {LEAST_CLUSTERS} clusters, for an "
+            f"Inconclusive for {_names(bare)}: there are too few {lacking}, or under {LEAST_CLUSTERS} clusters, for an "
             "interval." + f" The interval spans the limit for {_names(spanning)}." * bool(spanning)
         )
     if check.rows_needed is None:

@@ -1,13 +1,11 @@
 """The groups of a report: their table, their ECEs side by side, and a diagram for each."""
 
-from functools import partial
-
 from calibrant.predictions import InputError
 from calibrant.predictions.text import level, number, shortened
 from calibrant.render import reliability
 from calibrant.render.document import Block, Chart, Section, Table
-from calibrant.render.intervals import draw_groups
-from calibrant.render.words import interval_words
+from calibrant.render.intervals import side_by_side
+from calibrant.render.words import estimate_cells, p_cell
 from calibrant.report.groups import LEAST_ROWS
 from calibrant.report.report import GroupSummary, Report
 
@@ -37,9 +35,7 @@ def tables(report: Report, most: int, name_width: int = 16) -> list[Block]:
     rows = []
     for name in _shown(report, most):
         group, p = report.groups[name], summary.verdicts[name].adjusted_p_value
-        verdict = "too small" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-        floor = "none" if group.ece.noise_floor is None else number(group.ece.noise_floor)
-        figures = number(group.ece.value), interval_words(group.ece), floor, verdict, number(group.accuracy, 3)
+        figures = *estimate_cells(group.ece), "too small" if p is None else p_cell(p), number(group.accuracy, 3)
         rows.append((shortened(name, name_width), f"{group.n:,}", *figures))
     header = "Group", "Rows", "ECE", f"{level(report.settings.confidence_level)} CI", "Floor", "Holm p", "Accuracy"
     rest = f"These are the {most} of {len(report.groups):,} groups that are furthest off; the JSON has all."
@@ -51,20 +47,13 @@ def sections(report: Report) -> list[Section]:
         return []
     note = (
         "Every group is on the same bins. Its p-value is corrected for the number of groups, and its interval is "
-        f"not. A group of under {LEAST_ROWS} rows, or too few clusters, is not ranked: its ECE is mostly noise."
+        f"not. A group of under {LEAST_ROWS} rows, or with no interval, is too small to rank."
     )
     return [Section("Each group", [note, chart(report), *tables(report, _MOST_ROWS, 60), diagrams(report)])]
 
 
 def chart(report: Report) -> Chart:
-    summary = _summary(report)
-    small = {name: verdict.too_small for name, verdict in summary.verdicts.items()}
-    draw = partial(
-        draw_groups, groups=report.groups, small=small, worst=summary.worst, joined=summary.trend is not None
-    )
-    return Chart(
-        [draw], "Each group's ECE, with its interval and noise floor.", (4.6 if len(small) <= 12 else 7.5, 3.3)
-    )
+    return side_by_side(report.groups, "group", _summary(report))
 
 
 def diagrams(report: Report) -> Chart:

@@ -1,15 +1,13 @@
 """A multi-label report: the macro mean, a row for each label, and their diagrams."""
 
-from functools import partial
-
 from calibrant.predictions.errors import plural
 from calibrant.predictions.text import level, number, percent, shortened
 from calibrant.render import reliability
 from calibrant.render.document import Block, Bullets, Chart, Document, Section, Table
-from calibrant.render.intervals import draw_groups
-from calibrant.render.words import interval_words, labels_words
+from calibrant.render.intervals import side_by_side
+from calibrant.render.words import estimate_cells, labels_words, p_cell
 from calibrant.report.multilabel import Macro, MultiLabelReport, surest_first
-from calibrant.report.report import Estimate, Report
+from calibrant.report.report import Report
 
 _SUMMARY_ROWS, _PAGE_ROWS = 15, 200
 
@@ -20,10 +18,7 @@ def summary(report: MultiLabelReport) -> Document:
 
 
 def page(report: MultiLabelReport) -> Document:
-    small = dict.fromkeys(report.labels, False)
-    eces = partial(draw_groups, groups=report.labels, small=small, worst=None, joined=False)
-    has_intervals = all(one.ece.high is not None for one in report.labels.values())
-    side_by_side = [Chart([eces], "Each label's ECE, with its interval and noise floor.", (7.5, 3.3))] * has_intervals
+    has_intervals = report.macro.ece.high is not None
     method = (
         "Each label's probability is measured against that label alone, on the rows where it is known. The mean "
         "gives every label the same weight, and its interval is the mean of their limits, with a lower limit of 0 "
@@ -31,7 +26,9 @@ def page(report: MultiLabelReport) -> Document:
         "Hochberg's method."
     )
     sections = [
-        Section("Each label", [*side_by_side, *_labels(report, _PAGE_ROWS, 60)]),
+        Section(
+            "Each label", [*[side_by_side(report.labels, "label")] * has_intervals, *_labels(report, _PAGE_ROWS, 60)]
+        ),
         Section("Scores", [_scores(report)]),
         *([Section("Each group's mean", _groups(report, _PAGE_ROWS))] if report.groups else []),
         Section("How to read this", [method]),
@@ -57,21 +54,18 @@ def _shown(report: MultiLabelReport, most: int) -> list[str]:
     return [name for name in report.labels if name in chosen]
 
 
-def _figures(ece: Estimate, p: float | None) -> tuple[str, ...]:
-    floor = "none" if ece.noise_floor is None else number(ece.noise_floor)
-    return number(ece.value), interval_words(ece), floor, "none" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
 def _headings(report: MultiLabelReport) -> tuple[str, ...]:
     return "ECE", f"{level(report.settings.confidence_level)} CI", "Floor", "Adj. p"
 
 
 def _labels(report: MultiLabelReport, most: int, name_width: int) -> list[Block]:
-    rows = [("Macro mean", "", "", *_figures(report.macro.ece, report.macro.ece.p_value))]
+    rows = [("Macro mean", "", "", *estimate_cells(report.macro.ece), p_cell(report.macro.ece.p_value))]
     for name in _shown(report, most):
         one = report.labels[name]
         counts = f"{one.n:,}", percent(one.observed_rate)
-        rows.append((shortened(name, name_width), *counts, *_figures(one.ece, report.adjusted_p_values[name])))
+        rows.append(
+            (shortened(name, name_width), *counts, *estimate_cells(one.ece), p_cell(report.adjusted_p_values[name]))
+        )
     rest = f"These are the {most} of {len(report.labels):,} labels that are furthest off; the JSON has all."
     return [Table(("Label", "Rows", "Positive", *_headings(report)), rows), *[rest] * (len(report.labels) > most)]
 
@@ -86,6 +80,6 @@ def _scores(report: MultiLabelReport) -> Table:
 def _groups(report: MultiLabelReport, most: int) -> list[Block]:
     if not report.groups:
         return []
-    rows = [(shortened(name, 20), *_figures(mean.ece, None)[:3]) for name, mean in list(report.groups.items())[:most]]
+    rows = [(shortened(name, 20), *estimate_cells(mean.ece)) for name, mean in list(report.groups.items())[:most]]
     rest = f"These are the first {most} of {len(report.groups):,} groups; the JSON has all."
     return [Table(("Group", "Macro ECE", *_headings(report)[1:3]), rows), *[rest] * (len(report.groups) > most)]

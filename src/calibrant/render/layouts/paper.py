@@ -80,7 +80,9 @@ def _caption(results: ResultsTable) -> str:
     if any(row.slope or row.observed_over_expected for row in results.rows):
         parts.append("slope: calibration slope, and O/E: observed over expected events, each with its interval")
     if any(row.ece.low is None for row in results.rows):
-        parts.append(f"{_NONE}: too few independent units")
+        parts.append(
+            f"{_NONE}: too few clusters" + ", or weighted rows of one outcome" * any(r.weighted for r in results.rows)
+        )
     text = "; ".join(parts)
     return f"{text[0].upper()}{text[1:]}."
 

@@ -13,6 +13,7 @@ from calibrant.render.words import (
     approximation_words,
     axis_labels,
     binning_words,
+    estimate_cells,
     interval_words,
     scores_table,
     subtitle,
@@ -26,6 +27,7 @@ net_benefit_chart = unbinned.net_benefit_chart
 
 _MOST_CLASS_ROWS = 100
 _MOST_BINS_ACROSS = 16
+_UNTESTED = "no test, as a class has no interval"
 _PATHS = {"ECE": "ece.value", "AUROC": "auroc", "Miscalibration (MCB)": "decomposition.mcb"}
 
 
@@ -69,7 +71,11 @@ def _measures(report: Report, in_full: bool = False) -> Table:
         ("ECE", report.ece.value, "; ".join([f"{interval} {interval_words(report.ece)}", *_noise_words(report.ece)])),
         ("RMS error", report.rms_error.value, f"{interval} {interval_words(report.rms_error)}; debiased"),
         ("MCE", report.mce, "the largest gap in any bin"),
-        *([("Classwise ECE", classwise.ece.value, "; ".join(_noise_words(classwise.ece)))] if classwise else []),
+        *(
+            [("Classwise ECE", classwise.ece.value, "; ".join(_noise_words(classwise.ece)) or _UNTESTED)]
+            if classwise
+            else []
+        ),
         ("Accuracy", report.accuracy, f"at 0.5; base rate {number(base.accuracy)}" if is_binary else says),
         ("AUROC", report.auroc, "positives above negatives" if is_binary else "right answers above wrong ones"),
         ("Brier", report.brier, f"base rate {number(base.brier)}"),
@@ -161,9 +167,10 @@ def _classwise_section(report: Report) -> list[Section]:
     classwise = report.classwise
     if classwise is None:
         note = "Left out at this size. Pass --classwise, or classwise=True, to measure every class's probability."
-        return [Section("Each class", [note])] if report.view == "top-label" and not report.settings.accumulated else []
+        is_whole = report.sweep and report.unbinned and not report.settings.accumulated
+        return [Section("Each class", [note])] if report.view == "top-label" and is_whole else []
     rows = [
-        (c.name, f"{c.n:,}", number(c.ece.value), interval_words(c.ece), number(c.ece.noise_floor), percent(c.share))
+        (c.name, f"{c.n:,}", *estimate_cells(c.ece), percent(c.share))
         for c in _worst_first(classwise)[:_MOST_CLASS_ROWS]
     ]
     note = f"Each class's probability against whether it was the label, on {classwise.binning}."
@@ -206,7 +213,7 @@ def chart(report: Report) -> Chart:
         caption=caption,
         confidence_level=confidence_level,
     )
-    return Chart([draw], f"Reliability diagram. {'. '.join(caption)}.", reliability.SIZE)
+    return reliability.diagram(draw, f"Reliability diagram. {'. '.join(caption)}.")
 
 
 def sweep_chart(report: Report) -> Chart:

@@ -162,7 +162,7 @@ def smooth_chart(report: Report) -> Chart:
         method = f"Gaussian kernel of width {curve.bandwidth:.2g}"
         curves.draw_smooth(ax, curve, _setting(report, estimate, part.smooth_band(), method))
 
-    return Chart([draw], f"Smooth reliability diagram. {estimate}.", reliability.SIZE)
+    return reliability.diagram(draw, f"Smooth reliability diagram. {estimate}.")
 
 
 def isotonic_chart(report: Report) -> Chart:
@@ -174,7 +174,7 @@ def isotonic_chart(report: Report) -> Chart:
         setting = _setting(report, estimate, part.isotonic_band(), others)
         curves.draw_isotonic(ax, part.isotonic_curve(), part.histogram(), setting)
 
-    return Chart([draw], f"Isotonic reliability diagram. {estimate}.", reliability.SIZE)
+    return reliability.diagram(draw, f"Isotonic reliability diagram. {estimate}.")
 
 
 def net_benefit_chart(report: Report) -> Chart:
