@@ -37,7 +37,7 @@ def successes(population, correlation, sizes, count, mean, replicates):
         rows = population.from_normals(shared_normal(clusters, 0.3, rng), shared_normal(clusters, correlation, rng))
         sample = Sample.of(Predictions(*rows).pairs, Binning(), Units.of(clusters, count))
         if sample.has_interval:
-            found = uncertainty_of([sample], stacked_totals([sample]), 0.95, rng)
+            found = uncertainty_of([sample], stacked_totals([sample]), 0.95, rng, 399)
             ece, rms = population.true_errors(sample.totals.edges)
             is_quiet = found.p_value > 0.05 or population.curve != "calibrated"
             outcomes.append((found.low <= ece <= found.high, found.rms_low <= rms <= found.rms_high, is_quiet))

@@ -13,6 +13,7 @@ from scipy.special import expit, ndtri
 
 from calibrant import Binning, Predictions
 from calibrant.report.compare import differences_from_first
+from calibrant.report.pairing import matched
 from simulations.clusters import draw_clusters, shared_normal
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -69,7 +70,8 @@ def coverage(scenario, design, size, replicates):
     expected = truth(*SCENARIOS[scenario][1]) - truth(*SCENARIOS[scenario][0])
     while len(outcomes) < replicates:
         models = draw_models(scenario, design, size, rng)
-        (found,) = differences_from_first(models, Binning(), False if design == "unpaired" else None, 0.95)[2]
+        samples = matched(models, Binning(), False if design == "unpaired" else None)[2]
+        (found,) = differences_from_first(models, samples, 0.95)
         if found.ece.low is not None:
             outcomes.append([d.low <= true <= d.high for d, true in zip(vars(found).values(), expected, strict=True)])
     return np.mean(outcomes, axis=0)

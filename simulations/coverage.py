@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.bins import totals_of
+from calibrant.bins import BinTotals
 from calibrant.inference.intervals import ece_interval, rms_interval
+from calibrant.inference.sample import Sample
 from simulations.populations import CURVES, WEIGHTINGS, Population
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -15,23 +16,47 @@ REPLICATES = 1_000
 TARGET = 0.94
 
 
-def coverage(population, strategy, n, replicates):
-    """How often each interval holds the population's error on the edges that were used."""
+def outcomes(population, strategy, n, replicates):
+    """For each sample: whether it gets intervals, and whether each holds the population's error on its edges."""
     rng, binning = seeded(population, strategy, n, replicates), Binning(15, strategy)
-    covered = np.zeros(2)
+    samples = []
     for _ in range(replicates):
         outcome, confidence, weight = population.sample(n, rng)
-        totals = totals_of(Predictions(outcome, confidence, sample_weight=weight), binning)
-        intervals = ece_interval(totals, 0.95), rms_interval(totals, 0.95)
-        truths = population.true_errors(totals.edges)
-        covered += [low - 1e-12 <= truth <= high for (low, high), truth in zip(intervals, truths, strict=True)]
-    return covered / replicates
+        sample = Sample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, binning, None)
+        samples.append((sample.has_interval, sample.totals.sums, population.true_errors(sample.totals.edges)))
+    is_given, sums, truths = map(np.array, zip(*samples, strict=True))
+    totals = BinTotals(sample.totals.edges, sums)
+    low, high = np.transpose([ece_interval(totals, 0.95), rms_interval(totals, 0.95)], (1, 2, 0))
+    return is_given, (low - 1e-12 <= truths) & (truths <= high)
 
 
-def grid(laws, weighting, sizes):
+def coverage(population, strategy, n, replicates):
+    """How often each interval is right, among the samples that get one."""
+    is_given, is_covered = outcomes(population, strategy, n, replicates)
+    return is_covered[is_given].mean(axis=0) if is_given.any() else np.ones(2)
+
+
+def grid(laws, weighting, sizes, shows_its_weights=True):
     cells = product(laws, CURVES, ("uniform", "quantile"), sizes)
     cells = [(Population(law, curve, weighting), strategy, n) for law, curve, strategy, n in cells]
-    return [(population, strategy, n) for population, strategy, n in cells if population.shows_its_weights(n)]
+    return [cell for cell in cells if cell[0].shows_its_weights(cell[-1]) == shows_its_weights]
+
+
+def rare_heavy_rows(families, replicates):
+    """Where under five rows of the thinned outcome are expected. Gives the worst rate of not misleading."""
+    cells = [
+        cell for laws, sizes in families for weighting in WEIGHTINGS for cell in grid(laws, weighting, sizes, False)
+    ]
+    results = run_cells(outcomes, [(*cell, replicates) for cell in cells])
+    withheld = [1 - is_given.mean() for is_given, _ in results]
+    wrong = np.array([(is_given[:, None] & ~is_covered).mean(axis=0) for is_given, is_covered in results])
+    among = np.min(
+        [is_covered[is_given].mean(axis=0) for is_given, is_covered in results if is_given.mean() >= 0.25], 0
+    )
+    header = ["Cells", "No interval, median %", "Wrong ECE interval, most %", "Wrong RMS, most %"]
+    figures = np.median(withheld), *wrong.max(axis=0), *among
+    print_table([*header, "ECE worst %", "RMS worst %"], [[len(cells), *(f"{100 * figure:.1f}" for figure in figures)]])
+    return 1 - wrong.max()
 
 
 def main(replicates=REPLICATES):
@@ -50,7 +75,7 @@ def main(replicates=REPLICATES):
         rows.append([family, weighting, len(cells), *(f"{100 * figure:.1f}" for figure in figures)])
         worst = min(worst, shares.min())
     print_table(["Grid", "Weights", "Cells", "ECE worst %", "ECE median %", "RMS worst %", "RMS median %"], rows)
-    return int(worst < TARGET)
+    return int(min(worst, rare_heavy_rows(families.values(), replicates)) < TARGET)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,16 @@
 
 import math
 import sys
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.bins import class_totals, totals_of
+from calibrant.bins import class_totals
 from calibrant.inference.classwise import classwise_null
 from calibrant.inference.noise import CalibratedBins
+from calibrant.inference.sample import Sample, stacked_totals
 from calibrant.predictions.classes import ClassProbabilities
 from simulations.populations import LAWS, WEIGHTINGS, Population
 from simulations.runner import print_table, run_cells, seeded
@@ -25,17 +27,18 @@ def most_alarms(replicates):
 
 def top_label_alarms(law, weighting, strategy, n, replicates):
     rng, population = seeded(law, weighting, strategy, n), Population(law, "calibrated", weighting)
-    alarms = 0
+    samples = []
     for _ in range(replicates):
         outcome, confidence, weight = population.sample(n, rng)
-        totals = totals_of(Predictions(outcome, confidence, sample_weight=weight), Binning(15, strategy))
-        alarms += CalibratedBins.matching(totals).band_and_test(1 - LEVEL)[2] <= LEVEL
-    return alarms / replicates
+        sample = Sample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, Binning(15, strategy), None)
+        samples += [replace(sample, pairs=None)] * sample.has_interval
+    if not samples:
+        return 0.0
+    return np.sum(CalibratedBins.matching(stacked_totals(samples)).band_and_test(1 - LEVEL)[2] <= LEVEL) / replicates
 
 
 def top_label_grid(weighting):
-    cells = product(LAWS, [weighting], ("uniform", "quantile"), (200, 1_000, 10_000))
-    return [cell for cell in cells if Population(cell[0], "calibrated", weighting).shows_its_weights(cell[-1])]
+    return product(LAWS, [weighting], ("uniform", "quantile"), (200, 1_000, 10_000))
 
 
 def calibrated_classifier(n_classes, sharpness, weighting, n, rng):

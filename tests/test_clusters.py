@@ -1,12 +1,14 @@
 """Clustered rows reach every interval and test."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import reference
 from pytest import approx
 
 import calibrant as cb
-from simulations import clusters
+from simulations import clusters, shortcuts
 from simulations.populations import Population
 
 Y, LOGITS = reference.classifier(400, 3, temperature=1.5)
@@ -78,3 +80,50 @@ def test_row_order_changes_nothing():
 def test_a_missing_name_is_refused(argument, values):
     with pytest.raises(cb.InputError, match=f"{argument}, row 1 .*missing"):
         cb.evaluate([0, 1, 1], [0.2, 0.5, 0.9], **{argument: values})
+
+
+def test_clusters_dealt_by_their_hashes_cover():
+    assert shortcuts.hashed_clusters("over", "unequal", 1_100, 150)[:2].min() >= 0.9
+
+
+def test_sign_flips_are_cautious_beyond_their_last_draw():
+    assert 0 < shortcuts.far_tail("uniform", "unequal", 50, level=2e-4, rounds=150) < 1.2
+
+
+def test_one_bad_group_is_found_among_many_that_share_clusters():
+    rng, by = np.random.default_rng(0), np.arange(40_000) // 200
+    p = rng.uniform(0.5, 1, len(by))
+    report = cb.evaluate(rng.random(len(by)) < p - 0.45 * (by == 7), p, by=by, cluster=np.arange(len(by)) % 100)
+    rejected = [name for name, verdict in report.group_summary.verdicts.items() if verdict.adjusted_p_value <= 0.05]
+    assert rejected == ["7"]
+
+
+@pytest.mark.parametrize("options", [{}, {"strategy": "quantile"}, {"strategy": "quantile", "ties": "split"}])
+def test_the_sweep_of_clustered_rows_agrees_with_separate_reports(options):
+    rows = {"y": Y == 0, "probs": (np.abs(LOGITS[:, 0]) / 4).round(1).clip(max=1), "cluster": np.arange(400) % 40}
+    for point in cb.evaluate(**rows, **options).sweep[::4]:
+        alone = cb.evaluate(**rows, n_bins=point.n_bins, strategy=point.strategy).ece
+        assert vars(point.ece) == approx(vars(alone) | {"p_value": None})
+
+
+@pytest.mark.parametrize(
+    ("call", "what"),
+    [
+        (lambda y, p, k: cb.evaluate(y, p, by=k, n_bins=10_000), "5,000 groups on 10,000 bins"),
+        (lambda y, p, k: cb.evaluate(y, p, by=k % 100, cluster=k // 2, n_bins=10_000), "with these clusters"),
+        (lambda y, p, k: cb.evaluate(y[:9], logits=np.zeros((9, 5_000)), classwise=True, n_bins=999), "5,000 classes"),
+        (lambda y, p, k: cb.evaluate_multilabel(y.reshape(-1, 250), p.reshape(-1, 250), n_bins=10_000), "250 labels"),
+        (lambda y, p, k: cb.Accumulator(1_000).update(y, p, by=k), "5,000 groups"),
+        (lambda y, p, k: cb.Accumulator().update(y, p, by=k, cluster=k), "256 MB"),
+    ],
+)
+def test_too_many_bins_times_groups_are_refused_before_they_take_memory(call, what):
+    rows = np.arange(20_000) % 2, np.full(20_000, 0.5), np.arange(20_000) % 5_000
+    cb.evaluate(*rows[:2])
+    tracemalloc.start()
+    try:
+        with pytest.raises(cb.InputError, match=what):
+            call(*rows)
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()

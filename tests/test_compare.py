@@ -175,3 +175,29 @@ def test_command_line(run, run_json, tmp_path):
     assert [run("check", path, "--max-ece", "0.05", *page)[0] for path in (good, bad, few)] == [0, 1, 3]
     assert run("check", bad, "--baseline", good, "--markdown", *page)[0] == 1
     assert [run(*arguments)[0] for arguments in (("check", good), ("compare", good))] == [2, 2]
+
+
+def test_runs_sorted_by_their_own_confidence_are_not_paired_by_row():
+    rng = np.random.default_rng(0)
+    runs = [cb.Predictions(rng.random(300) < c, confidence=c) for c in np.sort(rng.random((2, 300)))]
+    assert (cb.compare(*runs).pairing, cb.compare(*runs, paired=True).pairing) == ("none", "row")
+
+
+def test_repeated_ids_widen_each_models_own_interval():
+    rng = np.random.default_rng(0)
+    p, ids = rng.random(200), np.arange(200).repeat(5)
+    y = rng.random(200) < p**2
+    comparison = cb.compare({name: cb.Predictions(y[ids], p[ids], ids=ids) for name in "ab"})
+    assert comparison.reports["b"].ece == cb.evaluate(y[ids], p[ids], cluster=ids).ece
+
+
+def test_a_gate_fails_on_error_that_its_bins_hide():
+    y = np.arange(4_000) % 20 < 9
+    p = np.where(y, 0.48, 0.42)
+    result = cb.check(y, p, max_ece=0.05, n_bins=10)
+    assert [criterion.status for criterion in result.criteria] == ["pass", "fail"] and result.status == "fail"
+
+
+def test_a_baseline_must_be_predictions():
+    with pytest.raises(cb.InputError, match="baseline"):
+        cb.check([0, 1], [0.2, 0.8], baseline="last.csv")

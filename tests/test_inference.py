@@ -8,7 +8,7 @@ from scipy.special import softmax
 from scipy.stats import binom
 
 import calibrant as cb
-from simulations import coverage, false_alarms
+from simulations import coverage, false_alarms, shortcuts
 from simulations.populations import WEIGHTINGS, Population
 
 
@@ -78,3 +78,40 @@ def test_the_seed_decides_the_p_value():
     assert default == again
     assert default.classwise.ece.p_value != other.classwise.ece.p_value
     assert default.classwise.ece.p_value == approx(other.classwise.ece.p_value, abs=0.06)
+
+
+def test_a_thinned_classwise_test_keeps_its_level():
+    step, rate = shortcuts.thinned_classes(3, 1, "none", n=20_000, rounds=2)
+    assert step > 1 and 0.03 < rate < 0.07
+
+
+def test_intervals_do_not_mislead_where_the_heavy_outcome_is_rare():
+    # Over a quarter of these samples hold no error, and their plain intervals miss the truth.
+    is_given, is_covered = coverage.outcomes(Population("near one", "over", "zeros thinned"), "uniform", 50, 400)
+    assert is_covered[:, 0].mean() < 0.8 and is_covered[is_given].mean(axis=0).min() > 0.94
+
+
+def test_a_few_heavy_rows_raise_no_false_alarms():
+    assert false_alarms.top_label_alarms("beta", "zeros thinned", "uniform", 200, 500) < 0.07
+
+
+def test_weighted_rows_of_one_outcome_get_no_interval_or_test():
+    rows = {"y": np.ones(200, int), "confidence": np.linspace(0.8, 1, 200)}
+    assert cb.evaluate(**rows).ece.p_value < 0.001
+    rows["sample_weight"], total = np.ones(200), cb.Accumulator()
+    total.update(**rows)
+    for report in (cb.evaluate(**rows), total.report(), cb.evaluate(**rows, by=np.arange(200) % 2).groups["1"]):
+        assert (report.ece.high, report.ece.p_value, report.unbinned.tests.ks.p_value) == (None, None, None)
+        assert report.findings[0].kind == "no-interval" and all(point.ece.high is None for point in report.sweep)
+        assert "would weigh" in report.findings[0].text and "would weigh" in cb.methods_paragraph(report)
+    assert cb.check(**rows, max_ece=0.5, min_accuracy=0.5).status == "inconclusive"
+    assert cb.compare(cb.Predictions(**rows), cb.Predictions(**rows)).findings[0].kind == "no-interval"
+
+
+def test_thousands_of_bins_give_the_p_value_of_redrawn_labels():
+    rng = np.random.default_rng(0)
+    p = (np.arange(2_000).repeat(10) + 0.5) / 2_000
+    y, centres = rng.random(len(p)) < p, p[::10]
+    redrawn = np.abs(rng.binomial(10, centres, (2_000, 2_000)) - 10 * centres).sum(axis=1) / len(p)
+    found = cb.evaluate(y, p, n_bins=2_000).ece
+    assert found.p_value == pytest.approx(np.mean(redrawn >= found.value), abs=0.04)

@@ -65,7 +65,7 @@ def test_groups_clusters_and_images():
     y, probs = (np.moveaxis(array.reshape(4, 5, 10, 3), -1, 1) for array in (Y, PROBS))
     report = cb.evaluate_multilabel(y, probs, class_axis=1, classes=NAMES)
     assert (eces(report), report.labels["mass"].n_clusters) == (approx(ECES), 4)
-    assert "these need 20 clusters" in report.to_html()
+    assert "an interval needs 20 clusters" in report.to_html()
 
 
 LAYOUTS = {

@@ -123,9 +123,13 @@ def test_errors_below_the_top_label_are_flagged():
     assert kinds(report)[:2] == ["not-distinguishable", "classwise"]
 
 
-def test_noise_that_grows_with_the_bins_is_flagged():
-    y, logits = reference.classifier(300, 4)
-    assert "moves-with-bins" in kinds(cb.evaluate(y, logits=logits))
+def test_only_movement_beyond_noise_is_flagged():
+    calibrated = (reference.classifier(300, 4, seed=seed) for seed in range(40))
+    assert sum("moves-with-bins" in kinds(cb.evaluate(y, logits=z, classwise=False)) for y, z in calibrated) <= 2
+    # Gaps of 0.1 that change sign every 0.1: five bins see none of them, and ten see all.
+    p = np.random.default_rng(0).uniform(0.2, 0.8, 5_000)
+    y = np.random.default_rng(1).random(len(p)) < p + np.where(np.floor(10 * p) % 2, 0.1, -0.1)
+    assert "moves-with-bins" in kinds(cb.evaluate(y, p, n_bins=10))
 
 
 @pytest.mark.parametrize(("stray_rows", "is_flagged"), [(2, True), (200, False)])

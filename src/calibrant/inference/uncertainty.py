@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.bins import BinTotals
-from calibrant.inference.flips import flip_test, random_signs
+from calibrant.inference.flips import FLIPS, flip_test, random_signs
 from calibrant.inference.intervals import ece_interval, rms_interval
 from calibrant.inference.noise import CalibratedBins
 from calibrant.inference.sample import Sample
@@ -45,7 +45,7 @@ def calibrated_bins(samples: Sequence[Sample], totals: BinTotals) -> CalibratedB
 
 
 def uncertainty_of(
-    samples: Sequence[Sample], totals: BinTotals, confidence_level: float, rng: np.random.Generator
+    samples: Sequence[Sample], totals: BinTotals, confidence_level: float, rng: np.random.Generator, flips: int = FLIPS
 ) -> Uncertainty:
     null, is_known = calibrated_bins(samples, totals), _have_interval(samples)
     band_low, band_high, p_values = null.band_and_test(confidence_level)
@@ -54,7 +54,7 @@ def uncertainty_of(
     else:
         rms = np.full((3, len(samples)), math.nan)
         known = {k: sample.clusters for k, sample in enumerate(samples) if sample.clusters and is_known[k]}
-        signs = random_signs(rng, max((len(sums.shares) for sums in known.values()), default=0))
+        signs = random_signs(rng, max((len(sums.shares) for sums in known.values()), default=0), flips)
         for k, sums in known.items():
             rms[:, k] = sums.rms_estimate(confidence_level)
             # Flipping signs misjudges rare errors, and the bins' law misses what the bins share. Both must reject.

@@ -17,6 +17,7 @@ from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.errors import check_fraction, quoted
 from calibrant.report.compare import Comparison, compared
 from calibrant.report.evaluate import report_on
+from calibrant.report.findings import hidden_error
 from calibrant.report.report import Estimate, Report
 from calibrant.report.result import Result
 from calibrant.report.samples import cluster_numbers, sample_of
@@ -59,7 +60,8 @@ def check(
     """Pass a limit only if the whole interval meets it, and fail it only if none of the interval does.
 
     Args:
-        max_ece: The most ECE allowed. With groups (`by=`), in all rows and in each group.
+        max_ece: The most ECE allowed. With groups (`by=`), in all rows and in each group. Where the bins hide
+            error, other bins can fail it.
         min_accuracy: The least accuracy allowed. A low ECE alone is met by predicting the base rate.
         max_brier: The highest Brier score allowed.
         baseline: A model whose ECE this one may exceed by at most `margin`, 0.02 by default.
@@ -135,6 +137,10 @@ def _less_noise(ece: Estimate) -> float:
 def _ece_criteria(report: Report, limit: float) -> list[Criterion]:
     ece = report.ece
     criteria = [judge("ECE", "at most", limit, (ece.value, ece.low, ece.high), report.n, _less_noise(ece))]
+    # Bins can only hide error, so any binning's lower limit holds for the model.
+    if (finer := hidden_error(report)) and (finer.ece.low or 0) > limit and criteria[0].status != "fail":
+        estimate = finer.ece.value, finer.ece.low, finer.ece.high
+        criteria.append(judge(f"ECE on {finer.binning}", "at most", limit, estimate, report.n))
     for name, verdict in report.group_summary.verdicts.items() if report.group_summary else ():
         # The groups' joint intervals, so that many groups do not add up to a false failure.
         ece = report.groups[name].ece

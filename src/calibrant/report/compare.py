@@ -1,5 +1,6 @@
 """Two or more models on one binning, with intervals for their differences."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -105,15 +106,18 @@ def compared(
     named = _on_one_view(models)
     predictions = list(named.values())
     binning = common_binning([model.pairs for model in predictions], binning)
-    pairing, n_shared, found = differences_from_first(predictions, binning, paired, confidence_level)
+    pairing, n_shared, samples = matched(predictions, binning, paired)
     reference, *others = named
-    differences = dict(zip(others, found, strict=True))
+    differences = dict(zip(others, differences_from_first(predictions, samples, confidence_level), strict=True))
     is_weighted = any(model.weights is not None for model in predictions)
     findings = [finding for name in others for finding in _findings(name, reference, differences[name], is_weighted)]
 
-    def report_of(name: str) -> Report:
+    def report_of(name: str, sample: Sample) -> Report:
         report, model = (made or {}).get(name), named[name]
-        if report is not None and (report.view, report.settings.binning) == (model.view, binning):
+        if sample.clusters is not None and model.cluster is None:  # Its ids repeat, and so widen its own interval too.
+            model = copy.copy(model)
+            model.cluster = model.ids
+        elif report is not None and (report.view, report.settings.binning) == (model.view, binning):
             return report
         return report_on(model, binning, confidence_level, rng, has_sweep=False, has_unbinned=has_unbinned)
 
@@ -125,18 +129,16 @@ def compared(
         n_shared=n_shared,
         confidence_level=confidence_level,
         differences=differences,
-        reports={name: report_of(name) for name in named},
+        reports=dict(zip(named, map(report_of, named, samples), strict=True)),
     )
 
 
 def differences_from_first(
-    models: list[Predictions], binning: Binning, paired: bool | None, confidence_level: float
-) -> tuple[Pairing, int, list[Differences]]:
-    """How rows were matched, how many are shared, and the differences, whose intervals hold jointly."""
-    pairing, n_shared, samples = matched(models, binning, paired)
+    models: list[Predictions], samples: list[Sample], confidence_level: float
+) -> list[Differences]:
+    """Their intervals hold jointly."""
     losses, alpha = [Losses.of(model) for model in models], (1 - confidence_level) / (len(models) - 1)
-    found = [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
-    return pairing, n_shared, found
+    return [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
 
 
 def _named(models: Sequence[Predictions | Mapping[str, Predictions]]) -> dict[str, Predictions]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from calibrant.bins import Binning
 from calibrant.inference.clusters import LEAST_CLUSTERS, MOST_SHARE
 from calibrant.predictions.errors import plural
 from calibrant.predictions.text import bin_span, level, number, p_value, percent, shortened, span
@@ -27,12 +26,10 @@ def with_findings(report: Report) -> Report:
 
 def why_no_interval(report: Report) -> str:
     """A clause for a report whose ECE has none."""
-    if report.settings.weighted and not any(
-        0 < b.accuracy < 1 or b.accuracy != report.bins[0].accuracy for b in report.bins
-    ):
+    if report.settings.weighted and {b.accuracy for b in report.bins} in ({0}, {1}):
         return "every row has the same outcome, so the weights do not show what a row with the other would weigh"
     return (
-        f"these need {LEAST_CLUSTERS} clusters, none holding over {MOST_SHARE:.0%} of the rows, "
+        f"an interval needs {LEAST_CLUSTERS} clusters, none holding over {MOST_SHARE:.0%} of the rows, "
         f"and there are {report.n_clusters:,}"
     )
 
@@ -140,24 +137,25 @@ def _trend(report: Report) -> Iterator[Finding]:
     )
 
 
-def _named(point: SweepPoint) -> str:
-    return str(Binning(point.n_bins, point.strategy))
-
-
 def _binning(report: Report) -> Iterator[Finding]:
     """Bins that hide error say the opposite of noise that adds to it, so only one of the two is reported."""
     yield from list(_hidden(report)) or [*_inflated(report), *_movement(report)]
 
 
-def _hidden(report: Report) -> Iterator[Finding]:
+def hidden_error(report: Report) -> SweepPoint | None:
+    """The binning that is sure of the most error, if that is clearly more than the report's own bins show."""
     if not report.sweep or report.ece.high is None:
-        return
+        return None
     surest = max(report.sweep, key=lambda point: point.ece.low or 0)
     # Both estimates come from the same rows and move together, so their intervals need not be wholly apart.
-    if (surest.ece.low or 0) > min(report.ece.high, report.ece.value + _LEAST_MOVEMENT):
+    return surest if (surest.ece.low or 0) > min(report.ece.high, report.ece.value + _LEAST_MOVEMENT) else None
+
+
+def _hidden(report: Report) -> Iterator[Finding]:
+    if surest := hidden_error(report):
         yield Finding(
             "hidden-by-bins",
-            f"These bins hide error, because opposite gaps cancel inside them: on {_named(surest)} "
+            f"These bins hide error, because opposite gaps cancel inside them: on {surest.binning} "
             f"the ECE is {number(surest.ece.value, 3)}, and at least {number(surest.ece.low, 3)}.",
         )
 
@@ -174,14 +172,18 @@ def _inflated(report: Report) -> Iterator[Finding]:
 
 
 def _movement(report: Report) -> Iterator[Finding]:
-    if not report.sweep:
+    """More bins add noise to any model's ECE, at most as much as their floor, so only what is beyond it counts."""
+    points = [(p.ece.value - p.ece.noise_floor, k) for k, p in enumerate(report.sweep) if p.ece.noise_floor is not None]
+    if not points:
         return
-    least, most = (pick(report.sweep, key=lambda point: point.ece.value) for pick in (min, max))
-    if most.ece.value - least.ece.value > max(report.ece.value / 2, _LEAST_MOVEMENT):
-        text = f"The ECE moves with the binning, from {span(least.ece.value, most.ece.value, 3)}"
-        if most.ece.noise_floor is not None:
-            text += f"; on {_named(most)} noise alone gives {number(most.ece.noise_floor, 3)}"
-        yield Finding("moves-with-bins", f"{text}.")
+    beyond_noise, most = max(points)[0], report.sweep[max(points)[1]]
+    least = min(report.sweep, key=lambda point: point.ece.value)
+    if beyond_noise - least.ece.value > max(report.ece.value / 4, _LEAST_MOVEMENT):
+        yield Finding(
+            "moves-with-bins",
+            f"The ECE moves with the binning by more than noise: from {number(least.ece.value, 3)} on {least.binning} "
+            f"to {number(most.ece.value, 3)} on {most.binning} (noise floor {number(most.ece.noise_floor, 3)}).",
+        )
 
 
 def _classwise(report: Report) -> Iterator[Finding]:

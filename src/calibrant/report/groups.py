@@ -101,8 +101,9 @@ def _summary(
     # A raw ECE is largest in the smallest group. What a group is sure to have is its lower limit.
     off = [(ends[0], -p, names[k]) for k, p, ends in zip(judged, adjusted, intervals, strict=True) if p <= alpha]
     trend = None
-    if positions is not None and len(judged) >= 3:
-        centred = positions[judged] - positions[judged].mean()
+    if positions is not None and len(set(positions[judged].tolist())) >= 3:
+        scaled = positions[judged] / np.abs(positions[judged]).max()
+        centred = scaled - scaled.mean()
         factors = centred / (centred @ centred) * np.ptp(centred)
         trend = Trend(
             names[judged[0]], names[judged[-1]], *ece_contrast([samples[k] for k in judged], factors.tolist(), alpha)

@@ -7,6 +7,7 @@ from calibrant.bins import Binning
 from calibrant.predictions.errors import plural
 from calibrant.predictions.text import digits_apart, joined, level, printable
 from calibrant.report.compare import Comparison
+from calibrant.report.findings import why_no_interval
 from calibrant.report.report import Report
 
 
@@ -94,7 +95,7 @@ def _is_clustered(report: Report) -> bool:
 
 def _interval(report: Report) -> str:
     if report.ece.low is None:
-        return "no confidence interval or test is given, because the sample has too few independent units for one."
+        return f"no confidence interval or test is given: {why_no_interval(report)}."
     text = (
         f"the {level(report.settings.confidence_level)} confidence interval (CI) is for the population ECE on these "
         "bins: an analytic interval whose lower limit removes the upward bias of the estimate by Stein's identity "

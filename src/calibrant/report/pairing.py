@@ -9,7 +9,7 @@ from calibrant.bins import Binning, count_pairs
 from calibrant.bins.numbering import numbered
 from calibrant.inference.sample import Sample
 from calibrant.kernels.jit import Array
-from calibrant.predictions import InputError, Predictions
+from calibrant.predictions import InputError, Pairs, Predictions
 from calibrant.report.samples import sample_of
 
 Pairing = Literal["id", "row", "some ids", "none"]
@@ -24,7 +24,7 @@ def matched(models: list[Predictions], binning: Binning, paired: bool | None) ->
         units, n_units = _numbered_together(ids, "ids")
         n_shared = int(np.all([np.bincount(own, minlength=n_units) for own in units], axis=0).sum())
         pairing = "id" if n_shared == n_units else "some ids" if n_units < sum(map(len, ids)) else "none"
-    elif paired is not False and all(_has_same_rows(model, models[0]) for model in models):
+    elif paired is not False and _have_same_rows(models, is_claimed=bool(paired)):
         pairing, n_units, n_shared = "row", len(models[0]), len(models[0])
     if paired and pairing not in ("id", "row"):
         raise InputError("the models do not have the same rows", "Give them ids, or the same labels in the same order.")
@@ -91,5 +91,15 @@ def _clusters_of(models: list[Predictions]) -> list[Array]:
     return clusters
 
 
-def _has_same_rows(model: Predictions, first: Predictions) -> bool:
-    return len(model) == len(first) and (model.view == "confidence" or np.array_equal(model.labels, first.labels))
+def _have_same_rows(models: list[Predictions], is_claimed: bool) -> bool:
+    first = models[0]
+    if all(np.array_equal(model.labels, first.labels) for model in models):
+        return True
+    # Models differ in which answers they get right, so confidences may still be of the same rows. But if each is
+    # sorted by its own results they are not, and would seem to agree row by row, which narrows the intervals.
+    is_alike = first.view == "confidence" and all(len(model) == len(first) for model in models)
+    return is_alike and (is_claimed or sum(_is_sorted(model.pairs) for model in models) < 2)
+
+
+def _is_sorted(pairs: Pairs) -> bool:
+    return any((own[1:] >= own[:-1]).all() != (own[1:] <= own[:-1]).all() for own in (pairs.values, pairs.outcomes))

@@ -73,6 +73,10 @@ class SweepPoint:
     strategy: Strategy
     ece: Estimate
 
+    @property
+    def binning(self) -> Binning:
+        return Binning(self.n_bins, self.strategy)
+
 
 @dataclass(frozen=True)
 class ClassError:

@@ -20,6 +20,7 @@ from calibrant.measures.referral import Confusion, Referral, confusion
 from calibrant.measures.smooth import smooth_ece
 from calibrant.predictions import InputError, Pairs
 from calibrant.predictions.arrays import to_numbers
+from calibrant.predictions.cached import cached_property
 from calibrant.predictions.errors import quoted
 from calibrant.predictions.pairs import Levels
 
@@ -80,6 +81,10 @@ class Unbinned:
     _unit: Array = field(repr=False, compare=False)
 
     def smooth_curve(self) -> redraw.SmoothCurve:
+        return self._smooth
+
+    @cached_property
+    def _smooth(self) -> redraw.SmoothCurve:
         return redraw.smooth_curve(self._points, self.smooth_ece)
 
     def isotonic_curve(self) -> ranked.IsotonicFit:
