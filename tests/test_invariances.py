@@ -194,6 +194,11 @@ def test_log_odds_are_ranked_as_they_are_however_large(weights):
     expected = [score(y, margins, sample_weight=weights) for score in (roc_auc_score, average_precision_score)]
     found = [metric(y, logits=margins, sample_weight=weights) for metric in (cb.auroc, cb.average_precision)]
     assert found == approx(expected, abs=1e-12)
+    report, total = cb.evaluate(y, logits=margins, sample_weight=weights, by=np.zeros(400)), cb.Accumulator()
+    for part in (report, report.groups["0"]):
+        assert [part.auroc, part.unbinned.risk.average_precision] == approx(expected, abs=1e-12)
+    total.update(y, logits=margins, sample_weight=weights)
+    assert total.report().auroc == approx(expected[0], abs=total.report().approximate["auroc"])
 
 
 @pytest.mark.parametrize(

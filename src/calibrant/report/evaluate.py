@@ -138,7 +138,7 @@ def report_on(
         n_classes=None if view == "confidence" else n_classes,
         positive_class=predictions.class_names[1] if view == "positive-class" else None,
         **on_bins,
-        **sums.fields(pairs.levels, scoring.class_weights(predictions), view, unbinned(pairs, clusters)),
+        **sums.fields(pairs.levels, pairs.ranking, scoring.class_weights(predictions), view, unbinned(pairs, clusters)),
         sweep=sweep(sample, level) if has_sweep else (),
         classwise=classwise_part(predictions, sample, level, random) if classwise else None,
         settings=Settings.of(view, predictions.kind, binning, level, pairs.weights is not None, rng),

@@ -59,7 +59,9 @@ def with_groups(
         ranked = losses.pairs.take(rows)  # The sample outlives the sort, which this copy keeps.
         part = unbinned(ranked, own_clusters) if len(groups.names) <= MOST_WITH_UNBINNED else None
         class_weights = np.bincount(losses.labels[rows], pairs.weights)
-        fields.append(sums.fields(ranked.levels, class_weights, overall.view, part) | {"n_clusters": n_clusters})
+        fields.append(
+            sums.fields(ranked.levels, ranked.ranking, class_weights, overall.view, part) | {"n_clusters": n_clusters}
+        )
     return with_members(overall, dict(zip(groups.names, fields, strict=True)), samples, totals, groups.positions, rng)
 
 

@@ -36,11 +36,13 @@ class LossSums(NamedTuple):
             "nll_of_others": others,
         }
 
-    def fields(self, levels: Levels, class_weights: Array, view: View, unbinned: Unbinned | None) -> dict[str, Any]:
+    def fields(
+        self, levels: Levels, ranking: Levels, class_weights: Array, view: View, unbinned: Unbinned | None
+    ) -> dict[str, Any]:
         """The fields of `Report` that need no bins."""
         isotonic = ranked.isotonic_fit(levels) if unbinned is None else unbinned.isotonic_curve()
         return self.means() | {
-            "auroc": ranked.auroc(levels),
+            "auroc": ranked.auroc(ranking),
             "base_rate": scoring.base_rate(class_weights, view),
             "decomposition": isotonic.decomposition(self.squared_error / self.weight),
             "unbinned": unbinned,

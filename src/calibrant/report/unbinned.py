@@ -161,7 +161,7 @@ def _risk_model(pairs: Pairs, pooled: PooledRows, thresholds: Array, confidence_
         certain_rows=len(pairs) - int(np.searchsorted(in_order, one) - np.searchsorted(in_order, zero, side="right")),
         observed_over_expected=observed_over_expected(pooled, confidence_level),
         ici=curve_distance(points),
-        average_precision=_defined(ranked.average_precision(levels)),
+        average_precision=_defined(ranked.average_precision(pairs.ranking)),
         referral=counts.table(thresholds),
         _confusion=counts,
     )

@@ -8,7 +8,7 @@ from calibrant.bins.running import RunningTotals
 from calibrant.inference.clusters import MOST_UNITS
 from calibrant.kernels import grid as columns
 from calibrant.kernels.jit import Array
-from calibrant.predictions.arrays import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from calibrant.predictions.scores import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from calibrant.report.accumulator.state import Context, RowType, State
 
 _MOST_ROWS = 1e13

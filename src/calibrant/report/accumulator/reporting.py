@@ -134,7 +134,12 @@ class Reporter:
                 confidence_level=self.confidence_level,
                 referral_thresholds=self.referral_thresholds,
             )
-        fields = _loss_sums(running, k, totals).fields(grid.levels, running.tables["classes"][k], rows.view, unbinned)
+        fields = _loss_sums(running, k, totals).fields(
+            grid.levels, grid.levels, running.tables["classes"][k], rows.view, unbinned
+        )
+        if rows.view == "positive-class" and rows.kind == "logits":
+            # Large log-odds have an order that their probabilities do not keep.
+            grid = dataclasses.replace(grid, is_mixed=grid.is_mixed | (np.abs(grid.levels.values - 0.5) > 0.5 - 1e-7))
         if grid.is_mixed.any():
             bounds |= unbinned_bounds(grid, unbinned) if unbinned else {}
             bounds |= {"auroc": grid.auroc_bound}
