@@ -1,5 +1,8 @@
 """The compiled path against the plain reference, across dtypes, layouts and class counts."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -165,3 +168,12 @@ def test_the_matrix_is_not_copied(layout, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < logits.nbytes / 4 + 3e6 * cb.kernels.pool.thread_count()
+
+
+def test_a_processor_without_wide_registers_or_float16(tmp_path):
+    y, logits = awkward_logits(70, 1, 5)
+    np.savez(tmp_path / "in.npz", y=y, logits=logits.astype(np.float16))
+    code = "import calibrant as cb, numpy as np; print(cb.brier(**np.load('in.npz')))"
+    settings = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=settings)
+    assert float(printed) == approx(reference.logit_rows(y, logits.astype(np.float16))[2].mean(), abs=1e-6)

@@ -1,26 +1,38 @@
-"""Widen 16-bit floats, which Numba cannot load and NumPy converts slowly."""
+"""16-bit floats, which Numba cannot load and NumPy converts slowly.
 
-import numpy as np
+Kernels get them as their bits: float16 as int16, and bfloat16 as uint16.
+"""
+
+import platform
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core.codegen import get_host_cpu_features
 
 from calibrant.kernels.jit import Array, kernel
-from calibrant.kernels.simd import from_bits, to_bits
+from calibrant.kernels.lanes import LANES, Lanes, intrinsic, load, store
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+READS_FLOAT16 = "+f16c" in _FEATURES or platform.machine().lower() in ("arm64", "aarch64")
+
+
+@intrinsic
+def widened(_: Any, lanes: Any) -> Any:
+    """Lanes of 16-bit floats as float32; others as they are."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (bits,), single, whole = arguments, ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+        if lanes.dtype == types.int16:
+            return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), LANES)), single)
+        if lanes.dtype == types.uint16:
+            return builder.bitcast(builder.shl(builder.zext(bits, whole), whole(16)), single)
+        return bits
+
+    return (Lanes(types.float32) if lanes.dtype.bitwidth == 16 else lanes)(lanes), generate
 
 
 @kernel
-def widen_float16(bits: Array, out: Array) -> None:
-    for i in range(bits.size):
-        magnitude = np.int32(bits[i] & 0x7FFF)
-        shifted = np.int32(magnitude << 13)
-        if magnitude >= 0x7C00:  # Infinity or NaN.
-            wide = np.int32(shifted | 0x7F800000)
-        elif magnitude < 0x0400:  # Subnormal.
-            wide = to_bits(np.float32(magnitude) * np.float32(2.0**-24))
-        else:
-            wide = np.int32(shifted + (112 << 23))
-        out[i] = from_bits(np.int32(wide | (np.int32(bits[i] & 0x8000) << 16)))
-
-
-@kernel
-def widen_bfloat16(bits: Array, out: Array) -> None:
-    for i in range(bits.size):
-        out[i] = from_bits(np.int32(np.int32(bits[i]) << 16))
+def widen(bits: Array, out: Array) -> None:
+    for i in range(0, bits.size, LANES):
+        store(out, (i,), bits.size - i, widened(load(bits, (i,), bits.size - i)))

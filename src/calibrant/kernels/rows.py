@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.kernels.halves import widened
 from calibrant.kernels.jit import Array, kernel, step
 from calibrant.kernels.lanes import (
     LANES,
@@ -39,7 +40,7 @@ _CHUNK = 32  # A lane adds this many terms in the scores' own precision, then ca
 
 @step
 def row_maximum(scores: Array, i: int) -> Any:
-    top = as_lanes(-np.inf, scores)
+    top = _filled(-np.inf, scores)
     for k in range(0, scores.shape[1], LANES):
         top = larger(top, _scores_at(scores, i, k, -np.inf))
     return largest(top)
@@ -48,16 +49,27 @@ def row_maximum(scores: Array, i: int) -> Any:
 @step
 def _scores_at(scores: Array, i: int, k: int, absent: float) -> Any:
     count = scores.shape[1] - k
-    values = load(scores, (i, k), count)
+    values = widened(load(scores, (i, k), count))
     return values if count >= LANES else where(leading(count), values, absent)
 
 
 @step
-def _is_tied_earlier(scores: Array, i: int, label: int) -> bool:
-    ties = 0
-    for k in range(label):
-        ties += scores[i, k] == scores[i, label]
-    return ties > 0
+def _score_at(scores: Array, i: int, k: int) -> Any:
+    return largest(widened(as_lanes(scores[i, k], scores)))
+
+
+@step
+def _filled(value: float, scores: Array) -> Any:
+    """In the type that the scores are computed in."""
+    return as_lanes(value, widened(as_lanes(0, scores)))
+
+
+@step
+def _is_tied_earlier(scores: Array, i: int, label: int, top: float) -> bool:
+    ties = as_lanes(0, np.int32)
+    for k in range(0, label, LANES):
+        ties += (widened(load(scores, (i, k), label - k)) == top) & leading(label - k)
+    return bool(total(ties) > 0)
 
 
 @step
@@ -78,21 +90,21 @@ def logit_moments(scores: Array, labels: Array, moments: Array, squares: Array |
         # The next row's maximum is taken in the same loop, so memory and arithmetic overlap.
         following = _next_measured(labels, i + 1, classes)
         ahead = min(following, n - 1)
-        high, ties = as_lanes(-np.inf, scores), as_lanes(0, np.int32)
+        high, ties = _filled(-np.inf, scores), as_lanes(0, np.int32)
         sums = square_sums = as_lanes(0, np.float64)
         for start in range(0, whole, _CHUNK * LANES):
-            part = part_squares = as_lanes(0, scores)
+            part = part_squares = _filled(0, scores)
             for k in range(start, min(start + _CHUNK * LANES, whole), LANES):
                 prefetch(scores, (ahead, k + _AHEAD))
-                high = larger(high, load(scores, (ahead, k), LANES))
-                terms, ties = _terms(load(scores, (i, k), LANES) - top, ties)
+                high = larger(high, widened(load(scores, (ahead, k), LANES)))
+                terms, ties = _terms(widened(load(scores, (i, k), LANES)) - top, ties)
                 part += terms
                 part_squares += terms * terms
             sums += part
             square_sums += part_squares
         terms, ties = _terms(_scores_at(scores, i, whole, -np.inf) - top, ties)
-        picked, tied = scores[i, labels[i]], total(ties) - 1
-        is_right = picked == top and not (tied and _is_tied_earlier(scores, i, labels[i]))
+        picked, tied = _score_at(scores, i, labels[i]), total(ties) - 1
+        is_right = picked == top and not (tied and _is_tied_earlier(scores, i, labels[i], top))
         moments[0, i], moments[1, i], moments[2, i], moments[3, i] = top, picked, is_right, total(sums + terms) + tied
         if squares is not None:
             squares[i] = total(square_sums + terms * terms) + tied
@@ -113,22 +125,22 @@ def probability_moments(scores: Array, labels: Array, moments: Array, squares: A
     for i in range(n):
         if not 0 <= labels[i] < classes:
             continue
-        high = low = as_lanes(0, scores)
+        high = low = _filled(0, scores)
         sums = square_sums = as_lanes(0, np.float64)
         for start in range(0, whole, _CHUNK * LANES):
-            part = part_squares = as_lanes(0, scores)
+            part = part_squares = _filled(0, scores)
             for k in range(start, min(start + _CHUNK * LANES, whole), LANES):
-                terms = load(scores, (i, k), LANES)
+                terms = widened(load(scores, (i, k), LANES))
                 high, low = larger(high, terms), smaller(low, terms)
                 part += terms
                 part_squares += terms * terms
             sums += part
             square_sums += part_squares
         terms = _scores_at(scores, i, whole, 0.0)
-        top, picked, row_sum = largest(larger(high, terms)), scores[i, labels[i]], total(sums + terms)
+        top, picked, row_sum = largest(larger(high, terms)), _score_at(scores, i, labels[i]), total(sums + terms)
         is_right = picked == top
         if is_right & (top < 0.51 * row_sum):  # A clear majority cannot be tied.
-            is_right = not _is_tied_earlier(scores, i, labels[i])
+            is_right = not _is_tied_earlier(scores, i, labels[i], top)
         row_sum = row_sum if smallest(smaller(low, terms)) >= 0 else np.nan
         moments[0, i], moments[1, i], moments[2, i], moments[3, i] = top, picked, is_right, row_sum
         if squares is not None:
@@ -177,7 +189,7 @@ def reduce_columns(
         top = picked = as_lanes(-np.inf, tile)
         for k in range(classes):
             prefetch(columns, (k, i + 2 * LANES))
-            scores = load(columns, (k, i), n - i)
+            scores = widened(load(columns, (k, i), n - i))
             store(tile, (k, 0), LANES, scores)
             picked, winner, top = where(label == k, scores, picked), where(scores > top, k, winner), larger(scores, top)
         sums = squares = as_lanes(0, np.float64)

@@ -52,7 +52,7 @@ def _packed(items: Any) -> Array | None:
             return np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), type(first))
         if type(first) in (list, tuple) and first and type(first[0]) is float:
             rows = starmap(struct.Struct(f"{len(first)}d").pack, items)
-            return np.frombuffer(b"".join(rows)).reshape(len(items), -1)
+            return np.fromiter(rows, f"S{8 * len(first)}", len(items)).view(np.float64).reshape(len(items), -1)
     return None
 
 

@@ -121,10 +121,10 @@ def _reduce(scores: Scores, kind: str, labels: Array, part: slice, out: Rows) ->
     labels, slack = _wide(labels[part]), _slack(scores, kind)
     if scores.width <= FEW_CLASSES or scores.is_by_column:
         columns = scores.in_any_layout(part).T
-        return kernels.reduce_columns(columns, np.empty((len(columns), LANES), columns.dtype), labels, slack, *out)
+        return kernels.reduce_columns(columns, np.empty((len(columns), LANES), scores.dtype), labels, slack, *out)
     moments = np.zeros((kernels.MOMENTS, len(labels)))
     find = kernels.logit_moments if kind == "logits" else kernels.probability_moments
-    find(scores.block(part), labels, moments, None if out.brier is None else moments[-1])
+    find(scores.by_row(part), labels, moments, None if out.brier is None else moments[-1])
     return kernels.reduce_moments(moments, scores.width, labels, slack, *out)
 
 

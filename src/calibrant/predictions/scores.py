@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from calibrant.kernels.halves import widen_bfloat16, widen_float16
+from calibrant.kernels.halves import READS_FLOAT16, widen
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.lanes import LANES
 from calibrant.predictions.arrays import is_tensor, to_array, to_numbers
@@ -15,6 +15,12 @@ Kind = Literal["probs", "logits", "confidence"]
 # A precision is the number of bits in a float's significand.
 BFLOAT16, FLOAT16, FLOAT32, FLOAT64 = 8, 11, 24, 53
 _PRECISION_OF_DTYPE = {"e": FLOAT16, "f": FLOAT32}
+_READ_AS = {
+    BFLOAT16: np.uint16,
+    FLOAT16: np.float16 if READS_FLOAT16 else np.float32,
+    FLOAT32: np.float32,
+    FLOAT64: np.float64,
+}
 
 ABSENT = {"probs": 0.0, "logits": -np.inf}  # The score of a choice that a row does not have.
 MOST_PADDED_CELLS = 1 << 30
@@ -43,16 +49,15 @@ class Scores(NamedTuple):
 
     @property
     def is_readable(self) -> bool:
-        """Whether kernels can read the values where they lie, in some layout."""
+        """Whether `in_any_layout` is a view, at no cost in memory."""
         values = self.values
-        return (
-            isinstance(values, np.ndarray) and values.dtype == self.dtype and (values.flags.forc or self.is_by_column)
-        )
+        is_packed = isinstance(values, np.ndarray) and (values.flags.forc or self.is_by_column)
+        return is_packed and values.dtype == _READ_AS[self.precision]
 
     @property
     def is_ready(self) -> bool:
-        """Whether a block is a view, at no cost in memory."""
-        return self.is_readable and self.values.flags.c_contiguous and self.values.flags.aligned
+        """Whether `block` is."""
+        return self.is_readable and self.precision >= FLOAT32 and self.values.flags.c_contiguous
 
     @property
     def is_by_column(self) -> bool:
@@ -61,15 +66,11 @@ class Scores(NamedTuple):
         return self.values.ndim == 2 and 0 < strides[0] < strides[1] and len(self.values) >= LANES
 
     def in_any_layout(self, rows: slice | Array) -> Array:
-        """Some rows, read-only, as float32 or float64."""
-        part = self.values[rows]
-        if self.precision >= FLOAT32:
-            return read_only(part.astype(self.dtype, copy=False))
-        if part.ndim == 2 and part.strides[0] < part.strides[1]:
-            return _widened(part.T, self.precision).T
-        return _widened(part, self.precision)
+        """Some rows, read-only, as float32, float64 or the bits of 16-bit floats."""
+        part = self.values[rows].astype(_READ_AS[self.precision], copy=False)
+        return read_only(part.view(np.int16) if part.dtype.char == "e" else part)
 
-    def block(self, rows: slice | Array = slice(None)) -> Array:
+    def by_row(self, rows: slice | Array) -> Array:
         """The same, C-contiguous."""
         part = self.in_any_layout(rows)
         if part.flags.c_contiguous and part.flags.aligned:
@@ -79,13 +80,14 @@ class Scores(NamedTuple):
             out[..., columns] = part[..., columns]
         return read_only(out)
 
-
-def _widened(halves: Array, precision: int) -> Array:
-    bits = np.require(halves, halves.dtype.newbyteorder("="), ["C", "A"]).view(np.uint16)
-    wide = np.empty(bits.shape, np.float32)
-    widen = widen_float16 if precision == FLOAT16 else widen_bfloat16
-    widen(read_only(bits.reshape(-1)), wide.reshape(-1))
-    return read_only(wide)
+    def block(self, rows: slice | Array = slice(None)) -> Array:
+        """The same, as float32 or float64."""
+        part = self.by_row(rows)
+        if part.itemsize > 2:
+            return part
+        wide = np.empty(part.shape, np.float32)
+        widen(part.reshape(-1), wide.reshape(-1))
+        return read_only(wide)
 
 
 def rounded(values: float | Array, precision: int) -> Array:
