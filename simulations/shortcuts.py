@@ -6,12 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from calibrant import Accumulator, Binning, Predictions
+from calibrant import Accumulator, Binning
 from calibrant.bins import class_totals
 from calibrant.inference.classwise import simulated_errors, thinning
-from calibrant.inference.clusters import Units
 from calibrant.inference.flips import FLIPS, extended_p_value, random_signs
-from calibrant.inference.sample import Sample, stacked_totals
+from calibrant.inference.sample import stacked_totals
 from calibrant.inference.uncertainty import uncertainty_of
 from calibrant.predictions.classes import ClassProbabilities
 from calibrant.report.accumulator.reporting import Reporter
@@ -49,7 +48,8 @@ def far_tail(law, sizes, count, level=5e-5, rounds=500):
     """How often the sign-flip test rejects at a level beyond its draws, over that level."""
     rng = seeded(law, sizes, count)
     rows, clusters = clustered_rows(Population(law, "calibrated"), sizes, count, 30, rng)
-    residuals = Sample.of(Predictions(*rows).pairs, Binning(), Units.of(clusters, count)).clusters.residuals
+    residuals = np.zeros((count, 15))
+    np.add.at(residuals, (clusters, (15 * rows[1]).astype(int).clip(max=14)), rows[0] - rows[1])
     draws = np.array([np.abs(random_signs(rng, count) @ residuals).sum(axis=1) for _ in range(rounds)])
     every = np.sort(draws, axis=None)  # Each is as likely an observation as any other.
     first_rejected = [

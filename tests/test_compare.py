@@ -201,3 +201,11 @@ def test_a_gate_fails_on_error_that_its_bins_hide():
 def test_a_baseline_must_be_predictions():
     with pytest.raises(cb.InputError, match="baseline"):
         cb.check([0, 1], [0.2, 0.8], baseline="last.csv")
+
+
+def test_weights_of_one_compare_as_no_weights():
+    y, logits = reference.classifier(300, 3)
+    plain, ones = (cb.Predictions(y, logits=logits, sample_weight=weights) for weights in (None, np.ones(300)))
+    other = cb.Predictions(y, logits=2 * logits)
+    expected, found = (cb.compare(first, other).differences["model 2"].ece for first in (plain, ones))
+    assert vars(found) == pytest.approx(vars(expected))

@@ -77,7 +77,7 @@ class RunningTotals:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._tables = {name: _aligned_zeros(shape) for name, shape in layout.shapes().items()}
-        self._waiting: list[Batch] = []
+        self._waiting: list[list[Any]] = []
         self._rows_waiting = self._precision = 0
 
     @property
@@ -93,7 +93,7 @@ class RunningTotals:
         if len(batch.values) > _MOST_WAITING // 4 or batch.units is not None:  # Units may move between batches.
             self._add(batch)
             return
-        self._waiting.append(Batch._make([None if column is None else column.copy() for column in batch]))
+        self._waiting.append([None if column is None else column.copy() for column in batch])
         self._rows_waiting += len(batch.values)
         if self._rows_waiting >= _MOST_WAITING:
             self._add_waiting()

@@ -1,6 +1,5 @@
 """Classwise ECE under calibration. Classes compete for each row's label, so labels are drawn row by row."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from calibrant.inference.clusters import ClusterSums
 from calibrant.inference.flips import flip_test, random_signs
 from calibrant.inference.noise import CalibratedBins, simulated_p_value
 from calibrant.inference.weights import null_variance
-from calibrant.kernels.jit import Array, read_only
+from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks, map_spans
 from calibrant.kernels.resample import draw_labels, hash_rows
 from calibrant.measures.binned import ece
@@ -41,14 +40,14 @@ def classwise_null(
     binning: Binning,
     totals: BinTotals,
     rng: np.random.Generator,
-    clusters: Sequence[ClusterSums] = (),
+    clusters: ClusterSums | None = None,
 ) -> tuple[float, float]:
-    """The noise floor and the p-value of the classwise ECE. `clusters` has each class's sums."""
-    design_effect = np.stack([sums.design_effect for sums in clusters]) if clusters else 1.0
+    """The noise floor and the p-value of the classwise ECE."""
+    design_effect = clusters.design_effect if clusters else 1.0
     simulated = simulated_errors(matrix, binning, totals, rng, design_effect, thinning(totals))
     p_value = simulated_p_value(float(ece(totals).mean()), simulated)
     if clusters:
-        p_value = max(p_value, flip_test(clusters, random_signs(rng, len(clusters[0].shares))))
+        p_value = max(p_value, flip_test(clusters, random_signs(rng, len(clusters.shares), _DRAWS)))
     return float(simulated.mean()), p_value
 
 
@@ -76,7 +75,10 @@ def simulated_errors(
     unit = weights.max()
     weights = weights / unit
     rows: Any = _in_order_of_content(matrix, weights)[::step]
-    streams, weights = np.arange(len(rows), dtype=np.uint64), read_only(weights[rows])
+    streams, weights = (
+        np.arange(len(rows), dtype=np.uint64),
+        weights[rows].astype(np.float32 if matrix.pairs.weights is None else np.float64),
+    )
     thresholds = binning.thresholds(totals.edges, matrix.precision, matrix.dtype)
     batch = int(np.clip(_MOST_HITS // totals.weight.size // _BATCH[0] * _BATCH[0], *_BATCH))
     seeds = rng.integers(2**63, size=-(-_DRAWS // batch), dtype=np.uint64)
@@ -85,11 +87,12 @@ def simulated_errors(
     inflation = np.where(inflation > 0, inflation, 1.0) * np.sqrt(design_effect * step)
 
     def replicate(seed: np.uint64) -> Array:
-        hits = np.zeros((*totals.weight.shape, batch))
+        hits, room = np.zeros((*totals.weight.shape, batch)), np.empty(batch // 2, np.uint64)
         for run in blocks(0, len(rows), 1, _ROWS_PER_CARRY):
             own = np.zeros(hits.shape, np.float32) if matrix.pairs.weights is None else hits
             for part in blocks(run.start, run.stop, n_classes):
-                draw_labels(matrix.block(rows[part]), weights[part], streams[part] + seed, thresholds, own)
+                drawn_for = matrix.block(rows[part]), weights[part], streams[part] + seed
+                draw_labels(*drawn_for, thresholds, room, room.view(np.int32), own)
             if own is not hits:
                 hits += own
         hits -= totals.expected_hits[..., None] / unit if step == 1 else hits.mean(axis=2, keepdims=True)

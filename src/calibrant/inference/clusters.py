@@ -1,7 +1,7 @@
 """Intervals where rows come in clusters, and only the clusters are independent."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,55 +63,73 @@ def degrees_of_freedom(shares: Array) -> float:
     return max(1 / float(shares @ shares) - 1, 1.0)
 
 
+def residuals_by_unit(pairs: Pairs, units: Units, binning: Binning, edges: Array) -> tuple[Array, Array]:
+    """The residuals as `[unit, bin]`, and the units' shares of the weight."""
+    if binning.ties == "split":
+        return _by_unit(bin_numbers(pairs, binning).astype(np.float64), np.arange(binning.n_bins - 1.0), pairs, units)
+    return _by_unit(pairs.values, binning.thresholds(edges, pairs.precision, pairs.values.dtype), pairs, units)
+
+
+def _by_unit(values: Array, cuts: Array, pairs: Pairs, units: Units) -> tuple[Array, Array]:
+    terms = np.subtract(pairs.outcomes, pairs.values, dtype=np.float64)
+    if pairs.weights is not None:
+        terms *= pairs.weights
+    sums, weight = np.zeros((len(units.places), len(cuts) + 1)), np.bincount(units.numbers, pairs.weights)
+    add_by_unit(read_only(values), read_only(cuts), terms, units.numbers, sums)
+    return sums, weight / weight.sum()
+
+
 @dataclass(frozen=True, eq=False)
 class ClusterSums:
-    """Bin totals, and each unit's part in them: `residuals[unit, bin]` and its share of the weight."""
+    """Bin totals, each unit's jackknifed `influence[unit, ..., bin]` on their residuals, and its share of the weight.
+
+    A leading axis of the totals, such as classes, carries through all but the RMS error.
+    """
 
     totals: BinTotals
-    residuals: Array
+    influence: Array
     shares: Array
 
     @classmethod
-    def count(
-        cls, pairs: Pairs, units: Units, binnings: Sequence[Binning], totals: Sequence[BinTotals]
-    ) -> Iterator["ClusterSums"]:
-        """On each binning, whose totals are given. The rows are read once, into bins that all the edges cut."""
-        values, terms = pairs.values, np.subtract(pairs.outcomes, pairs.values, dtype=np.float64)
-        if pairs.weights is not None:
-            terms *= pairs.weights
-        if binnings[0].ties == "split":
-            values, cuts = bin_numbers(pairs, binnings[0]).astype(np.float64), [np.arange(binnings[0].n_bins - 1.0)]
-        else:
-            cuts = [b.thresholds(t.edges, pairs.precision, values.dtype) for b, t in zip(binnings, totals, strict=True)]
-        all_cuts = np.array(cuts[0]) if len(cuts) == 1 else np.unique(np.concatenate(cuts))
-        sums, weight = np.zeros((len(units.places), len(all_cuts) + 1)), np.bincount(units.numbers, pairs.weights)
-        add_by_unit(read_only(values), all_cuts, terms, units.numbers, sums)
-        for own, own_totals in zip(cuts, totals, strict=True):
-            residuals = sums
-            if len(cuts) > 1:
-                bounds = np.concatenate([[0], np.searchsorted(all_cuts, own) + 1, [sums.shape[1]]])
-                residuals = np.add.reduceat(sums, bounds[:-1], axis=1) * (bounds[1:] > bounds[:-1])
-            yield cls(own_totals, residuals, weight / weight.sum())
+    def of(cls, totals: BinTotals, residuals: Array, shares: Array) -> "ClusterSums":
+        return cls(totals, jackknifed(residuals, shares), shares)
+
+    @classmethod
+    def count_binnings(
+        cls, pairs: Pairs, units: Units, binnings: Sequence[Binning], totals: BinTotals
+    ) -> "ClusterSums":
+        """On totals as `count_binnings` pads them. The rows are read once, into bins that all the edges cut."""
+        cuts = [
+            binning.thresholds(edges[: binning.n_bins + 1], pairs.precision, pairs.values.dtype)
+            for binning, edges in zip(binnings, totals.edges, strict=True)
+        ]
+        all_cuts = np.unique(np.concatenate(cuts))
+        fine, shares = _by_unit(pairs.values, all_cuts, pairs, units)
+        below = np.zeros((fine.shape[1] + 1, len(fine)))
+        np.cumsum(jackknifed(fine, shares).T, axis=0, out=below[1:])
+        influence = np.zeros((*totals.weight.shape, len(fine)))
+        for own, out in zip(cuts, influence, strict=True):
+            ends = below[np.concatenate([[0], np.searchsorted(all_cuts, own) + 1, [-1]])]
+            np.subtract(ends[1:], ends[:-1], out=out[: len(own) + 1])
+        return cls(totals, influence.transpose(2, 0, 1), shares)
 
     @cached_property
     def is_enough(self) -> bool:
         return are_enough(self.shares)
 
-    def influence_on(self, coefficients: Array) -> Array:
-        """Each unit's pull on a linear combination of the bins' residuals, or on each column of several."""
-        return jackknifed(self.residuals @ coefficients, self.shares)
-
-    def variances_of(self, *combinations: Array) -> list[float]:
-        return list(np.square(self.influence_on(np.array(combinations).T)).sum(axis=0).tolist())
+    def variances_of(self, *combinations: Array) -> Array:
+        """Of each linear combination of the bins' residuals."""
+        pulls = np.moveaxis(self.influence, 0, -2) @ np.stack(combinations, axis=-1)
+        return np.asarray(np.einsum("...uc,...uc->c...", pulls, pulls))
 
     @cached_property
     def observed_variance(self) -> Array:
-        return np.asarray(np.square(jackknifed(self.residuals, self.shares)).sum(axis=0))
+        return np.asarray(np.einsum("u...,u...->...", self.influence, self.influence))
 
     @cached_property
     def design_effect(self) -> Array:
         """How many times each bin's variance exceeds that of independent rows."""
-        return ratio(self.observed_variance, self.totals.squared_residual).clip(min=1)
+        return np.asarray(np.maximum(ratio(self.observed_variance, self.totals.squared_residual), 1))
 
     @cached_property
     def variance(self) -> Array:
@@ -119,45 +137,45 @@ class ClusterSums:
         return np.asarray(self.design_effect * row_variance(self.totals))
 
     @cached_property
-    def inflation(self) -> float:
+    def inflation(self) -> Array:
         """How far the floors raise the variance above what was observed."""
-        return float(ratio(self.variance.sum(), self.observed_variance.sum()).clip(min=1))
+        return np.asarray(np.maximum(ratio(self.variance.sum(axis=-1), self.observed_variance.sum(axis=-1)), 1))
 
     @cached_property
-    def unseen_weight(self) -> float:
+    def unseen_weight(self) -> Array:
         """The weight of one more independent error. Bursts of errors vary in size, so clustering counts twice."""
-        overall = ratio(self.observed_variance.sum(), self.totals.squared_residual.sum()).clip(min=1)
-        return float(unseen_row_weight(self.totals) * (2 * overall - 1))
+        overall = ratio(self.observed_variance.sum(axis=-1), self.totals.squared_residual.sum(axis=-1))
+        return np.asarray(unseen_row_weight(self.totals) * (2 * np.maximum(overall, 1) - 1))
 
     @cached_property
-    def _ece_parts(self) -> tuple[float, float, float]:
+    def _ece_parts(self) -> tuple[Array, Array, Array]:
         """A sum of |gaps| that noise does not inflate, its variance, and the variance of the plain sum."""
         residual = self.totals.residual
         scale, angle = soft_sign(residual, self.variance, self.totals.rows)
         # The true signs are unknown: allow for the observed ones, and for all bins moving together.
         sine, cosine, *signs = self.variances_of(np.sin(angle), np.cos(angle), np.sign(residual), np.ones_like(angle))
-        below = max(self.inflation * (sine + cosine), self.variance.sum())
-        return float(cautious_gap_sum(residual, scale, angle)), below, max(below, self.inflation * max(signs))
+        below = np.maximum(self.inflation * (sine + cosine), self.variance.sum(axis=-1))
+        return cautious_gap_sum(residual, scale, angle), below, np.maximum(below, self.inflation * np.maximum(*signs))
 
-    def ece_interval(self, confidence_level: float) -> tuple[float, float]:
+    def ece_interval(self, confidence_level: float) -> tuple[Array, Array]:
         t = student_quantile((1 - confidence_level) / 2, degrees_of_freedom(self.shares))
-        (cautious, below, above), n = self._ece_parts, float(self.totals.total)
-        high = float(np.abs(self.totals.residual).sum()) + wilson_reach(t, above, self.unseen_weight)
-        return max((cautious - t * math.sqrt(below)) / n, 0.0), min(float(high) / n, 1.0)
+        (cautious, below, above), n = self._ece_parts, self.totals.total
+        high = np.abs(self.totals.residual).sum(axis=-1) + wilson_reach(t, above, self.unseen_weight)
+        return np.maximum((cautious - t * np.sqrt(below)) / n, 0), np.minimum(high / n, 1)
 
     def rms_estimate(self, confidence_level: float) -> tuple[float, float, float]:
         """The RMS error, debiased for clustered noise, and its interval."""
         t = student_quantile((1 - confidence_level) / 2, degrees_of_freedom(self.shares))
-        totals, n = self.totals, float(self.totals.total)
+        totals, n, inflation = self.totals, float(self.totals.total), float(self.inflation)
         per_square = ratio(np.ones_like(totals.weight), totals.weight * n)
         plug_in, bias = float(rms_error(totals)) ** 2, float(self.variance @ per_square)
         observed = plug_in - float(self.observed_variance @ per_square)
-        scaled = jackknifed(self.residuals, self.shares) * np.sqrt(per_square)
+        scaled = self.influence * np.sqrt(per_square)
         gram = scaled @ scaled.T if len(scaled) < scaled.shape[1] else scaled.T @ scaled
-        at_zero = 2 * max(self.inflation**2 * float(np.sum(gram**2)), float(np.sum((self.variance * per_square) ** 2)))
-        along_gaps = self.inflation * self.variances_of(2 * gaps(totals) / n)[0] / plug_in if plug_in else 0.0
-        rows = n / self.unseen_weight
+        at_zero = 2 * max(inflation**2 * float(np.sum(gram**2)), float(np.sum((self.variance * per_square) ** 2)))
+        along_gaps = inflation * float(self.variances_of(2 * gaps(totals) / n)[0]) / plug_in if plug_in else 0.0
+        rows = n / float(self.unseen_weight)
         growth = rows * max(along_gaps, 2 * at_zero / bias if bias else 0.0)
         low, high = invert_chi_square(t, observed, bias, at_zero, growth, rows)
         # The RMS error is at least the ECE, whose upper limit makes more allowance for skewed clusters.
-        return math.sqrt(max(observed, 0)), low, max(high, self.ece_interval(confidence_level)[1])
+        return math.sqrt(max(observed, 0)), low, max(high, float(self.ece_interval(confidence_level)[1]))

@@ -1,7 +1,6 @@
 """A test of calibration that reverses the signs of whole clusters' residuals."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks
 
 FLIPS = 1_999
-_MOST_UNITS = 256  # More are merged, which costs no power to speak of.
+_MOST_UNITS = 200  # More are merged, which costs no power to speak of.
 _TAIL = 50  # The largest draws, whose decay is carried on beyond the last.
 
 
@@ -20,22 +19,24 @@ def random_signs(rng: np.random.Generator, n_units: int, flips: int = FLIPS) -> 
     return rng.integers(0, 2, (flips, min(n_units, _MOST_UNITS)), dtype=np.int8) * 2.0 - 1
 
 
-def flip_test(parts: Sequence[ClusterSums], signs: Array) -> float:
+def flip_test(sums: ClusterSums, signs: Array) -> float:
     """The chance of so large a summed |residual| if each unit's residuals were as likely with their signs reversed.
 
-    The parts, such as classes, have the same units.
+    The sum runs over the bins, and over any leading axis such as classes.
     """
-    observed, simulated, most = 0.0, np.zeros(len(signs)), signs.shape[1]
-    for part in parts:
-        residuals, merged = part.residuals, part.residuals[:most].copy()
-        for start in range(most, len(residuals), most):
-            others = residuals[start : start + most]
-            merged[: len(others)] += others
-        observed += float(np.abs(part.totals.residual).sum())
-        by_bin = merged.T[part.totals.rows > 0] * math.sqrt(part.inflation)
-        for bins in blocks(0, len(by_bin), len(signs)):
-            simulated += np.abs(by_bin[bins] @ signs[:, : len(merged)].T).sum(axis=0)
-    return extended_p_value(observed, simulated)
+    is_filled, shares, most = sums.totals.rows > 0, sums.shares, signs.shape[1]
+    totals, simulated = sums.totals.residual[is_filled], np.zeros(len(signs))
+    stretch = np.broadcast_to(np.sqrt(sums.inflation)[..., None], is_filled.shape)[is_filled]
+    places = np.nonzero(is_filled)
+    for bins in blocks(0, len(totals), len(signs)):
+        influence = np.moveaxis(sums.influence, 0, -1)[tuple(axis[bins] for axis in places)]
+        residuals = (influence * (1 - shares) + np.outer(totals[bins], shares)) * stretch[bins, None]
+        merged = residuals[:, :most]
+        for start in range(most, len(shares), most):
+            merged[:, : len(shares) - start] += residuals[:, start : start + most]
+        flipped = merged @ signs[:, : len(shares)].T
+        simulated += np.abs(flipped, out=flipped).sum(axis=0)
+    return extended_p_value(float(np.abs(totals).sum()), simulated)
 
 
 def extended_p_value(observed: float, simulated: Array) -> float:

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from calibrant.bins import Binning, BinTotals, count_pairs
 from calibrant.bins.counting import bin_numbers
-from calibrant.inference.clusters import LEAST_CLUSTERS, ClusterSums, Units, degrees_of_freedom, jackknifed
-from calibrant.inference.intervals import row_variance
+from calibrant.inference.clusters import (
+    LEAST_CLUSTERS,
+    ClusterSums,
+    Units,
+    degrees_of_freedom,
+    jackknifed,
+    residuals_by_unit,
+)
+from calibrant.inference.intervals import ece_interval, row_variance
+from calibrant.inference.noise import CalibratedBins
 from calibrant.inference.weights import lacks_an_outcome, unseen_row_weight
 from calibrant.kernels.jit import Array
 from calibrant.predictions import Pairs
@@ -18,6 +27,8 @@ from calibrant.predictions.cached import cached_property
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Its units are single rows, unless `clusters` holds their sums. Samples are dependent only through shared units.
+
+    Its totals may have a leading axis, of classes or binnings of the same rows.
 
     Attributes:
         units: Each row's unit, where there are clusters and the rows are at hand.
@@ -37,7 +48,7 @@ class Sample:
         totals = totals or count_pairs(pairs, binning)
         if units is None:
             return cls(pairs, binning, totals)
-        (sums,) = ClusterSums.count(pairs, units, [binning], [totals])
+        sums = ClusterSums.of(totals, *residuals_by_unit(pairs, units, binning, totals.edges))
         return cls(pairs, binning, totals, sums, units, units.places, units.n_places)
 
     @cached_property
@@ -45,15 +56,23 @@ class Sample:
         return float(self.totals.total)
 
     @property
-    def has_interval(self) -> bool:
-        """Whether simulation supports an interval and a test on such rows."""
-        if self.pairs.weights is not None and lacks_an_outcome(self.totals):
-            return False
-        return self.clusters is None or self.clusters.is_enough
+    def has_interval(self) -> Any:
+        """Whether simulation supports an interval and a test on such rows; for each entry, given a leading axis."""
+        is_enough = self.clusters is None or self.clusters.is_enough
+        return is_enough if self.pairs.weights is None else is_enough & ~lacks_an_outcome(self.totals)
 
     @property
     def can_be_compared(self) -> bool:
-        return self.has_interval and bool(self.totals.rows.sum() >= LEAST_CLUSTERS)
+        return bool(self.has_interval and self.totals.rows.sum() >= LEAST_CLUSTERS)
+
+    def ece_interval(self, confidence_level: float) -> Array:
+        """`[low or high, ...]`, with NaN where there is none."""
+        if self.clusters is None:
+            return np.where(self.has_interval, ece_interval(self.totals, confidence_level), np.nan)
+        return np.where(self.has_interval, self.clusters.ece_interval(confidence_level), np.nan)
+
+    def if_calibrated(self) -> CalibratedBins:
+        return CalibratedBins.matching(self.totals, 1.0 if self.clusters is None else self.clusters.design_effect)
 
     @cached_property
     def degrees(self) -> float:
@@ -64,8 +83,8 @@ class Sample:
     @cached_property
     def unseen_share(self) -> float:
         """The part of the sample that one more independent row would be."""
-        weight = float(unseen_row_weight(self.totals)) if self.clusters is None else self.clusters.unseen_weight
-        return weight / self.n
+        weight = unseen_row_weight(self.totals) if self.clusters is None else self.clusters.unseen_weight
+        return float(weight) / self.n
 
     @cached_property
     def variance(self) -> Array:
@@ -79,7 +98,7 @@ class Sample:
     def bin_influence(self, coefficients: Array) -> Array:
         """n times each unit's pull on a combination of the bins' mean residuals."""
         if self.clusters is not None:
-            return self.clusters.influence_on(coefficients)
+            return np.asarray(self.clusters.influence @ coefficients)
         terms = coefficients.take(self._bins)
         terms *= self._residuals
         terms -= coefficients @ self.totals.residual / self.n
@@ -103,4 +122,7 @@ class Sample:
 
 def stacked_totals(samples: Sequence[Sample]) -> BinTotals:
     """Of samples on the same bins, with the sample as the leading axis."""
-    return BinTotals(samples[0].totals.edges, np.array([sample.totals.sums for sample in samples]))
+    sums = [sample.totals.sums for sample in samples]
+    if len({own.shape for own in sums}) > 1:  # Only some have weights. A weight of 1 is its own square.
+        sums = [np.tile(own, 8 // own.shape[-1]) for own in sums]
+    return BinTotals(samples[0].totals.edges, np.array(sums))

@@ -33,21 +33,14 @@ def ece_limits(samples: Sequence[Sample], totals: BinTotals, confidence_level: f
     """`[low or high, sample]`. `totals` are the samples', stacked; all or none of them have clusters."""
     if samples[0].clusters is None:
         return np.where(_have_interval(samples), ece_interval(totals, confidence_level), math.nan)
-    nothing = math.nan, math.nan
-    return np.array(
-        [s.clusters.ece_interval(confidence_level) if s.clusters and s.has_interval else nothing for s in samples]
-    ).T
-
-
-def calibrated_bins(samples: Sequence[Sample], totals: BinTotals) -> CalibratedBins:
-    effects = [sample.clusters.design_effect for sample in samples if sample.clusters]
-    return CalibratedBins.matching(totals, np.array(effects) if effects else 1.0)
+    return np.array([sample.ece_interval(confidence_level) for sample in samples]).T
 
 
 def uncertainty_of(
     samples: Sequence[Sample], totals: BinTotals, confidence_level: float, rng: np.random.Generator, flips: int = FLIPS
 ) -> Uncertainty:
-    null, is_known = calibrated_bins(samples, totals), _have_interval(samples)
+    effects = [sample.clusters.design_effect for sample in samples if sample.clusters]
+    null, is_known = CalibratedBins.matching(totals, np.array(effects) if effects else 1.0), _have_interval(samples)
     band_low, band_high, p_values = null.band_and_test(confidence_level)
     if samples[0].clusters is None:
         rms = np.array([rms_error(totals, debiased=True), *rms_interval(totals, confidence_level)])
@@ -58,7 +51,7 @@ def uncertainty_of(
         for k, sums in known.items():
             rms[:, k] = sums.rms_estimate(confidence_level)
             # Flipping signs misjudges rare errors, and the bins' law misses what the bins share. Both must reject.
-            p_values[k] = max(p_values[k], flip_test([sums], signs))
+            p_values[k] = max(p_values[k], flip_test(sums, signs))
     low, high = ece_limits(samples, totals, confidence_level)
     floor, p_values, rms_low, rms_high = np.where(is_known, [null.noise_floor(), p_values, *rms[1:]], math.nan)
     band_low, band_high = np.where(is_known[:, None], [band_low, band_high], math.nan)

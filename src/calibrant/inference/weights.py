@@ -24,9 +24,9 @@ def row_weight(totals: BinTotals) -> Array:
     return np.where(_follow_outcome(totals)[..., None], by_outcome, np.maximum(fixed, by_outcome * is_in_doubt))
 
 
-def lacks_an_outcome(totals: BinTotals) -> bool:
+def lacks_an_outcome(totals: BinTotals) -> Array:
     """Weighted rows then say nothing of what a row with the other outcome would weigh, so no variance is known."""
-    return not totals.by_outcome()[0].any(axis=0).all()
+    return np.asarray(~totals.by_outcome()[0].any(axis=-2).all(axis=-1))
 
 
 def null_variance(totals: BinTotals) -> Array:

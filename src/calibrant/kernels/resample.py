@@ -7,6 +7,7 @@ from calibrant.kernels.simd import like
 from calibrant.kernels.tally import bin_of
 
 _STEPS = 2**31 - 1  # Uniform draws are whole numbers up to this.
+_BOTH_HALVES, _GOLDEN = np.uint64(_STEPS << 32 | _STEPS), np.uint64(0x9E3779B97F4A7C15)
 
 
 @step
@@ -28,30 +29,26 @@ def hash_rows(bits: Array, out: Array) -> None:
 
 
 @kernel
-def draw_labels(probs: Array, weights: Array, streams: Array, inner_edges: Array, hits: Array) -> None:
+def draw_labels(
+    probs: Array, weights: Array, streams: Array, inner_edges: Array, pairs: Array, uniform: Array, hits: Array
+) -> None:
     """Draw one label per row and replicate, and add the row's weight to `hits[class, bin, replicate]`.
 
-    `streams` seeds each row. The number of replicates is even.
+    `streams` seeds each row. `uniform` is room for an int32 per replicate, and `pairs` is the same room as uint64.
     """
-    n, classes = probs.shape
-    replicates = hits.shape[2]
-    pairs = np.empty(replicates // 2, np.uint64)
-    uniform = pairs.view(np.int32)
-    for i in range(n):
+    for i in range(probs.shape[0]):
         state = _scramble(streams[i])
         for r in range(pairs.size):
-            pairs[r] = _scramble(state + np.uint64(r) * np.uint64(0x9E3779B97F4A7C15))
-            pairs[r] &= np.uint64(_STEPS << 32 | _STEPS)
-        total = 0.0
-        for k in range(classes):
+            pairs[r] = _scramble(state + np.uint64(r) * _GOLDEN) & _BOTH_HALVES
+        total = reached = 0.0
+        for k in range(probs.shape[1]):
             total += probs[i, k]
-        weight, zero = like(weights[i], hits[0, 0, 0]), like(0, hits[0, 0, 0])
-        reached, low = 0.0, np.int32(-1)
-        for k in range(classes):
+        weight, low = weights[i], np.int32(-1)
+        for k in range(probs.shape[1]):
             reached += probs[i, k]
-            high = np.int32(min(reached / total * (_STEPS + 1) - 1, _STEPS))
+            high = np.int32(reached / total * (_STEPS + 1) - 1 if reached < total else _STEPS)
             if high > low:
                 m = np.uint64(bin_of(probs[i, k], inner_edges))
-                for r in range(replicates):
-                    hits[k, m, r] += weight if (uniform[r] > low) & (uniform[r] <= high) else zero
+                for r in range(uniform.size):
+                    hits[k, m, r] += weight if (uniform[r] > low) & (uniform[r] <= high) else like(0, weight)
                 low = high

@@ -1,7 +1,8 @@
 """The parts of a report that follow from bin totals."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from calibrant.bins import Binning, BinTotals, Strategy
 from calibrant.bins.sweep import count_binnings
 from calibrant.inference.clusters import ClusterSums
-from calibrant.inference.sample import Sample, stacked_totals
-from calibrant.inference.uncertainty import calibrated_bins, ece_limits, uncertainty_of
+from calibrant.inference.sample import Sample
+from calibrant.inference.uncertainty import uncertainty_of
 from calibrant.kernels.jit import Array
 from calibrant.measures import binned
 from calibrant.report.report import Bin, Estimate, RmsError, SweepPoint
@@ -19,7 +20,7 @@ _SCHEMES: tuple[Strategy, ...] = ("uniform", "quantile")
 SWEEP = [Binning(n_bins, strategy) for strategy in _SCHEMES for n_bins in (5, 10, 15, 20, 30, 50, 100)]
 
 
-def with_nones(values: Array) -> list[Any]:
+def _with_nones(values: Array) -> list[Any]:
     """As a list, with None for NaN."""
     is_unknown = np.isnan(values)
     return list((np.where(is_unknown, None, values) if is_unknown.any() else values).tolist())  # type: ignore[call-overload]
@@ -37,12 +38,12 @@ def binned_fields(
         "mean_confidence": (totals.expected_hits.sum(axis=-1) / totals.total).tolist(),
         "observed_rate": (totals.hits.sum(axis=-1) / totals.total).tolist(),
         "signed_gap": binned.signed_gap(totals).tolist(),
-        "ece": map(Estimate, *with_nones(np.array(ece))),
+        "ece": map(Estimate, *_with_nones(np.array(ece))),
         "rms_error": map(
             RmsError,
             noise.rms.tolist(),
-            with_nones(noise.rms_low),
-            with_nones(noise.rms_high),
+            _with_nones(noise.rms_low),
+            _with_nones(noise.rms_high),
             binned.rms_error(totals).tolist(),
         ),
         "mce": binned.mce(totals).tolist(),
@@ -60,28 +61,19 @@ def reliability_tables(totals: BinTotals, band_low: Array, band_high: Array) -> 
     figures = np.array(
         [totals.weight / totals.total[:, None], totals.confidence, totals.frequency, band_low, band_high]
     )
-    bins = map(Bin, *edges, rows[filled].astype(np.int64).tolist(), *with_nones(figures[:, rows > 0]))
+    bins = map(Bin, *edges, rows[filled].astype(np.int64).tolist(), *_with_nones(figures[:, rows > 0]))
     return (tuple(islice(bins, count)) for count in np.count_nonzero(rows, axis=1).tolist())
 
 
-def untested_estimates(samples: Sequence[Sample], totals: BinTotals, confidence_level: float) -> list[Estimate]:
-    """Each sample's ECE, interval and floor. `totals` are the samples', stacked."""
-    low, high = ece_limits(samples, totals, confidence_level)
-    floor = np.where(np.isnan(high), np.nan, calibrated_bins(samples, totals).noise_floor())
-    columns = with_nones(np.array([binned.ece(totals), low, high, floor]))
-    return list(map(Estimate, *columns, [None] * len(samples)))
+def untested_estimates(sample: Sample, confidence_level: float) -> list[Estimate]:
+    """The ECE, interval and floor of each entry on the leading axis of the sample's totals, or of its only one."""
+    floor = np.where(sample.has_interval, sample.if_calibrated().noise_floor(), np.nan)
+    columns = np.array([binned.ece(sample.totals), *sample.ece_interval(confidence_level), floor]).reshape(4, -1)
+    return list(map(Estimate, *_with_nones(columns), repeat(None)))
 
 
 def sweep(sample: Sample, confidence_level: float) -> tuple[SweepPoint, ...]:
-    pairs, padded = sample.pairs, count_binnings(sample.pairs, SWEEP)
-    if sample.units is None:
-        estimates = untested_estimates([sample] * len(SWEEP), padded, confidence_level)
-    else:
-        totals = [BinTotals(padded.edges[k, : b.n_bins + 1], padded.sums[k, : b.n_bins]) for k, b in enumerate(SWEEP)]
-        parts = zip(SWEEP, totals, ClusterSums.count(pairs, sample.units, SWEEP, totals), strict=True)
-        estimates = [untested_estimate(Sample(pairs, *part), confidence_level) for part in parts]
+    totals = count_binnings(sample.pairs, SWEEP)
+    clusters = None if sample.units is None else ClusterSums.count_binnings(sample.pairs, sample.units, SWEEP, totals)
+    estimates = untested_estimates(replace(sample, totals=totals, clusters=clusters), confidence_level)
     return tuple(SweepPoint(b.n_bins, b.strategy, estimate) for b, estimate in zip(SWEEP, estimates, strict=True))
-
-
-def untested_estimate(sample: Sample, confidence_level: float) -> Estimate:
-    return untested_estimates([sample], stacked_totals([sample]), confidence_level)[0]

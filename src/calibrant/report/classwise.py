@@ -1,14 +1,12 @@
 """The classwise part of a report."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from calibrant.bins import Binning, class_totals
 from calibrant.bins.totals import ratio
 from calibrant.inference.classwise import classwise_null
-from calibrant.inference.sample import Sample, stacked_totals
-from calibrant.inference.uncertainty import calibrated_bins
+from calibrant.inference.clusters import ClusterSums, residuals_by_unit
+from calibrant.inference.sample import Sample
 from calibrant.measures import binned
 from calibrant.measures.metrics import TACE_THRESHOLD
 from calibrant.predictions import Predictions
@@ -23,22 +21,19 @@ def classwise_part(
     matrix, binning, units = ClassProbabilities(predictions), sample.binning, sample.units
     equal_mass = Binning(binning.n_bins, "quantile", closed=binning.closed, ties=binning.ties)
     fixed = binning if binning.strategy == "uniform" else Binning(binning.n_bins, closed=binning.closed)
-    if units is None:
-        totals = class_totals(matrix, fixed)
-        samples = [Sample(sample.pairs, fixed, totals[k]) for k in range(matrix.n_classes)]
-    else:
-        # Each class keeps its sums, and lets go of its column.
-        samples = matrix.map_classes(lambda pairs: replace(Sample.of(pairs, fixed, units), pairs=sample.pairs))
-        totals = stacked_totals(samples)
-    estimates, errors = untested_estimates(samples, totals, confidence_level), binned.ece(totals)
-    floor = p_value = None
-    if all(estimate.high is not None for estimate in estimates):
-        floor, p_value = classwise_null(matrix, fixed, totals, rng, [own.clusters for own in samples if own.clusters])
+    totals, clusters = class_totals(matrix, fixed), None
+    if units is not None:
+        sums = matrix.map_classes(lambda pairs: residuals_by_unit(pairs, units, fixed, totals.edges))
+        clusters = ClusterSums.of(totals, np.array([residuals for residuals, _ in sums]).swapaxes(0, 1), sums[0][1])
+    each_class, errors = Sample(sample.pairs, fixed, totals, clusters), binned.ece(totals)
+    floor, p_value = (
+        classwise_null(matrix, fixed, totals, rng, clusters) if np.all(each_class.has_interval) else (None, None)
+    )
     classes = map(
         ClassError,
         predictions.class_names,
         np.bincount(matrix.labels, minlength=matrix.n_classes).tolist(),
-        estimates,
+        untested_estimates(each_class, confidence_level),
         binned.signed_gap(totals).tolist(),
         ratio(errors, errors.sum()).tolist(),
     )
@@ -48,7 +43,7 @@ def classwise_part(
         tace=float(binned.ece(class_totals(matrix, equal_mass, TACE_THRESHOLD)).mean()),
         binning=fixed,
         classes=tuple(classes),
-        _calibrated=calibrated_bins(samples, totals),
+        _calibrated=each_class.if_calibrated(),
     )
 
 

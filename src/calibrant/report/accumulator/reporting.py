@@ -20,7 +20,7 @@ from calibrant.report import groups
 from calibrant.report.accumulator.cluster_keys import sketched_count
 from calibrant.report.accumulator.state import Context, State
 from calibrant.report.accumulator.unbinned import unbinned_bounds, unbinned_from
-from calibrant.report.binned import SWEEP, binned_fields, untested_estimate
+from calibrant.report.binned import SWEEP, binned_fields, untested_estimates
 from calibrant.report.findings import with_findings
 from calibrant.report.group_names import arranged, check_order
 from calibrant.report.losses import LossSums
@@ -112,7 +112,7 @@ class Reporter:
         places = np.flatnonzero(running.tables["units"][k, :, -1])
         sums = running.tables["units"][k, places]
         residuals = sums[:, bins].reshape(len(sums), len(totals.weight), -1).sum(axis=-1)
-        clusters = ClusterSums(totals, residuals, sums[:, -1] / sums[:, -1].sum())
+        clusters = ClusterSums.of(totals, residuals, sums[:, -1] / sums[:, -1].sum())
         return Sample(no_rows, binning, totals, clusters, None, places, MOST_UNITS)
 
     def _part(
@@ -161,7 +161,7 @@ class Reporter:
                 estimate = Estimate(float(binned.ece(totals)), None, None, None, None)
             else:
                 fine_bins = slice(self.binning.n_bins, -1)
-                estimate = untested_estimate(self.sample(overall, 0, binning, totals, fine_bins), level)
+                (estimate,) = untested_estimates(self.sample(overall, 0, binning, totals, fine_bins), level)
             points.append(SweepPoint(binning.n_bins, binning.strategy, estimate))
         return tuple(points), bound
 

@@ -36,15 +36,10 @@ class RowType(NamedTuple):
 
     @classmethod
     def of(cls, rows: Predictions) -> "RowType":
-        clusters: Literal["named", "cases"] | None = None
-        if rows.cluster is not None:
-            clusters = "cases" if rows.clusters_are_cases else "named"
-        classes = None if rows.classes is None else tuple(map(_storable, rows.classes))
-        classes = None if classes == (0, 1) and str(classes[1]) == "1" else classes
-        has_weights, has_groups = rows.weights is not None, rows.by is not None
-        return cls(
-            rows.view, rows.kind, rows.n_classes, classes, has_weights, has_groups, clusters, rows.pairs.precision
-        )
+        clusters = None if rows.cluster is None else "cases" if rows.clusters_are_cases else "named"
+        classes = None if rows.classes is None else _storable(rows.classes)
+        has_weights, has_groups, precision = rows.weights is not None, rows.by is not None, rows.pairs.precision
+        return cls._make((rows.view, rows.kind, rows.n_classes, classes, has_weights, has_groups, clusters, precision))
 
     def joined(self, other: "RowType") -> "RowType":
         if self == other:
@@ -75,8 +70,9 @@ _WORDS = {
 }
 
 
-def _storable(name: Hashable) -> Name:
-    return name if isinstance(name, (str, int, float)) else str(name)
+def _storable(classes: tuple[Hashable, ...]) -> tuple[Name, ...] | None:
+    names = tuple(name if isinstance(name, (str, int, float)) else str(name) for name in classes)
+    return None if names == (0, 1) and str(names[1]) == "1" else names
 
 
 @dataclasses.dataclass
