@@ -31,7 +31,7 @@ def top_label_alarms(law, weighting, strategy, n, replicates):
     for _ in range(replicates):
         outcome, confidence, weight = population.sample(n, rng)
         sample = Sample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, Binning(15, strategy), None)
-        samples += [replace(sample, pairs=None)] * sample.has_interval
+        samples += [replace(sample, pairs=None)] * bool(sample.has_interval)
     if not samples:
         return 0.0
     return np.sum(CalibratedBins.matching(stacked_totals(samples)).band_and_test(1 - LEVEL)[2] <= LEVEL) / replicates
