@@ -6,14 +6,13 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from calibrant.bins import BinOptions, Strategy
+from calibrant.bins import Binning, BinOptions, Strategy
 from calibrant.bins.binning import DEFAULT_BINS
 from calibrant.inference.noise import Seed, generator
-from calibrant.kernels.jit import Array
 from calibrant.kernels.pool import blocks
 from calibrant.measures.metrics import BinnedInputs
 from calibrant.predictions import InputError, Predictions
-from calibrant.predictions.errors import listed, plural
+from calibrant.predictions.errors import check_fraction, listed, plural
 from calibrant.predictions.text import level, number, span
 from calibrant.recalibrate.calibrator import Calibrator
 from calibrant.recalibrate.fitting import Recipe, given_rows
@@ -23,7 +22,7 @@ from calibrant.recalibrate.identity import fingerprint, row_keys
 from calibrant.recalibrate.leaks import check_held_out
 from calibrant.recalibrate.progress import Progress
 from calibrant.recalibrate.selection import Candidate
-from calibrant.report.compare import Difference, Differences, compare
+from calibrant.report.compare import Comparison, Difference, Differences, compared
 from calibrant.report.report import Finding, Report
 from calibrant.report.result import Result
 
@@ -96,16 +95,18 @@ def evaluate_calibrator(
         n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. `rng` also seeds the folds.
     """
     inputs: dict[str, Any] = dict(options)
-    settings = {name: inputs.pop(name) for name in BinOptions.__optional_keys__ & inputs.keys()}
-    settings |= {"n_bins": n_bins, "strategy": strategy, "confidence_level": confidence_level, "rng": rng}
+    bin_options = {name: inputs.pop(name) for name in BinOptions.__optional_keys__ & inputs.keys()}
+    check_fraction("confidence_level", confidence_level)
+    binning = Binning(n_bins, strategy, **bin_options)
     rows, shown = given_rows(y, probs, inputs), Progress(progress)
 
     def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
         if cross_validate:
-            after, folds = _cross_validated(calibrator, before, rng, shown)
-            return _judged(calibrator, before, after, folds, [], settings)
-        after = calibrator.apply(before)
-        return _judged(calibrator, before, after, None, check_held_out(calibrator, before, ignore_ids), settings)
+            (after, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
+        else:
+            after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
+        comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng)
+        return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
 
     names = [] if isinstance(rows, Predictions) else list(rows.labels)
     if bool(names) != bool(calibrator.labels) or not set(names) <= set(calibrator.labels):
@@ -122,7 +123,7 @@ def evaluate_calibrator(
 
 def _cross_validated(
     calibrator: Calibrator, rows: Predictions, rng: Seed, progress: Progress
-) -> tuple[Predictions, int]:
+) -> tuple[Predictions, int | None]:
     if fingerprint(row_keys(rows)) != calibrator.fingerprint:
         raise InputError(
             "these are not the rows that the calibrator was fitted on", "For a test set, leave out cross_validate=."
@@ -135,18 +136,11 @@ def _cross_validated(
 
 
 def _judged(
-    calibrator: Calibrator,
-    before: Predictions,
-    after: Predictions,
-    folds: int | None,
-    overlaps: list[str],
-    settings: dict[str, Any],
+    calibrator: Calibrator, comparison: Comparison, folds: int | None, changed: int, overlaps: list[str]
 ) -> Recalibration:
-    comparison = compare({"before": before, "after": after}, paired=True, **settings)
     differences, reports = comparison.differences["after"], comparison.reports
     if folds is not None:
         differences = Differences(*(_across_folds(difference, folds) for difference in vars(differences).values()))
-    changed = int(np.count_nonzero(_answers(before) != _answers(after)))
     return Recalibration(
         method=calibrator.method,
         calibrator=calibrator.describe(),
@@ -158,7 +152,7 @@ def _judged(
             _verdict(calibrator, differences, reports["before"], reports["after"]),
             *(Finding("overlap", text) for text in overlaps),
             *_what_remains(reports["after"]),
-            *_changes(changed, before.view),
+            *_changes(changed, reports["before"].view),
             *(Finding("fit", text) for text in calibrator.notes),
         ),
         changed=changed,
@@ -176,11 +170,15 @@ def _across_folds(difference: Difference, folds: int) -> Difference:
     return Difference(value, low, high)
 
 
-def _answers(predictions: Predictions) -> Array:
-    if predictions.view == "top-label":
-        parts = blocks(0, len(predictions), predictions.n_classes)
-        return np.concatenate([measured_scores(predictions, part).argmax(axis=1) for part in parts])
-    return predictions.pairs.values > 0.5 if predictions.view == "positive-class" else predictions.pairs.outcomes
+def _count_changed(before: Predictions, after: Predictions) -> int:
+    if before.view != "top-label":
+        crossed = (before.pairs.values > 0.5) != (after.pairs.values > 0.5)
+        return int(np.count_nonzero(crossed)) if before.view == "positive-class" else 0
+    changed = 0
+    for part in blocks(0, len(before), before.n_classes):
+        old, new = (measured_scores(rows, part).argmax(axis=1) for rows in (before, after))
+        changed += int(np.count_nonzero(old != new))
+    return changed
 
 
 def _verdict(calibrator: Calibrator, differences: Differences, before: Report, after: Report) -> Finding:
