@@ -116,14 +116,20 @@ def has_rows(case):
     return case.n >= 1_000
 
 
+def is_middling(case):
+    return is_matrix(case) and case.cells <= 1e7
+
+
 def is_narrow(case):
     return 1 < case.columns <= 1_000 and case.cells <= 5e6
 
 
 RIVALS = {
     "temperature": [
-        scikit_learn(_TemperatureScaling, as_given, lambda case: is_matrix(case) and case.cells <= 1e7, 0.02),
-        probmetrics("temp-scaling", distribution, lambda case: is_matrix(case) and case.cells <= 1e7),
+        scikit_learn(_TemperatureScaling, as_given, lambda case: is_middling(case) and has_rows(case), 0.02),
+        # On few rows, each is right, and no temperature is best.
+        scikit_learn(_TemperatureScaling, as_given, lambda case: is_middling(case) and not has_rows(case)),
+        probmetrics("temp-scaling", distribution, is_middling),
     ],
     "ensemble-temperature": [],
     "vector": [probmetrics("svs", takes=is_narrow)],
@@ -232,6 +238,10 @@ def abstention_prior(case):
     return out[:, 1] if is_vector(case) else out
 
 
+def quapy_prior(case):
+    return EMQ.EM(shares(case.columns, 0.2), columns(case)[1])[0]
+
+
 def estimated_prior(case):
     return cb.estimate_prior(
         **{case.kind: case.scores}, source=shares(case.columns, 0.2), sample_weight=case.weights
@@ -274,12 +284,16 @@ JOBS = [
     Job(
         "estimate_prior",
         estimated_prior,
-        (Peer("QuaPy", lambda case: EMQ.EM(shares(case.columns, 0.2), columns(case)[1])[0], at_most(1e7), 5e-3),),
+        # It stops once the mean change of a share is under 1e-4, which with 100,000 classes is at once.
+        (Peer("QuaPy", quapy_prior, lambda case: case.cells <= 1e7 and case.columns <= 1_000, 5e-3),),
+        at_most(5e7),
     ),
     Job(
         "CalibratedClassifier",
         classifying(CalibratedClassifier),
         (Peer("scikit-learn", classifying(CalibratedClassifierCV), lambda case: case.cells <= 5e6, 0.02),),
-        lambda case: case.kind == "logits" and case.n >= 20 * case.columns and case.twist != "float16",
+        lambda case: (
+            case.kind == "logits" and case.columns != 2 and case.n >= 20 * case.columns and case.twist != "float16"
+        ),
     ),
 ]

@@ -3,8 +3,20 @@
 import numpy as np
 
 from calibrant.kernels.jit import Array, kernel
+from calibrant.kernels.lanes import LANES, as_lanes, larger, load, smaller, store, where
 
 _TILE = 512
+
+
+@kernel
+def look_up(edges: Array, heights: Array, values: Array, out: Array) -> None:
+    """heights[count_below(edges, values)], by trying every edge, which is faster where they are few."""
+    for i in range(0, values.size, LANES):
+        value = smaller(larger(as_lanes(load(values, (i,), values.size - i), out), 0), 1)
+        height = as_lanes(heights[0], out)
+        for m in range(edges.size):
+            height = where(value > edges[m], heights[m + 1], height)
+        store(out, (i,), values.size - i, height)
 
 
 @kernel

@@ -24,8 +24,8 @@ from calibrant.recalibrate.maps import (
 )
 
 _CERTAIN = 53 * math.log(2)  # The log-odds of the last float64 below 1.
-_SAMPLE_ROWS = 4_000
-_MOST_STRIDE = 16
+_LEAST_SAMPLE = 1_500
+_SAMPLE_STRIDE = 13
 _MOST_STEPS = 200
 _HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])  # Where a pass's sums go in the matrix.
 
@@ -145,8 +145,8 @@ class _Regression:
 
     def solve(self, theta: Array, slopes: list[int]) -> tuple[float, Array]:
         """Newton's method with halved steps, over the intercept and `slopes`. Returns the loss too."""
-        if self.n >= 4 * _SAMPLE_ROWS:
-            u, v, outcomes, weights = self._take(slice(None, None, min(self.n // _SAMPLE_ROWS, _MOST_STRIDE)))
+        if self.n >= _LEAST_SAMPLE * _SAMPLE_STRIDE:
+            u, v, outcomes, weights = self._take(slice(None, None, _SAMPLE_STRIDE))
             theta = _Regression(u, v, outcomes, weights, self.targets).solve(theta, slopes)[1]
         free, sums = np.array([*slopes, 2]), self._sums(theta)
         places = _HESSIAN[free][:, free]

@@ -9,13 +9,15 @@ from calibrant.bins import Binning
 from calibrant.bins.binning import DEFAULT_BINS
 from calibrant.kernels.jit import Array, read_only
 from calibrant.kernels.ranks import pool_adjacent_violators
-from calibrant.kernels.tables import count_below, interpolate, isotonic_with_one_more_hit
+from calibrant.kernels.tables import count_below, interpolate, isotonic_with_one_more_hit, look_up
 from calibrant.predictions import Kind, Predictions
 from calibrant.predictions.cached import cached_property
 from calibrant.predictions.pairs import Levels
 from calibrant.recalibrate.forms import as_probabilities, measured_scores
 from calibrant.recalibrate.logistic import Platt
 from calibrant.recalibrate.maps import Job, Map
+
+_FEW_EDGES = 64
 
 
 def _levels(predictions: Predictions) -> Levels:
@@ -40,7 +42,7 @@ def _edges_below(edges: Array, values: Array) -> Array:
 
 
 def _places(scores: Array, kind: Kind) -> Array:
-    return scores if kind != "logits" else as_probabilities(scores, kind, np.empty(len(scores)))
+    return scores if kind != "logits" else read_only(as_probabilities(scores, kind, np.empty(len(scores))))
 
 
 def _is_table(places: object, values: object, more_values: int) -> bool:
@@ -71,9 +73,7 @@ class Isotonic(Map):
 
     def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
         place = _places(scores, kind)
-        interpolate(
-            read_only(self.knots), read_only(self.values), read_only(place), _edges_below(self.knots, place), out
-        )
+        interpolate(read_only(self.knots), read_only(self.values), place, _edges_below(self.knots, place), out)
 
     def is_valid(self, n_classes: int) -> bool:
         return _is_table(self.knots, self.values, 0)
@@ -95,7 +95,10 @@ class Histogram(Map):
         return cls(edges, _frequencies(np.add.reduceat(levels.zeros, starts), np.add.reduceat(levels.ones, starts)))
 
     def __call__(self, scores: Array, kind: Kind, out: Array) -> None:
-        self.values.take(_edges_below(self.edges, _places(scores, kind)), out=out, mode="clip")
+        if len(self.edges) <= _FEW_EDGES:
+            look_up(read_only(self.edges), read_only(self.values), _places(scores, kind), out)
+        else:
+            out[:] = self.values[_edges_below(self.edges, _places(scores, kind))]
 
     def is_valid(self, n_classes: int) -> bool:
         return _is_table(self.edges, self.values, 1)

@@ -18,7 +18,7 @@ from calibrant.recalibrate.forms import as_logits, taken
 from calibrant.recalibrate.halley import LAST_STEP, Moments, NoOptimum, solve_temperature
 from calibrant.recalibrate.maps import ENDLESS, Job, Map, are_numbers, certain_errors, least_mask, limit_on_gaps
 
-_LEAST_SAMPLE, _SAMPLE_STRIDE = 500, 8
+_LEAST_SAMPLE, _SAMPLE_STRIDE = 500, 7  # A prime, since rows often repeat in rounds of classes.
 _LAST_SINGLE_STEP, _LAST_SAMPLE_STEP = 1e-2, 0.1  # Enough for float32, and for a start.
 _SUSPECT = 30.0  # Few models need so high a temperature.
 
