@@ -33,7 +33,7 @@ class ClassProbabilities:
         is_computed = self._is_matrix and predictions.kind == "logits"
         self.precision = max(predictions.scores.precision, FLOAT32) if is_computed else self.pairs.precision
 
-    def block(self, rows: slice) -> Array:
+    def block(self, rows: slice | Array) -> Array:
         """Some rows, C-contiguous and within [0, 1]."""
         if not self._is_matrix:
             positive = self.pairs.values[rows]
