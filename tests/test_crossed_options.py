@@ -1,6 +1,5 @@
 """Features used together: an option is honoured or refused, and a file's copy reads as the file does."""
 
-import gzip
 import json
 
 import numpy as np
@@ -25,10 +24,9 @@ def files(tmp_path, monkeypatch):
     binary.write_excel("book.xlsx", worksheet="val")
     pl.DataFrame(side | {"label_a": y[0], "label_b": y[1], "prob_a": p[0], "prob_b": p[1]}).write_csv("labels.csv")
     cb.fit_calibrator(y[0], p[0]).save("cal.json")
-    log = write_lines(
+    write_lines(
         tmp_path / f"samples_t_{STAMP}.jsonl", [choice_record(k, [0.7, 0.3], k % 2, acc=1 - k % 2) for k in range(4)]
     )
-    (tmp_path / "log.jsonl.gz").write_bytes(gzip.compress(log.read_bytes()))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +46,6 @@ def files(tmp_path, monkeypatch):
         ("apply cal.json binary.csv -o out.csv --source token", "--source is for evaluation logs"),
         (f"report samples_t_{STAMP}.jsonl --scale 10", "--scale is for verbalised"),
         (f"apply cal.json samples_t_{STAMP}.jsonl -o out.csv", "not by apply"),
-        ("report log.jsonl.gz", "uncompressed"),
         ("compare percent.csv binary.csv --percent", "binary.csv: its scores are at most 1"),
         ("check binary.csv --baseline percent.csv --percent", "binary.csv: its scores are at most 1"),
     ],

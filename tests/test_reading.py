@@ -5,31 +5,22 @@ import io
 import json
 import pickle
 import sys
-import zipfile
 
 import ml_dtypes
 import numpy as np
-import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-import reference
 import safetensors.numpy
 from pytest import approx
 from scipy.special import softmax
+from table_files import LOGITS, NLL, ROWS, WIDE, WRITERS, Y, workbook
 
 import calibrant as cb
-from calibrant.readers.formats import limits
 
 CLEAN = "label,prob\n1,0.9\n0,0.25\n1,0.5\n0,0.85\n"
 BRIER = (0.1**2 + 0.25**2 + 0.5**2 + 0.85**2) / 4
 GRADED = CLEAN.replace("label,prob", "correct,confidence")
-
-Y, LOGITS = reference.classifier(40, 3, temperature=2)
-PROBS = softmax(LOGITS, axis=1)
-NLL = -np.log(PROBS[np.arange(40), Y]).mean()
-PETS = np.array(["dog", "cat", "guinea pig"])
-WIDE = pd.DataFrame({"label": PETS[Y], **{f"prob_{pet}": PROBS[:, k] for k, pet in enumerate(PETS)}})
 
 
 @pytest.fixture
@@ -100,48 +91,6 @@ def test_what_comes_late_in_a_long_file(file):
         assert cb.brier(cb.read(file((head + last).encode("cp1252")))) == approx(0.16 / 50_001)
     with pytest.raises(cb.InputError, match=r"row 50002 .*4 cells"):
         cb.read(file(head + "0,0,4,a\n"))
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-
-
-ROWS = [list(WIDE), *WIDE.to_numpy().tolist()]
-MAPPINGS = [dict(sorted(zip(PETS.tolist(), row, strict=True), key=lambda item: item[1])) for row in PROBS.tolist()]
-NAMED = {"label": PETS[Y].tolist()}
-RANKED = [[{"label": pet, "score": p} for pet, p in row.items()] for row in MAPPINGS]
-WRITERS = {
-    "in.tsv.gz": lambda path: WIDE.to_csv(path, sep="\t"),
-    "in.pq": lambda path: pl.DataFrame(WIDE.to_dict("list")).cast({"label": pl.Categorical}).write_parquet(path),
-    "in.arrow": lambda path: pl.DataFrame({"label": Y, "logits": LOGITS}).write_ipc(path),
-    "stream.arrow": lambda path: pl.DataFrame({"label": Y, "logits": LOGITS.tolist()}).write_ipc_stream(path),
-    "no ending": lambda path: pl.DataFrame({**NAMED, "probs": MAPPINGS}).write_parquet(path),
-    "ranked.parquet": lambda path: pl.DataFrame({**NAMED, "probs": RANKED}).write_parquet(path),
-    "lists.csv": lambda path: pd.DataFrame({"label": Y, "probs": PROBS.tolist()}).to_csv(path),
-    "arrays.csv": lambda path: pd.DataFrame({"label": Y, "logits": list(LOGITS)}).to_csv(path),
-    "scalars.csv": lambda path: pd.DataFrame({"label": Y, "logits": [list(row) for row in LOGITS]}).to_csv(path),
-    "mappings.csv": lambda path: pd.DataFrame({**NAMED, "probs": MAPPINGS}).to_csv(path, sep=";"),
-    "letters.csv": lambda path: pd.DataFrame({"label": np.array(list("ABC"))[Y], "probs": PROBS.tolist()}).to_csv(path),
-    "one-hot.npz": lambda path: np.savez(path, labels=np.eye(3)[Y], probs=PROBS),
-    "in.jsonl": lambda path: WIDE.to_json(path, orient="records", lines=True, double_precision=15),
-    "mappings.jsonl.gz": lambda path: pd.DataFrame({**NAMED, "probs": MAPPINGS}).to_json(
-        path, orient="records", lines=True
-    ),
-    **{
-        f"{orient}.json": lambda path, orient=orient: WIDE.to_json(path, orient=orient, double_precision=15)
-        for orient in ("records", "columns", "index", "split", "table")
-    },
-    "lists.json": lambda path: path.write_text(json.dumps({"model": "b", "y": Y.tolist(), "logits": LOGITS.tolist()})),
-    "wrapped.json": lambda path: path.write_text(json.dumps({"seed": 1, "predictions": WIDE.to_dict("records")})),
-    "in.xlsx": lambda path: workbook(path, notes=[["Made on Monday"]], run=[["Model B"], [], *ROWS[:9], [], *ROWS[9:]]),
-    "in.safetensors": lambda path: safetensors.numpy.save_file({"labels": Y, "logits": LOGITS}, path),
-    "in.npy": lambda path: np.save(path, np.rec.fromarrays([Y, *LOGITS.T], names="y,logit_0,logit_1,logit_2")),
-}
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -381,19 +330,62 @@ def test_two_likely_sheets(tmp_path):
     assert cb.nll(cb.read(tmp_path / "in.xlsx", sheet="test")) == approx(NLL)
 
 
-def test_what_unpacks_too_far_is_refused(file, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FREELY_UNPACKED", 1 << 20)
-    with zipfile.ZipFile(tmp_path / "in.npz", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("logits.npy", bytes(1 << 22))
-    packed = (tmp_path / "in.npz").read_bytes()
-    for path in (tmp_path / "in.npz", file(packed, "in.xlsx"), file(gzip.compress(bytes(1 << 22)), "in.csv.gz")):
-        with pytest.raises(cb.InputError, match="unpacks to more than 1,048,576"):
-            cb.read(path)
+def test_rows_are_not_matched_by_place_against_a_column_that_both_files_have(file):
+    scores = file("scan,prob\na,1\nb,0\n")
+    with pytest.raises(cb.InputError, match=r"'scan' shows .* another order.*--id"):
+        cb.read(scores, label_file=file("scan,label\nb,0\na,1\n", "labels.csv"))
+    with pytest.raises(cb.InputError, match="'sample_id' shows"):
+        cb.read(file("id,prob\n1,1\n2,0\n", "ids.csv"), label_file=file("sample_id,label\n2,0\n1,1\n", "labels.csv"))
+    assert cb.brier(cb.read(scores, label_file=file("scan,label\na,1\nb,0\n", "labels.csv"))) == 0
 
 
-@pytest.mark.parametrize("name", WRITERS)
-def test_a_file_that_is_cut_short_never_crashes(run, tmp_path, name):
-    WRITERS[name](tmp_path / name)
-    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:30])
-    code, _, err = run("report", tmp_path / name)
-    assert code == 2 and name in err
+def test_numbered_labels_need_an_order_that_is_not_in_doubt(file):
+    path = file("label,prob_dog,prob_cat\n0,0.8,0.2\n")
+    with pytest.raises(cb.InputError, match="--classes dog,cat"):
+        cb.read(path)
+    for options, nll in [
+        ({"classes": "dog,cat"}, 0.8),
+        ({"classes": "cat,dog"}, 0.2),
+        ({"probs": "prob_dog,prob_cat"}, 0.8),
+    ]:
+        assert cb.nll(cb.read(path, **options)) == approx(-np.log(nll))
+    assert cb.nll(cb.read(file("label,prob_cat,prob_dog\n0,0.8,0.2\n"))) == approx(-np.log(0.8))
+
+
+def test_rows_are_not_grouped_by_their_outcome(file):
+    for options in ({}, {"label": "label"}):
+        with pytest.raises(cb.InputError, match=r"--by: 'label' holds the outcomes.*--classwise"):
+            cb.read(file(CLEAN), by="label", **options)
+    assert cb.read(file("label,pred,confidence\na,a,1\na,b,0\n"), by="pred").by.tolist() == ["a", "b"]
+
+
+def test_arrays_of_bytes_dates_and_other_byte_orders(tmp_path):
+    names, days = np.char.encode(["café", "tea"]), np.array([0, 86_400], "M8[s]")
+    np.savez(tmp_path / "in.npz", label=names, prob_café=np.array([0.75, 0.5], ">f4"), day=days)
+    predictions = cb.read(tmp_path / "in.npz", by="day")
+    assert cb.brier(predictions) == approx((0.25**2 + 0.5**2) / 2)
+    assert [day[:10] for day in predictions.by] == ["1970-01-01", "1970-01-02"]
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        '{""b"": 0.25, ""a"": 0.75}',
+        '{""a"": 0.75, ""c"": 0.25}',
+        "{'a': np.float32(0.75), 'b': 0.25}",
+        '{""a"": ""75%"", ""b"": 0.25}',
+    ],
+)
+def test_a_late_mapping_that_is_unlike_the_first(file, late):
+    text = "label,probs\n" + 'a,"{""a"": 0.75, ""b"": 0.25}"\n' * 200 + f'a,"{late}"\n'
+    if "%" in late:
+        with pytest.raises(cb.InputError, match="no % sign"):
+            cb.read(file(text))
+    else:
+        assert cb.nll(cb.read(file(text))) == approx(-np.log(0.75))
+
+
+@pytest.mark.parametrize("late", ["[3,1]", "[3 1]", " [3, 1] ", "(3, 1)", "tensor([3., 1.])"])
+def test_a_late_list_that_is_unlike_the_first(file, late):
+    text = "label\tlogits\n" + "0\t[3, 1]\n" * 200 + f"0\t{late}\n"
+    assert cb.nll(cb.read(file(text))) == approx(np.log1p(np.exp(-2)))

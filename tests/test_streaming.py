@@ -90,6 +90,16 @@ CELLS_THAT_DEPEND_ON_OTHERS = {
     "numbered class": (BINARY.with_columns(label=pl.col("label") + 1).rename({"prob": "prob_2"}),),
     "grades": (BINARY.select(correct=words("poor", "good"), confidence="prob"), "--pos-label", "good"),
     "versions": (BINARY.with_columns(v=pl.Series(np.where(LATE, "1.1", np.where(ROW % 2, "1.10", "2")))), "--by", "v"),
+    "numbers, then a word": (
+        BINARY.with_columns(v=pl.Series(np.where(LATE, "x", np.where(ROW % 2, "1", "1.0")))),
+        "--by",
+        "v",
+    ),
+    "a word, then numbers": (
+        BINARY.with_columns(v=pl.Series(np.where(ROW < 5, "x", np.where(ROW < 1500, "1", "1.0")))),
+        "--by",
+        "v",
+    ),
     "a region called NA": (BINARY.with_columns(v=pl.Series(np.where(ROW < 1000, "NA", "EU"))), "--by", "v"),
     "late gaps": (
         BINARY.with_columns(prob=pl.when(pl.Series(LATE)).then(pl.lit("NA")).otherwise("prob")),
@@ -102,6 +112,16 @@ CELLS_THAT_DEPEND_ON_OTHERS = {
 def test_cells_are_read_as_in_the_whole_column(case, check, tmp_path):
     frame, *flags = CELLS_THAT_DEPEND_ON_OTHERS[case]
     check(saved(frame, tmp_path / "a.csv"), *flags)
+
+
+def test_late_names_of_classes_and_groups_need_no_second_pass(check, tmp_path, monkeypatch):
+    order, names = np.argsort(Y, kind="stable"), np.array(["cat", "dog", "emu"])
+    columns = {f"logit_{name}": Z[order, k] for k, name in enumerate(names)}
+    frame = pl.DataFrame({"label": names[Y[order]], "site": [f"site {k // 800}" for k in ROW], **columns})
+    loaded, load = [], pieces.Pieces.load
+    monkeypatch.setattr(pieces.Pieces, "load", lambda self, piece: loaded.append(piece.first) or load(self, piece))
+    check(saved(frame, tmp_path / "a.csv"), "--by", "site")
+    assert loaded.count(max(loaded)) == 1
 
 
 def test_a_late_row_with_more_choices(check, tmp_path):
@@ -149,15 +169,16 @@ def test_what_needs_all_the_rows_gets_them(run, in_pieces, tmp_path):
     assert "Loading all the rows, because the classwise part" in err
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
 @pytest.mark.parametrize("frame", [MATRIX, BINARY.with_columns(prob=pl.Series(np.where(LATE, 0, BINARY["prob"])))])
-def test_the_temperature_is_that_of_all_the_rows(frame, run_json, in_pieces, tmp_path):
-    arguments = "fit", saved(frame.with_columns(w=ROW % 3), tmp_path / "a.parquet"), "--method", "temperature"
+def test_the_temperature_is_that_of_all_the_rows(frame, name, run_json, in_pieces, tmp_path):
+    arguments = "fit", saved(frame.with_columns(w=ROW % 3), tmp_path / name), "--method", "temperature"
     run_json(*arguments, "--weight", "w", "-o", tmp_path / "whole.json")
     with in_pieces():
         result = run_json(*arguments, "--weight", "w", "-o", tmp_path / "streamed.json")
     whole, streamed = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("whole", "streamed"))
     assert streamed["parameters"].pop("temperature") == pytest.approx(whole["parameters"].pop("temperature"), rel=1e-9)
-    assert streamed == whole
+    assert streamed == whole and len(list(tmp_path.iterdir())) == 3
     assert f"random {result['before']['n']} of the 1,600 rows" in result["findings"][-1]["text"]
     if frame is MATRIX:
         best = minimize_scalar(lambda t: reference.logit_rows(Y, Z / t)[3] @ (ROW % 3), bounds=(0.5, 4))

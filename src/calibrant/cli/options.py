@@ -6,15 +6,18 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from calibrant.readers.names import label_value, parts
 from calibrant.readers.options import ReadOptions
 
 _INPUT, _BINS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Bins", "Output"))
 
 
-def numbers_in(comma_list: str | None) -> list[Any] | None:
-    """What is no number stays text, for the library to refuse."""
-    return None if comma_list is None else [label_value(part) for part in parts(comma_list)]
+def numbers_in(comma_list: str | None, flag: str) -> list[float] | None:
+    from calibrant.predictions import InputError
+
+    try:
+        return None if comma_list is None else [float(part) for part in comma_list.split(",")]
+    except ValueError:
+        raise InputError(f"{comma_list!r} is not a comma list of numbers", argument=flag) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +43,7 @@ class BinFlags:
         return {
             "n_bins": self.bins,
             "strategy": self.strategy,
-            "edges": numbers_in(self.edges),
+            "edges": numbers_in(self.edges, "--edges"),
             "closed": self.closed,
             "ties": self.ties,
         }
@@ -74,6 +77,15 @@ class PaperFlags(OutputFlags):
 
     table: Path | None = None
     methods: Path | None = None
+
+
+def check_settings(bins: BinFlags, confidence_level: float) -> None:
+    """Before a file is read, which may take minutes."""
+    from calibrant.bins import Binning
+    from calibrant.predictions.errors import check_fraction
+
+    Binning(**bins.keywords())
+    check_fraction("confidence_level", confidence_level)
 
 
 Reading = Annotated[ReadOptions, Parameter(name="*", group=_INPUT)]

@@ -8,6 +8,7 @@ from typing import cast
 
 from calibrant.cli.compiling import announce_compiling
 from calibrant.cli.options import OutputFlags, PaperFlags
+from calibrant.cli.process import allow_interrupts
 from calibrant.jobs.progress import note
 from calibrant.predictions import InputError
 from calibrant.predictions.files import reason_of
@@ -30,6 +31,7 @@ def say(text: str) -> None:
 def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Before any work: no output may replace an input or another output."""
     announce_compiling()  # Every command starts here, once its imports are done.
+    allow_interrupts()
     taken = [path for path in inputs if path is not None]
     for target in (path for path in targets if path is not None):
         for other in taken:

@@ -4,6 +4,7 @@ import atexit
 import faulthandler
 import gc
 import os
+import signal
 import sys
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -24,6 +25,12 @@ def _keep_standard_error_for_python() -> None:
     sys.stderr = open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")  # noqa: SIM115
     _discard(2)
     faulthandler.enable(sys.stderr)  # A crash is still reported.
+
+
+def allow_interrupts() -> None:
+    """Polars' own handler of Ctrl-C, which importing it installs, makes a wait for standard input go on."""
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)
 
 
 def abandon_output() -> None:

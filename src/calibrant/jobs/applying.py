@@ -23,10 +23,11 @@ from calibrant.report.result import jsonable
 
 @dataclass(frozen=True)
 class Applied:
-    """`not_copied` names an archive's arrays that are not one value per row."""
+    """`source` is the kind of confidence that was fitted. `not_copied` names arrays with no value per row."""
 
     output: str
     calibrator: str
+    source: str | None
     n: int
     n_missing: int
     columns: list[str]
@@ -38,6 +39,7 @@ class Applied:
 
     def __str__(self) -> str:
         lines = [f"Wrote {self.output}: {plural(self.n, 'row')} recalibrated by {self.calibrator}."]
+        lines += [f"It was fitted on {self.source}."] * bool(self.source)
         lines += [f"The probabilities are in {listed(self.columns, 4)}."] * bool(self.columns)
         lines += [f"{plural(self.n_missing, 'row')} with a missing score stayed empty."] * bool(self.n_missing)
         lines += [f"Not copied, for want of a value per row: {listed(self.not_copied)}."] * bool(self.not_copied)
@@ -74,7 +76,9 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
             writing.write(contents(parts), out)
     n, n_missing = sum(summary.n for summary in summaries), sum(summary.n_missing for summary in summaries)
     first = next(summary for summary in summaries if summary.n)
-    return Applied(str(out), calibrator.describe(), n, n_missing, first.columns, first.not_copied, first.prior)
+    return Applied(
+        str(out), calibrator.describe(), calibrator.source, n, n_missing, first.columns, first.not_copied, first.prior
+    )
 
 
 def _refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str | None) -> None:

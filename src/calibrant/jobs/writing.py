@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import IO, Any
 
@@ -30,7 +31,9 @@ _GROUP_BYTES, _MOST_GROUP_ROWS = 48 << 20, 1 << 17
 
 
 def _flat(column: pl.Series) -> pl.Series:
-    """Lists and mappings as JSON, and categories as text."""
+    """Lists and mappings as JSON, and categories and durations as text."""
+    if isinstance(column.dtype, pl.Duration):
+        return column.dt.to_string()
     if column.dtype.is_nested():
         text = column.alias("").to_frame().to_struct().struct.json_encode()
         return text.str.strip_prefix('{"":').str.strip_suffix("}").replace("null", None).alias(column.name)
@@ -109,7 +112,10 @@ def _workbook(frames: _Frames, file: IO[bytes]) -> None:
         problem = f"a workbook holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns"
         raise InputError(problem, "Write .csv or .parquet.")
     frame = pl.DataFrame([cells(_flat(column)) for column in frame])
-    with xlsxwriter.Workbook(file, {"constant_memory": True}) as workbook:
+    with (
+        TemporaryDirectory() as folder,
+        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder}) as workbook,
+    ):
         sheet = workbook.add_worksheet()
         sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
         sheet.add_write_handler(float, lambda _, r, c, x, *__: None if x - x == 0 else sheet.write_string(r, c, str(x)))
@@ -159,6 +165,12 @@ _WRITERS: dict[str, Callable[[Iterator[Any], IO[bytes]], object]] = {
 WRITTEN_AT_ONCE = ".json", ".xlsx", ".npz"
 
 
+def _holds_bytes(dtype: Any) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_holds_bytes(field.dtype) for field in dtype.fields)
+    return _holds_bytes(dtype.inner) if isinstance(dtype, (pl.List, pl.Array)) else isinstance(dtype, pl.Binary)
+
+
 def ending_of(path: Path) -> str:
     """The ending that names the format. Call it before any long work, to refuse an unknown one early."""
     for ending in _WRITERS:
@@ -169,9 +181,13 @@ def ending_of(path: Path) -> str:
 
 def write(pieces: Iterable[Content], path: Path) -> None:
     """Write whole or not at all. No text becomes a formula when a spreadsheet opens it."""
-    writer = _WRITERS[ending_of(path)]
+    writer, rest = _WRITERS[ending_of(path)], iter(pieces)
+    first = next(rest)
+    for column in first if isinstance(first, pl.DataFrame) and writer not in (_parquet, _arrow) else ():
+        if _holds_bytes(column.dtype):
+            raise InputError(f"{quoted(column.name)} holds bytes", "Write .parquet or .arrow.", argument=str(path))
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
-            writer(iter(pieces), file)
-        except pl.exceptions.PolarsError as error:
+            writer(chain([first], rest), file)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise InputError(f"it cannot be written ({reason_of(error)})", argument=str(path)) from error

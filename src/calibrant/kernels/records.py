@@ -1,8 +1,10 @@
-"""Find where the records of delimited text end."""
+"""Scan the records of delimited text and of JSON Lines."""
 
 from calibrant.kernels.jit import Array, kernel
 
-_QUOTE, _LINE_FEED, _SPACE = b'"\n '
+_QUOTE, _LINE_FEED, _SPACE, _BACKSLASH = b'"\n \\'
+_COLON, _OPEN, _CLOSE = b":{}"
+_SQUARE_TO_CURLY = 0x20  # The bit that turns [ and ] into { and }.
 
 
 @kernel
@@ -21,3 +23,28 @@ def whole_records(text: Array, separator: int) -> tuple[int, int]:
         else:
             may_open = byte == separator or (may_open and byte == _SPACE)
     return count, end
+
+
+@kernel
+def json_shape(text: Array, is_key: Array) -> tuple[int, int]:
+    """How many lines JSON text has, and how deep its brackets go. Each key marks `is_key` (2^k long) at its hash."""
+    lines, depth, deepest, word, i = 1, 0, 0, 0, 0
+    while i < text.size:
+        byte = text[i]
+        i += 1
+        if byte == _QUOTE:
+            word = 0
+            while i < text.size and text[i] != _QUOTE and text[i] != _LINE_FEED:
+                word = word * 131 + text[i]
+                i += 1 + (text[i] == _BACKSLASH)
+            i += i < text.size and text[i] == _QUOTE
+        elif byte == _COLON:
+            is_key[word & (is_key.size - 1)] = True
+        elif byte == _LINE_FEED:
+            lines, depth = lines + 1, 0
+        elif byte | _SQUARE_TO_CURLY == _OPEN:
+            depth += 1
+            deepest = max(deepest, depth)
+        elif byte | _SQUARE_TO_CURLY == _CLOSE:
+            depth -= 1
+    return lines, deepest

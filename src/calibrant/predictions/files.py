@@ -32,14 +32,21 @@ def replacing(path: PathLike) -> Iterator[Path]:
             if target.exists():
                 shutil.copymode(target, scratch)
             scratch.replace(target)
-    except BrokenPipeError:
+    except (BrokenPipeError, InputError):
         raise
-    except OSError as error:
-        problem = f"it cannot be written ({reason_of(error)})"
+    except Exception as error:
+        # A library that fails to write often fails again, in a way of its own, as it tidies up.
+        if (cause := _system_error(error)) is None:
+            raise
+        problem = f"it cannot be written ({reason_of(cause)})"
         raise InputError(problem, "Check that its folder exists and has room.", argument=str(path)) from error
     finally:
         if not is_stream and os.path.exists(scratch):
             scratch.unlink()
+
+
+def _system_error(error: BaseException | None) -> OSError | None:
+    return error if error is None or isinstance(error, OSError) else _system_error(error.__context__)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,6 +1,7 @@
 """A batch of columns into `Predictions`, by a plan that was made beforehand."""
 
-from collections.abc import Hashable, Sequence
+import shlex
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,14 +16,17 @@ from calibrant.predictions.errors import NoRowsError, listed
 from calibrant.predictions.multilabel import MultiLabel
 from calibrant.predictions.scores import FLOAT64, Scores
 from calibrant.readers import labels as meaning
-from calibrant.readers.cells import Words, as_groups, as_ids, as_numbers, as_series
+from calibrant.readers.cells import Words, as_groups, as_ids, as_numbers, as_plain
 from calibrant.readers.columns import Plan, Role
+from calibrant.readers.label_matrices import from_lists, is_bracketed, label_order
 from calibrant.readers.labels import Labels, Outcome
-from calibrant.readers.names import are_numbered, class_suffixes, folded, label_value, parts, places_of
+from calibrant.readers.names import are_numbered, class_suffixes, folded, label_value, parts
+from calibrant.readers.nested import as_lists
 from calibrant.readers.options import ReadOptions
-from calibrant.readers.scores import ReadScores, as_lists, read_score_columns
+from calibrant.readers.scores import ReadScores, read_score_columns
 from calibrant.readers.sources import Batch, Column
 
+_MOST_CLASSES_TO_LIST = 20  # Beyond this, a wrong order cannot go unseen: it leaves almost no answer right.
 _ROLES_OF: dict[str, tuple[Role, ...]] = {
     "y": ("label", "correct", "predicted"),
     "predicted": ("predicted",),
@@ -83,11 +87,11 @@ class Assembly:
         columns = self._columns("correct" if "correct" in self.plan.roles else "label")
         if len(columns) > 1:
             return self._label_matrix(columns, scores)
-        column = as_series(columns[0])
+        column = as_plain(columns[0])
         if scores.values.ndim == 2:
-            column = as_lists(column) if self.options.multilabel or _is_bracketed(column, scores) else column
+            column = as_lists(column, "y") if self.options.multilabel or is_bracketed(column, scores) else column
             if isinstance(column, pl.Series) and column.dtype == pl.List:
-                return _from_lists(column, scores), scores
+                return from_lists(column, scores), scores
         return meaning.as_labels(column), scores
 
     def _label_matrix(self, columns: list[Column], scores: ReadScores) -> tuple[Array, ReadScores]:
@@ -98,7 +102,7 @@ class Assembly:
             )
         named = scores.classes or [name for name in self.plan.scores.names if len(self.plan.scores.names) > 1]
         is_unnamed = not scores.classes and all(str(name).isdecimal() for name in named)
-        order = _label_order(names, [] if is_unnamed else named, by_hand=self.options.label is not None)
+        order = label_order(names, [] if is_unnamed else named, by_hand=self.options.label is not None)
         self._label_names = names = [names[k] for k in order]
         values = [meaning.yes_or_no(meaning.as_labels(columns[k])) for k in order]
         matrix = np.stack([one_per_row(value, len(scores.values), "y") for value in values]).T
@@ -137,15 +141,31 @@ class Assembly:
             classes = None if self.plan.scores.names[0].isdecimal() else list(map(label_value, self.plan.scores.names))
         count = max(scores.values.shape[1] if scores.values.ndim == 2 else 2, 2)
         outcome = meaning.class_outcome(labels, classes, count, options.pos_label, options.ignore_index)
-        is_mapping = len(self.plan.scores.names) == 1 and options.classes is None
-        if outcome.note and classes and is_mapping and not are_numbered(list(map(str, classes))):
+        if options.classes is not None:
+            return outcome._replace(note=None)
+        if outcome.note and classes:
+            self._check_order(list(map(str, classes)))
+        return outcome
+
+    def _check_order(self, classes: list[str]) -> None:
+        """Labels that are numbers count classes that are words. Encoders count in alphabetical order."""
+        if are_numbered(classes):
+            return
+        if len(self.plan.scores.names) == 1:
             problem = "the labels are numbers, and the mappings' keys have no order"
             raise InputError(problem, "List the keys in the labels' order with --classes.", argument="y")
-        return outcome._replace(note=None) if options.classes is not None else outcome
+        is_listed = "," in str(self.options.probs or self.options.logits)
+        is_sorted = classes in (sorted(classes), sorted(classes, key=folded))
+        if not (is_listed or is_sorted or len(classes) > _MOST_CLASSES_TO_LIST):
+            problem = (
+                f"the labels are numbers, and 0 could be {listed(classes[:1])}, the first column, or the first name"
+            )
+            remedy = f"List the classes in the labels' order, as in --classes {shlex.quote(','.join(classes))}."
+            raise InputError(f"{problem} in the alphabet", remedy, argument="y")
 
     def _suffix(self) -> str | None:
         """The class in a lone score column's name. Beside label_0, prob_0 is that label's probability of being 1."""
-        suffix = self.plan.scores.classes[0] if self.plan.scores.classes else None
+        suffix = self.plan.scores.lone_class
         return None if suffix is None or f"_{folded(self._label_names[0])}".endswith(f"_{folded(suffix)}") else suffix
 
     def _drop_missing(self, scores: ReadScores, y: Array, is_multilabel: bool) -> None:
@@ -205,41 +225,6 @@ class Assembly:
         if self.options.probs is not None:
             error.file_remedy = error.file_remedy.replace("--kind logits", "--logits in place of --probs")
         return (self.labels if error.argument == "labels" else batch).restated(error, names)
-
-
-def _is_bracketed(column: Column, scores: ReadScores) -> bool:
-    """Whether the cells are lists. A class's name may have brackets too, as [PAD] does."""
-    if not (isinstance(column, pl.Series) and column.dtype == pl.String):
-        return False
-    first = str(column.drop_nulls().first())
-    return first.startswith("[") and folded(first) not in {folded(str(name)) for name in scores.classes or ()}
-
-
-def _from_lists(column: pl.Series, scores: ReadScores) -> Array:
-    """Lists of 0 and 1 as wide as the scores; or else lists of the labels that apply."""
-    count = scores.values.shape[1]
-    if (column.list.len() == count).all():
-        flat = meaning.yes_or_no(meaning.as_labels(column.explode(keep_nulls=False)))
-        if flat.dtype != object and flat.size == len(column) * count:
-            return flat.reshape(-1, count)
-        if flat.dtype != object:
-            matrix = np.full((len(column), count), np.nan)
-            matrix[column.is_not_null().to_numpy()] = flat.reshape(-1, count)
-            return matrix
-    return meaning.label_sets(column, scores.classes or range(count))
-
-
-def _label_order(names: list[str], classes: Sequence[Hashable], by_hand: bool) -> Sequence[int]:
-    """Each score's column of labels: the one of its name; or the one in its place, where no names match."""
-    spellings = names, class_suffixes(names) or []
-    for spelt in spellings:
-        if order := places_of(classes, spelt):
-            return order
-    is_related = {folded(str(name)) for name in classes} & {folded(name) for spelt in spellings for name in spelt}
-    if is_related or (classes and not by_hand):
-        problem = f"the labels {listed(names)} do not match the scores' {listed(classes)}"
-        raise InputError(problem, "Name the scores' labels, in order, with --classes.", argument="labels")
-    return range(len(names))
 
 
 def _unique_ids(columns: list[Column]) -> Array | None:

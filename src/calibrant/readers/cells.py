@@ -15,7 +15,7 @@ from calibrant.readers.sources import Column
 
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a")
 _NO_NUMBER = [*MISSING, "none", "-", "–", "—", "?", "."]
-_READ_AS_TEXT = pl.Categorical, pl.Enum, pl.Binary, pl.Int128, pl.UInt128  # NumPy has no 128-bit integers.
+_READ_AS_TEXT = pl.Categorical, pl.Enum, pl.Int128, pl.UInt128  # NumPy has no 128-bit integers.
 _SAMPLE = 10_000
 _THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
@@ -27,18 +27,20 @@ def refuse_rows(bad: pl.Series, cells: pl.Series, problem: str, remedy: str, nam
         raise InputError(problem.format(quoted(cells[rows[0]])), remedy, argument=name, row=rows[0], count=len(rows))
 
 
-def as_series(column: Column) -> Column:
-    """An array of text as a Series, so that all text takes one path."""
-    if isinstance(column, pl.Series):
-        return column.cast(pl.String) if column.dtype in _READ_AS_TEXT else column
-    if column.shape[1:] == (1,):
-        column = column[:, 0]
-    return pl.Series(column.astype(str)) if column.dtype.kind in "US" and column.ndim == 1 else column
+def as_plain(column: Column) -> Column:
+    """Categories and other rare types as text, and an array of one column as that column."""
+    if not isinstance(column, pl.Series):
+        return column[:, 0] if column.shape[1:] == (1,) else column
+    if isinstance(column.dtype, pl.Duration):
+        return column.dt.to_string()
+    if isinstance(column.dtype, pl.Binary):
+        return pl.Series([cell.decode(errors="backslashreplace") if cell else None for cell in column], dtype=pl.String)
+    return column.cast(pl.String) if isinstance(column.dtype, _READ_AS_TEXT) else column
 
 
 def as_numbers(column: Column, name: str, percent: bool = False, is_score: bool = True) -> Array:
     """NaN where a cell is missing. `percent` says that numbers with no % sign run from 0 to 100 as well."""
-    column = as_series(column)
+    column = as_plain(column)
     if not isinstance(column, pl.Series):
         numbers = column if column.dtype.name == "bfloat16" and is_score else to_numbers(column, name)
     elif column.dtype == pl.String:
@@ -109,15 +111,18 @@ class Words:
 
 
 def _places(column: pl.Series, distinct: pl.Series) -> pl.Series:
-    places = pl.first().cast(pl.Enum(distinct), strict=False).to_physical()
-    return column.to_frame().lazy().select(places).collect(engine="streaming").to_series()  # On every core.
+    return on_every_core(column, pl.first().cast(pl.Enum(distinct), strict=False).to_physical())
+
+
+def on_every_core(column: pl.Series, work: pl.Expr) -> pl.Series:
+    return column.to_frame().lazy().select(work).collect(engine="streaming").to_series()
 
 
 def _flat(column: Column, name: str) -> pl.Series:
-    column = as_series(column)
+    column = as_plain(column)
     if column.dtype.is_nested() if isinstance(column, pl.Series) else column.ndim > 1:
         raise InputError("it holds several values per row", "Give one.", argument=name)
-    return pl.Series(column)
+    return pl.Series(as_plain(pl.Series(column)))
 
 
 def as_ids(column: Column, name: str) -> pl.Series:
@@ -131,12 +136,14 @@ def as_ids(column: Column, name: str) -> pl.Series:
 
 def as_groups(column: Column, name: str, na_can_name: bool) -> tuple[Array, Array]:
     """Groups or clusters, as numbers where all are and as text otherwise; and where they are missing."""
-    column = as_series(column)
+    column = as_plain(column)
     if column.dtype.is_numeric() if isinstance(column, pl.Series) else column.dtype.kind in "iuf":
         numbers = as_numbers(column, name)
         is_missing = numbers != numbers
         filled = np.where(is_missing, 0, numbers) if is_missing.any() else numbers
-        is_whole = filled.dtype.kind == "f" and ((filled == np.floor(filled)) & (np.abs(filled) < 2**53)).all()
+        is_whole = (
+            filled.dtype.kind == "f" and ((filled == np.floor(filled)) & (np.abs(filled) < np.float64(2**53))).all()
+        )
         return filled.astype(np.int64) if is_whole else filled, is_missing
     words = Words.of(_flat(column, name))
     text = pl.Series(words.distinct, dtype=pl.String)

@@ -1,6 +1,7 @@
 """Which columns hold what: from the options, or else from their usual names. No value is looked at here."""
 
 import fnmatch
+import itertools
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import Source
 
 _KINDS: tuple[Kind, ...] = ("probs", "logits", "confidence")
+_MOST_SHARED = 4
 _LOG_FIELDS = {
     "filtered_resps",
     "choices",
@@ -54,18 +56,22 @@ class Plan:
     """Everything that is settled before a row is read.
 
     `join` names the ids that match the two files' rows, in each. `usual_ids` may identify rows, if unique.
+    With no join, `shared` names other columns that both files have, which show whether their rows are in step.
     """
 
     scores: ScoreColumns
     roles: dict[Role, Chosen]
     join: tuple[str, str] | None
     usual_ids: list[str]
+    shared: list[tuple[str, str]]
 
     def columns(self, apart: bool) -> tuple[list[str], set[str]]:
         """What to load from the file of scores or of labels, and which of those columns may be parsed as numbers."""
         roles = {role: chosen.names for role, chosen in self.roles.items() if chosen.is_apart == apart}
         keys = [name for role, names in roles.items() if role in ("id", "by", "cluster") for name in names]
-        keys += ([self.join[apart]] if self.join else []) + ([] if apart else self.usual_ids)
+        keys += [pair[apart] for pair in ([self.join] if self.join else self.shared)] + (
+            [] if apart else self.usual_ids
+        )
         names = ([] if apart else self.scores.names) + [name for names in roles.values() for name in names]
         return list(dict.fromkeys(names + keys)), set(names) - set(keys)
 
@@ -88,11 +94,36 @@ def make_plan(source: Source, label_source: Source | None, options: ReadOptions,
     taken |= {join[1]} if join else set() if label_source else set(scores.names)
     finder = _LabelFinder(label_source or source, label_source is not None, scores, taken, options)
     roles |= {role: Chosen(names, label_source is not None) for role, names in finder.find().items()}
-    plan = Plan(scores, roles, join, [] if "id" in roles else _usual(source, "id"))
+    _check_not_by_outcome(roles)
+    used = {*scores.names, *(name for role in roles.keys() - set(_SIDE_ROLES) for name in roles[role].names)}
+    shared = [] if label_source is None or join else _shared_columns(source, label_source, used)
+    plan = Plan(scores, roles, join, [] if "id" in roles else _usual(source, "id"), shared)
     for apart, file in ((False, source), (True, label_source)):
         if file is not None:
             check_distinct(file, [name for name in plan.columns(apart)[0] if name not in plan.usual_ids])
     return plan
+
+
+def _check_not_by_outcome(roles: dict[Role, Chosen]) -> None:
+    outcome = roles.get("label") or roles["correct"]
+    for role in ("by", "weight", "mask"):
+        if roles.get(role) == outcome:
+            problem = f"{quoted(outcome.names[0])} holds the outcomes, and even a calibrated model looks wrong on rows"
+            hint = " For each class's calibration, pass --classwise." * (
+                role == "by" and not roles.keys() & {"correct", "predicted"}
+            )
+            raise InputError(
+                f"{problem} that are chosen by their outcome", f"Name another column.{hint}", argument=f"--{role}"
+            )
+
+
+def _shared_columns(source: Source, label_source: Source, used: set[str]) -> list[tuple[str, str]]:
+    if source.is_nameless or label_source.is_nameless:
+        return []
+    pairs = [(name, other) for name in source.names if (other := label_source.find(name)) is not None]
+    pairs += itertools.product(_usual(source, "id"), _usual(label_source, "id"))
+    used = used.union(*(_usual(source, kind) for kind in _KINDS))
+    return [pair for pair in pairs if not used.intersection(pair)][:_MOST_SHARED]
 
 
 def check_distinct(source: Source, names: list[str]) -> None:
@@ -159,10 +190,8 @@ class _LabelFinder:
         """The column named by the option, or the only one with a usual name: for test_logits, test_labels."""
         if (given := getattr(self.options, role)) is not None:
             return [_named(self.source, given, role)]
-        usual, split = (
-            [name for name in _usual(self.source, role) if name not in self.taken],
-            split_of(self.scores.names[0]),
-        )
+        usual, split = _usual(self.source, role), split_of(self.scores.names[0])
+        usual = [name for name in usual if name not in self.taken] or usual
         found = [name for name in usual if split_of(name) == split] or [name for name in usual if not split_of(name)]
         if len(found) > 1:
             raise self.source.unclear(f"{listed(found)} could each be the {role} column", f"Choose one with --{role}.")

@@ -11,9 +11,10 @@ from calibrant.predictions.multilabel import MultiLabel, single_label
 from calibrant.readers.assembly import Assembly
 from calibrant.readers.columns import Plan, ScoreColumns, check_distinct, make_plan, score_columns
 from calibrant.readers.formats import check_sheet, open_files, open_source
-from calibrant.readers.joining import joined
+from calibrant.readers.formats.data import stream_contents
+from calibrant.readers.joining import check_in_step, joined
 from calibrant.readers.log_options import WHERE_LOGS_ARE_READ, LogOptions
-from calibrant.readers.logs import SUFFIXES, read_sources
+from calibrant.readers.logs import read_sources
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.paths import Paths, expand
 from calibrant.readers.sources import Column, Source
@@ -47,8 +48,8 @@ def read(path: Paths, **options: Any) -> Predictions | MultiLabel:
 def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
     """One file, several or a pattern, as one set of rows. `-` is standard input."""
     files = expand(paths)
-    may_be_logs = all(path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES) for path in files)
-    return (may_be_logs and read_sources(files, options)) or _open_table(files, options)
+    streams = stream_contents(files)
+    return read_sources(files, options, streams) or _open_table(files, options, streams)
 
 
 def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
@@ -67,9 +68,9 @@ def _refuse_log_options(files: Sequence[Path], options: ReadOptions) -> None:
             raise InputError(problem, f"Leave it out. {WHERE_LOGS_ARE_READ}", argument=str(files[0]))
 
 
-def _open_table(files: Sequence[Path], options: ReadOptions) -> Table:
+def _open_table(files: Sequence[Path], options: ReadOptions, streams: dict[Path, bytes]) -> Table:
     _refuse_log_options(files, options)
-    source = open_files(files, options)
+    source = open_files(files, options, streams)
     label_source = None if options.label_file is None else open_files(expand(options.label_file), options)
     is_mask_file = options.mask is not None and not source.find(str(options.mask)) and os.path.isfile(options.mask)
     plan = make_plan(source, label_source, options, given_mask=is_mask_file)
@@ -85,6 +86,8 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
         labels = label_source.load(*plan.columns(apart=True))
         if plan.join is not None:
             labels, notes = joined(batch, labels, plan.join, options.drop_missing)
+        for names in plan.shared:
+            check_in_step(batch, labels, names)
     mask = _mask_in(Path(str(options.mask))) if is_mask_file else None
     return Assembly(plan, options, batch, labels).predictions(name, notes, mask)
 

@@ -16,10 +16,11 @@ def joined(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bo
     if ours.equals(theirs):
         return labels, []
     lookup = theirs.to_frame("id").with_row_index("row").drop_nulls()
-    if (repeats := lookup.filter(~pl.col("id").is_first_distinct())).height:
-        problem = f"the id {quoted(repeats['id'][0])} is there already ({plural(repeats.height, 'such row')})"
-        raise InputError(f"{labels.place(repeats['row'][0])}: {problem}", "Give each id one label, or check --id.")
+    _refuse_repeats(lookup, labels)
     rows = ours.to_frame("id").join(lookup, on="id", how="left", maintain_order="left")["row"]
+    is_used = np.zeros(len(theirs), bool)
+    is_used[rows.drop_nulls().to_numpy()] = True
+    unused = lookup.height - int(np.count_nonzero(is_used))
     absent = rows.is_null().arg_true()
     if len(absent) and (not drop_missing or len(absent) == len(rows)):
         problem = f"the id {quoted(ours[absent[0]])} is not in the file of labels ({plural(len(absent), 'such row')})"
@@ -39,7 +40,6 @@ def joined(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bo
             picked[absent.to_numpy()] = np.nan
         return picked
 
-    unused = lookup.height - rows.drop_nulls().n_unique()
     notes = (
         [f"Labels were matched by {quoted(names[0])}; {plural(unused, 'label')} had no prediction."] if unused else []
     )
@@ -47,3 +47,22 @@ def joined(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bo
     return Batch(
         labels.path, columns, lambda row: batch.place(row) if rows[row] is None else labels.place(rows[row])
     ), notes
+
+
+def _refuse_repeats(lookup: pl.DataFrame, labels: Batch) -> None:
+    hashes = np.sort(lookup["id"].hash().to_numpy())  # Far faster than comparing the text, and seldom in doubt.
+    if (hashes[1:] == hashes[:-1]).any() and (repeats := lookup.filter(~pl.col("id").is_first_distinct())).height:
+        problem = f"the id {quoted(repeats['id'][0])} is there already ({plural(repeats.height, 'such row')})"
+        raise InputError(f"{labels.place(repeats['row'][0])}: {problem}", "Give each id one label, or check --id.")
+
+
+def check_in_step(batch: Batch, labels: Batch, names: tuple[str, str]) -> None:
+    """Refuse to match row for row where a column of both files holds the same values in two orders."""
+    try:
+        ours, theirs = as_ids(batch.columns[names[0]], names[0]), as_ids(labels.columns[names[1]], names[1])
+    except InputError:  # Several values per row.
+        return
+    if not ours.equals(theirs) and ours.sort().equals(theirs.sort()):
+        problem = f"its column {quoted(names[1])} shows that its rows are in another order than those of {batch.path}"
+        remedy = "Pass --id with a column that identifies each row, under one name in both files."
+        raise InputError(problem, remedy, argument=str(labels.path))

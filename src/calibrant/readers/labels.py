@@ -12,7 +12,7 @@ from calibrant.predictions import InputError
 from calibrant.predictions.arrays import missing, one_per_row, to_array
 from calibrant.predictions.errors import listed, quoted
 from calibrant.predictions.labels import rows_labelled
-from calibrant.readers.cells import MISSING, Words, as_series
+from calibrant.readers.cells import MISSING, Words, as_plain
 from calibrant.readers.names import folded, label_value
 from calibrant.readers.sources import Column
 
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 def as_labels(column: Column) -> Labels:
     """Numbers where every label is one, with NaN where it is missing; otherwise words."""
-    column = as_series(column)
+    column = as_plain(column)
     if not isinstance(column, pl.Series):
         return column
     if column.dtype == pl.Boolean or column.dtype.is_numeric():
@@ -203,22 +203,3 @@ def agreement(truth: Labels, predicted: Labels, classes: Sequence[Hashable] | No
         for words, column in zip(both, keys, strict=True)
     )
     return agreement(first_codes, second_codes, None)
-
-
-def label_sets(column: pl.Series, classes: Sequence[Hashable]) -> Array:
-    """A list of the labels that apply to each row, as a matrix of 0 and 1."""
-    lengths = column.list.len().fill_null(0).to_numpy()
-    items = column.explode(empty_as_null=False, keep_nulls=False).cast(pl.String).str.strip_chars("'\"")
-    words, match, place = Words.of(items), among(classes), {name: k for k, name in enumerate(classes)}
-    values = [match(word) for word in words.distinct]
-    by_place = {k: k for k in range(len(classes))} if all(isinstance(name, str) for name in classes) else {}
-    places = np.array([(by_place | place).get(value, -1) for value in values], np.int64)[words.codes]
-    rows = np.repeat(np.arange(len(column)), lengths)
-    if (bad := np.flatnonzero(places < 0)).size:
-        problem = f"the label {quoted(items[int(bad[0])])} is not one of {listed(classes)}"
-        remedy = "Pass --classes with each score's label, in order."
-        raise InputError(problem, remedy, argument="y", row=int(rows[bad[0]]), count=np.unique(rows[bad]).size)
-    matrix = np.zeros((len(column), len(classes)), np.float32)
-    matrix[rows, places] = 1
-    matrix[column.is_null().to_numpy()] = np.nan
-    return matrix

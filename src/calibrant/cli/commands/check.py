@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading
+from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, check_settings
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -36,6 +36,7 @@ def check(
     from calibrant.jobs.inputs import input_files, read_models
     from calibrant.report.check import check
 
+    check_settings(bins, confidence_level)
     check_output(output, input_files([*files, *filter(None, [baseline])], reading))
     models = read_models([files] if baseline is None else [files, [baseline]], reading)
     result = check(

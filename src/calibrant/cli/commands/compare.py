@@ -4,8 +4,17 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from cyclopts.types import NonNegativeInt
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_PAPER_OUTPUT, DEFAULT_READING, Bins, PaperOutput, Reading
+from calibrant.cli.options import (
+    DEFAULT_BINS,
+    DEFAULT_PAPER_OUTPUT,
+    DEFAULT_READING,
+    Bins,
+    PaperOutput,
+    Reading,
+    check_settings,
+)
 
 
 def compare(
@@ -14,7 +23,7 @@ def compare(
     *,
     paired: Annotated[bool | None, Parameter(negative="--unpaired")] = None,
     confidence_level: float = 0.95,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
     reading: Reading = DEFAULT_READING,
     bins: Bins = DEFAULT_BINS,
     output: PaperOutput = DEFAULT_PAPER_OUTPUT,
@@ -31,6 +40,7 @@ def compare(
     from calibrant.jobs.inputs import input_files, read_models
     from calibrant.report.compare import compare
 
+    check_settings(bins, confidence_level)
     check_output(output, input_files(files, reading))
     models = read_models([[file] for file in files], reading)
     emit(compare(*models, paired=paired, confidence_level=confidence_level, rng=seed, **bins.keywords()), output)

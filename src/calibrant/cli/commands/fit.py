@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
+from cyclopts.types import NonNegativeInt
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading
+from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, check_settings
 
 _TEST = Parameter(group=Group.create_ordered("Test set"))
 
@@ -19,7 +20,7 @@ def fit(
     method: str | None = None,
     fit_bins: int | None = None,
     confidence_level: float = 0.95,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
     test: Annotated[Path | None, _TEST] = None,
     test_scores: Annotated[str | None, _TEST] = None,
     test_label: Annotated[str | None, _TEST] = None,
@@ -46,11 +47,13 @@ def fit(
         test_label_file: The test set's --label-file.
         ignore_ids: Each set numbers its own rows, so a shared id is not a shared row.
     """
+    from calibrant.bins.binning import MOST_BINS
     from calibrant.cli.output import check_output, emit
     from calibrant.jobs.fitting import Input, fit_on_files
     from calibrant.jobs.inputs import input_files
     from calibrant.jobs.progress import note
     from calibrant.predictions import InputError
+    from calibrant.predictions.errors import check_count
     from calibrant.recalibrate.fitting import Recipe
     from calibrant.recalibrate.progress import Progress
 
@@ -58,7 +61,10 @@ def fit(
         raise InputError("an option for the test set was given without one", "Pass --test FILE.")
     if test is not None and reading.label_file is not None and test_label_file is None:
         raise InputError("--label-file holds the validation labels", "Pass the test set's with --test-label-file.")
+    if fit_bins is not None:
+        check_count("fit_bins", fit_bins, MOST_BINS)
     recipe = Recipe(method, fit_bins, seed, Progress(is_shown=True))
+    check_settings(bins, confidence_level)
     check_output(output, [*input_files([validation, test or validation], reading), test_label_file], out)
     renamed: dict[str, Any] = {"correct" if reading.correct else "label": test_label, "label_file": test_label_file}
     test_reading = dataclasses.replace(reading, **{name: value for name, value in renamed.items() if value})

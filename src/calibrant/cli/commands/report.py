@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from cyclopts.types import NonNegativeInt
 
 from calibrant.cli.options import (
     DEFAULT_BINS,
@@ -12,6 +13,7 @@ from calibrant.cli.options import (
     Bins,
     PaperOutput,
     Reading,
+    check_settings,
     numbers_in,
 )
 
@@ -26,7 +28,7 @@ def report(
     group_order: str | None = None,
     referral_thresholds: str | None = None,
     confidence_level: float = 0.95,
-    seed: int = 0,
+    seed: NonNegativeInt = 0,
     scheduler: str | None = None,
     reading: Reading = DEFAULT_READING,
     bins: Bins = DEFAULT_BINS,
@@ -52,6 +54,7 @@ def report(
     from calibrant.readers.names import parts
     from calibrant.report.report import Report
 
+    check_settings(bins, confidence_level)
     check_output(output, input_files(files, reading), plot_classes, plot_groups)
     result = report_on_files(
         files,
@@ -61,7 +64,7 @@ def report(
         needs_one_label=bool(plot_classes or plot_groups or output.table or output.methods),
         scheduler=scheduler,
         group_order=None if group_order is None else parts(group_order),
-        referral_thresholds=numbers_in(referral_thresholds),
+        referral_thresholds=numbers_in(referral_thresholds, "--referral-thresholds"),
         confidence_level=confidence_level,
         rng=seed,
     )

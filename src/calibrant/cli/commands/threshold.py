@@ -33,6 +33,7 @@ def threshold(
     from calibrant.jobs.inputs import check_one_scale, input_files
     from calibrant.jobs.progress import note
     from calibrant.predictions import InputError
+    from calibrant.predictions.errors import check_fraction
     from calibrant.readers.files import read_file
     from calibrant.readers.paths import expand
     from calibrant.report.threshold import risk_coverage, select_threshold
@@ -41,6 +42,9 @@ def threshold(
         raise InputError("--test and --delta need a limit", "Pass --max-risk, such as --max-risk 0.05.")
     if test is None and test_label_file is not None:
         raise InputError("--test-label-file needs --test", "Pass the test predictions too.")
+    for name, share in (("max_risk", max_risk), ("delta", delta)):
+        if share is not None:
+            check_fraction(name, share)
     files, test_files = expand(file), [] if test is None else expand(test)
     if {path.resolve() for path in files} & {path.resolve() for path in test_files}:
         raise InputError("the rows that choose a rule cannot test it", "Give another file.", argument="--test")

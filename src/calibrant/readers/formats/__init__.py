@@ -2,8 +2,7 @@
 
 import dataclasses
 import gzip
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import polars as pl
 from calibrant.predictions import InputError
 from calibrant.predictions.files import reason_of
 from calibrant.readers.formats import arrays, columnar, json_tables, text, workbooks
-from calibrant.readers.formats.data import Data, first_bytes, opened
+from calibrant.readers.formats.data import Data, first_bytes, opened, stream_contents
 from calibrant.readers.formats.limits import check_columns, check_unpacked
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
@@ -55,10 +54,9 @@ def _opener(path: Path, data: Data) -> _Opener:
     return next(by_ending, None) or next(by_content, text.open_text)
 
 
-def _content(path: Path) -> Data:
-    if str(path) != "-" and not path.exists():
+def _unpacked(data: Data) -> Data:
+    if isinstance(data, Path) and not data.exists():
         raise InputError("there is no such file")
-    data: Data = sys.stdin.buffer.read() if str(path) == "-" else path if path.is_file() else path.read_bytes()
     if first_bytes(data).startswith(b"\x1f\x8b"):
         pieces, size = [], 0
         with opened(data) as packed, gzip.open(packed) as file:
@@ -79,15 +77,17 @@ def _blaming(path: Path) -> Iterator[None]:
     except InputError as error:
         raise (error if error.argument else InputError(error.problem, error.remedy, argument=str(path))) from None
     except MemoryError:
-        raise
+        remedy = "Check that it is whole. Parquet, Arrow, NPY and CSV files need not fit in memory."
+        raise InputError("there is not enough memory to read it", remedy, argument=str(path)) from None
     except (Exception, pl.exceptions.PanicException) as error:
+        reason = reason_of(error) if isinstance(error, Exception) else "it is damaged"
         remedy = "Check that it is whole, and in the format that its ending names."
-        raise InputError(f"it cannot be read ({reason_of(error)})", remedy, argument=str(path)) from error
+        raise InputError(f"it cannot be read ({reason})", remedy, argument=str(path)) from error
 
 
-def _open(path: Path, options: ReadOptions) -> Source:
+def _open(path: Path, data: Data, options: ReadOptions) -> Source:
     with _blaming(path):
-        data = _content(path)
+        data = _unpacked(data)
         source = _opener(path, data)(path, data, options)
         check_columns(len(source.names))
 
@@ -96,9 +96,11 @@ def _open(path: Path, options: ReadOptions) -> Source:
     return dataclasses.replace(source, loader=blamed(source.load), slicing=slicing)
 
 
-def open_files(paths: Sequence[Path], options: ReadOptions) -> Source:
-    """One file, or several as one."""
-    return stacked([_open(file, options) for file in table_files(paths)], lambda name: is_wanted(name, options))
+def open_files(paths: Sequence[Path], options: ReadOptions, streams: Mapping[Path, bytes] | None = None) -> Source:
+    """One file, or several as one. `streams` are their `stream_contents`, if those have been read."""
+    streams = stream_contents(paths) if streams is None else streams
+    sources = [_open(file, streams.get(file, file), options) for file in table_files(paths)]
+    return stacked(sources, lambda name: is_wanted(name, options))
 
 
 def open_source(path: Path) -> Source:

@@ -3,17 +3,19 @@
 import dataclasses
 import pickle
 import zipfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+import polars as pl
 
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import to_array
+from calibrant.predictions.errors import quoted
 from calibrant.readers.formats.data import Data, opened
 from calibrant.readers.formats.limits import check_archive
 from calibrant.readers.options import ReadOptions
@@ -43,10 +45,31 @@ def _refusing_objects(conversion: str) -> Iterator[None]:
         raise
 
 
+def _column(array: Array, name: str) -> Column:
+    """An array in a type that both Polars and the kernels have."""
+    array = np.atleast_1d(array)
+    kind = array.dtype.kind
+    if kind == "c" or (kind == "V" and "float" not in array.dtype.name):
+        raise InputError(f"{quoted(name)} is of type {array.dtype}", "Save it as real numbers or as text.")
+    if kind == "S":
+        array = np.char.decode(array, "utf-8", "backslashreplace")
+    if kind in "US" and array.shape[1:] in ((), (1,)):
+        return pl.Series(array.ravel())
+    if kind in "Mm" and array.dtype.str[1:] not in ("M8[D]", "M8[ns]", "m8[ns]"):
+        return array.astype(f"{kind}8[us]")
+    if array.dtype.char == "g":
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _from_arrays(path: Path, names: Sequence[str], load: Callable[[str], Array]) -> Source:
+    return from_columns(path, names, lambda name: _column(load(name), name))
+
+
 def _bare(path: Path, array: Array) -> Source:
     if array.dtype.names:
-        return from_columns(path, array.dtype.names, array.__getitem__)
-    return dataclasses.replace(from_columns(path, [BARE], lambda _: np.atleast_1d(array)), is_array=True)
+        return _from_arrays(path, array.dtype.names, array.__getitem__)
+    return dataclasses.replace(_from_arrays(path, [BARE], lambda _: array), is_array=True)
 
 
 def _mapped(path: Path) -> Source:
@@ -69,15 +92,15 @@ def open_npy(path: Path, data: Data, _: ReadOptions) -> Source:
 
 
 def open_npz(path: Path, data: Data, _: ReadOptions) -> Source:
-    def load(name: str) -> Column:
+    def load(name: str) -> Array:
         trusting = f"numpy.load({str(path)!r}, allow_pickle=True)"
         conversion = f"numpy.savez('plain.npz', **{{k: v.tolist() for k, v in {trusting}.items()}})"
         with _refusing_objects(conversion), opened(data) as file, np.lib.npyio.NpzFile(file) as archive:
-            return np.atleast_1d(archive[name])
+            return np.asarray(archive[name])
 
     check_archive(data)
     with opened(data) as file, np.lib.npyio.NpzFile(file) as archive:
-        return from_columns(path, archive.files, load)
+        return _from_arrays(path, archive.files, load)
 
 
 def open_safetensors(path: Path, data: Data, _: ReadOptions) -> Source:
@@ -85,7 +108,7 @@ def open_safetensors(path: Path, data: Data, _: ReadOptions) -> Source:
     if not isinstance(data, Path):
         raise InputError("safetensors are read from a plain file only", "Unpack it first.")
     file = import_module("safetensors").safe_open(data, framework="numpy")
-    return from_columns(path, file.keys(), lambda name: np.atleast_1d(file.get_tensor(name)))
+    return _from_arrays(path, file.keys(), file.get_tensor)
 
 
 def open_torch(path: Path, data: Data, _: ReadOptions) -> Source:
@@ -107,11 +130,11 @@ def open_torch(path: Path, data: Data, _: ReadOptions) -> Source:
     def column(value: Any) -> Array:
         if getattr(value, "dtype", None) == torch.bfloat16:
             value = value.detach().view(torch.uint16).numpy().view(import_module("ml_dtypes").bfloat16)
-        return np.atleast_1d(to_array(value, str(path)))
+        return to_array(value, str(path))
 
     if not isinstance(content, (Mapping, tuple, list)):
         return _bare(path, column(content))
     items = {
         str(key): value for key, value in (content.items() if isinstance(content, Mapping) else enumerate(content))
     }
-    return from_columns(path, list(items), lambda name: column(items[name]))
+    return _from_arrays(path, list(items), lambda name: column(items[name]))

@@ -1,10 +1,18 @@
 """A file's content, wherever it is held."""
 
 import io
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 Data = Path | bytes  # A file on disk; or the content of a stream, or of a gzipped file.
+
+
+def stream_contents(paths: Iterable[Path]) -> dict[Path, bytes]:
+    """All that comes from those paths that can be read only once: `-` and pipes."""
+    streams = (path for path in paths if str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir())))
+    return {path: sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes() for path in dict.fromkeys(streams)}
 
 
 def opened(data: Data) -> IO[bytes]:

@@ -1,19 +1,22 @@
 """JSON and JSON Lines: records, columns, or a bare list."""
 
 import dataclasses
+import io
 import json
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from calibrant.kernels.records import json_shape
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import listed
 from calibrant.readers.formats.columnar import from_frame
-from calibrant.readers.formats.data import Data, opened, whole
-from calibrant.readers.formats.limits import MOST_NESTING, too_deep
+from calibrant.readers.formats.data import Data, whole
+from calibrant.readers.formats.limits import MOST_NESTING, check_records, too_deep
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import BARE, Source, from_columns
@@ -22,23 +25,30 @@ _MOST_FIELDS = 2_000  # Mappings with more keys among them stay text, since a st
 
 
 def open_json(path: Path, data: Data, options: ReadOptions) -> Source:
+    content = whole(data)
+    if (frame := _records_by_polars(content)) is not None:
+        return from_frame(path, frame.lazy())
     try:
-        if _has_flat_lines(data):
-            with suppress(pl.exceptions.PolarsError):  # Such as for NaN, which Python writes and JSON lacks.
-                return from_frame(path, pl.read_ndjson(whole(data), infer_schema_length=None).lazy())
-        columns = _columns(_parsed(whole(data)), options)
+        columns = _columns(_parsed(content), options)
     except RecursionError:
         raise too_deep() from None
     source = from_columns(path, list(columns), lambda name: _series(columns[name]))
     return dataclasses.replace(source, is_array=list(columns) == [BARE])
 
 
-def _has_flat_lines(data: Data) -> bool:
-    with opened(data) as file:
-        lines = [line.strip() for line in file.readlines(1 << 16)]
-    return len(lines) > 1 and all(
-        line[:1] + line[-1:] == b"{}" and not re.search(rb'":[\s\[]*{', line) for line in lines
-    )
+def _records_by_polars(content: bytes) -> pl.DataFrame | None:
+    """None unless there is a record on each line, and the records share enough keys to be held as columns."""
+    lines = [line.strip() for line in io.BytesIO(content).readlines(1 << 16)]
+    if len(lines) < 2 or not all(line[:1] + line[-1:] == b"{}" for line in lines):
+        return None
+    is_key = np.zeros(1 << 18, bool)
+    count, depth = json_shape(np.frombuffer(content, np.uint8), is_key)
+    # Polars would run out of stack; or of time and memory, as it gives every record every key.
+    if depth > MOST_NESTING or np.count_nonzero(is_key) * count > len(content):
+        return None
+    with suppress(pl.exceptions.PolarsError):  # Such as for NaN, which Python writes and JSON lacks.
+        return pl.read_ndjson(content, infer_schema_length=None)
+    return None
 
 
 def _parsed(content: bytes) -> Any:
@@ -65,6 +75,7 @@ def _is_records(value: Any) -> bool:
 def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
     if _is_records(document):
         keys = dict.fromkeys(key for record in document for key in record)
+        check_records(len(document), len(keys))
         return {key: [record.get(key) for record in document] for key in keys}
     if not isinstance(document, dict):
         return {BARE: document if isinstance(document, list) else [document]}
@@ -80,6 +91,7 @@ def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
         if not wanted and any(is_wanted(key, options) for key in next(iter(document.values()))):
             return {"id": list(document), **_columns(list(document.values()), options)}
         rows = dict.fromkeys(row for column in document.values() for row in column)  # pandas' default.
+        check_records(len(rows), len(document))
         return {key: [column.get(row) for row in rows] for key, column in document.items()}
     if sum(isinstance(value, list) for value in wanted or document.values()) < min(len(wanted), 2):
         return _columns([document], options)

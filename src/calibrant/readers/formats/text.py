@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from calibrant.predictions import InputError
-from calibrant.readers.formats.data import Data, opened, whole
+from calibrant.readers.formats.data import Data, last_bytes, opened, whole
 from calibrant.readers.formats.grids import SAMPLE_ROWS, Grid, find_grid
 from calibrant.readers.names import is_wanted
 from calibrant.readers.options import ReadOptions
@@ -74,24 +74,25 @@ def open_text(path: Path, data: Data, options: ReadOptions) -> Source:
         data = decoded(data).encode()
     lines = [line.decode("utf-8-sig") for line in _first_lines(data)] or [""]
     separator = _separator(lines)
-    has_one_name = " " not in lines[0].strip() and is_wanted(lines[0], options)
-    is_spaced = not (separator or has_one_name) and any(
-        re.search(r"\S +[-+]?\.?\d|\d +\S", line) for line in lines[-2:]
-    )
-    if is_spaced:
+    if is_spaced := not separator and _are_spaced(lines, options):
         data = _tabbed(whole(data))
-        lines = [line.decode("utf-8-sig") for line in _first_lines(data)]
-    separator = separator or "\t"
-    reader = _records(lines, separator)
+    raw, separator = _first_lines(data), separator or "\t"
+    reader = _records([line.decode("utf-8-sig") for line in raw] or [""], separator)
     sample, line_numbers = zip(*((row, reader.line_num) for row in reader), strict=True)
     grid = find_grid(path, sample, options, numbers_can_name=not is_spaced)
     skipped = line_numbers[grid.start - 1] if grid.start else 0
+    head, line_bytes = b"".join(raw[:skipped]), sum(map(len, raw[skipped:])) / max(len(raw) - skipped, 1) or 1
+    _check_last_row(data, separator, sample[grid.start :], line_bytes)
+    full_rows = [row for row in sample[grid.start :] if len(row) == len(grid.names)]
+
+    @cache
+    def has_plain_numbers(place: int) -> bool:
+        return all(_EXACT_NUMBER.fullmatch(row[place]) for row in full_rows)
 
     def load(data: Data, grid: Grid, names: Sequence[str], numeric: Collection[str]) -> Batch:
         # Types are never guessed. Numbers are parsed strictly, or else every cell is read as text.
-        places = [k for k, name in enumerate(grid.names) if name in numeric]
-        rows = [row for row in sample[grid.start :] if len(row) == len(grid.names)]
-        parsed = {grid.names[k] for k in places if all(_EXACT_NUMBER.fullmatch(row[k]) for row in rows)}
+        numeric = set(numeric)
+        parsed = {name for k, name in enumerate(grid.names) if name in numeric and has_plain_numbers(k)}
         for numbers in (parsed, set()) if parsed else (parsed,):
             schema = {name: pl.Float64 if name in numbers else pl.String for name in grid.names}
             with suppress(pl.exceptions.PolarsError):
@@ -107,8 +108,6 @@ def open_text(path: Path, data: Data, options: ReadOptions) -> Source:
             file.seek(span.start)
             return load(head + file.read(span.stop - span.start), replace(grid, first=span.first), names, numeric)
 
-    raw = _first_lines(data)
-    head, line_bytes = b"".join(raw[:skipped]), sum(map(len, raw[skipped:])) / max(len(raw) - skipped, 1) or 1
     slicing = Slicing(
         lambda: round(path.stat().st_size / line_bytes),
         load_span,
@@ -116,6 +115,23 @@ def open_text(path: Path, data: Data, options: ReadOptions) -> Source:
         line_bytes,
     )
     return Source(path, grid.names, partial(load, data, grid), grid.repeated, slicing=slicing)
+
+
+def _are_spaced(lines: list[str], options: ReadOptions) -> bool:
+    has_one_name = " " not in lines[0].strip() and is_wanted(lines[0], options)
+    return not has_one_name and any(re.search(r"\S +[-+]?\.?\d|\d +\S", line) for line in lines[-2:])
+
+
+def _check_last_row(data: Data, separator: str, rows: Sequence[list[str]], line_bytes: float) -> None:
+    """A last line with no end and too few cells was cut, and so its last number may have lost digits."""
+    _, ending, last = last_bytes(data, _SAMPLE_BYTES + int(4 * line_bytes)).rpartition(b"\n")
+    is_whole_record = last.count(b'"') % 2 == 0  # And not the end of a cell with line breaks.
+    if ending and is_whole_record and last.strip(b" \t\r\x1a" + separator.encode()):
+        count = len(next(_records([last.decode(errors="replace").replace("\r", "")], separator)))
+        least = min((len(row) for row in rows[:-1] if "".join(row).strip()), default=0)
+        if count < least:
+            remedy = "Check that the file is whole. If it is, end it with a line break."
+            raise InputError(f"its last row stops after {count:,} of {least:,} cells", remedy)
 
 
 def _tabbed(text: bytes) -> bytes:

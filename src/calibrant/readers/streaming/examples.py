@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from calibrant.kernels.jit import Array
-from calibrant.readers.cells import MISSING, as_series
+from calibrant.readers.cells import MISSING, as_plain
 from calibrant.readers.columns import Plan
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.sources import Batch, Column
@@ -83,7 +83,7 @@ class Traits:
         return [self._kinds(rows[which].columns[name], role) for which, name, role in self.columns]
 
     def _kinds(self, column: Column, role: str) -> pl.DataFrame | None:
-        column, is_label = as_series(column), role not in ("scores", "by")
+        column, is_label = as_plain(column), role not in ("scores", "by")
         is_flat = column.ndim == 1 if isinstance(column, np.ndarray) else not column.dtype.is_nested()
         is_text = isinstance(column, pl.Series) and column.dtype == pl.String
         if role == "scores":

@@ -68,12 +68,13 @@ class Stream:
         self._label_pieces: Pieces | None = None
         self._spool: Spool | None = None
         self._has_label_file, self._has_mask_file = table.label_source is not None, table.has_mask_file
+        self._label_source = table.label_source
         if (labels := table.label_source) is not None and labels.slicing is not None and labels.slicing.cut is None:
             self._label_pieces = Pieces(labels, self.options, *self.plan.columns(apart=True))
 
     def obstacle(self) -> str | None:
         """What needs all the rows at once, if anything does."""
-        if self.plan.join is not None or self._has_mask_file:
+        if self.plan.join or self.plan.shared or self._has_mask_file:
             return "matching a second file of ids or masks"
         if self._has_label_file and self.pieces.is_text:
             return "--label-file beside a text file"
@@ -82,11 +83,12 @@ class Stream:
         return "multi-label input" if isinstance(self.first, MultiLabel) else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_all_labels"}
+        return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_label_source": None}
 
     @cached_property
     def _all_labels(self) -> Batch:
-        return open_files(expand(Path(str(self.options.label_file))), self.options).load(*self.plan.columns(apart=True))
+        source = self._label_source or open_files(expand(Path(str(self.options.label_file))), self.options)
+        return source.load(*self.plan.columns(apart=True))
 
     @contextmanager
     def spooled(self, folder: Path) -> Iterator[None]:
