@@ -124,7 +124,9 @@ def test_vast_and_corrupt_input_is_refused_under_a_memory_cap_in_one_line(tmp_pa
                 )
     arrow = pl.DataFrame({"label": [0, 1], "prob": [0.5, 0.5]}).write_ipc(None).getvalue()
     head, offset, tail = arrow.rpartition(arrow.index(b"\xff" * 4, 16).to_bytes(8, "little"))
-    (tmp_path / "panic.arrow").write_bytes(head + offset[::-1] + tail)  # The footer now points past the end.
+    (tmp_path / "panic.arrow").write_bytes(
+        head + offset[:1] + b"\x09" + offset[2:] + tail
+    )  # The footer now points past the end.
     refusals = {
         "report stray.xlsx": "column XFD and row 1,048,576",
         "report keys.jsonl": "12,001 keys",

@@ -1,5 +1,6 @@
 """Rows that come in pieces into a file, in the format that its ending names."""
 
+import io
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -112,9 +113,10 @@ def _workbook(frames: _Frames, file: IO[bytes]) -> None:
         problem = f"a workbook holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns"
         raise InputError(problem, "Write .csv or .parquet.")
     frame = pl.DataFrame([cells(_flat(column)) for column in frame])
+    packed = io.BytesIO()  # An archive that a full disk leaves open would complain again as Python exits.
     with (
         TemporaryDirectory() as folder,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder}) as workbook,
+        xlsxwriter.Workbook(packed, {"constant_memory": True, "tmpdir": folder}) as workbook,
     ):
         sheet = workbook.add_worksheet()
         sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))
@@ -122,6 +124,7 @@ def _workbook(frames: _Frames, file: IO[bytes]) -> None:
         sheet.write_row(0, 0, frame.columns)
         for number, row in enumerate(frame.iter_rows(), start=1):
             sheet.write_row(number, 0, row)
+    file.write(packed.getbuffer())
 
 
 def _npy(arrays: Iterator[Array], file: IO[bytes]) -> None:

@@ -4,7 +4,9 @@ import dataclasses
 import io
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +107,7 @@ def _series(values: list[Any]) -> pl.Series:
         return pl.Series(values, strict=False)
     if types == {int, float}:
         return pl.Series(values, dtype=pl.Float64, strict=False)
-    if types & {list, dict} and max(map(_depth, values)) > MOST_NESTING:
+    if types & {list, dict} and _is_deeper(values, MOST_NESTING):
         raise too_deep()
     texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
     if types == {list} or (types == {dict} and len({key for value in values for key in value or ()}) <= _MOST_FIELDS):
@@ -115,8 +117,6 @@ def _series(values: list[Any]) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
-def _depth(value: Any) -> int:
-    if not isinstance(value, (list, dict)):
-        return 0
-    items = value.values() if isinstance(value, dict) else value
-    return 1 + max((_depth(item) for item in items if isinstance(item, (list, dict))), default=0)
+def _is_deeper(items: Iterable[Any], levels: int) -> bool:
+    nested = [item.values() if isinstance(item, dict) else item for item in items if isinstance(item, (list, dict))]
+    return bool(nested) and (not levels or _is_deeper(chain.from_iterable(nested), levels - 1))
