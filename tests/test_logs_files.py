@@ -1,18 +1,17 @@
 """Logs as they are saved, packed and piped, and past the limits."""
 
 import gzip
+import io
 import json
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from log_files import STAMP, choice_record, rows, write_lines
 
 import calibrant as cb
 from calibrant.readers.formats import limits
-from calibrant.readers.logs import choices, log_file, read_sources
+from calibrant.readers.logs import choices, log_file
 from calibrant.readers.logs.formats.inspect_archive import zipfile
-from calibrant.readers.options import ReadOptions
 
 LINES = [{"id": f"é{n}", "response": f"Confidence: {n}0%", "correct": n == 9} for n in (6, 9)]
 ROWS = {"é6": (0.6, 0), "é9": (0.9, 1)}
@@ -39,9 +38,19 @@ def test_a_log_is_known_by_its_content(text, encoding, chunk, tmp_path, monkeypa
     data = text.replace("\n", "\r\n").encode(encoding)
     for name, content in {"log.txt": data, "log.json.gz": gzip.compress(data)}.items():
         (tmp_path / name).write_bytes(content)
-        assert rows(read_sources([tmp_path / name], ReadOptions())["verbalised"]) == ROWS
-        piped = read_sources([Path("-")], ReadOptions(), {Path("-"): content})["verbalised"]
+        assert rows(cb.read(tmp_path / name)) == ROWS
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        piped = cb.read("-")
         assert (rows(piped), piped.name) == (ROWS, "standard input")
+
+
+def test_an_archive_is_read_from_a_pipe(run_json, monkeypatch):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_ZSTANDARD) as archive:
+        archive.writestr("_journal/start.json", json.dumps(HEADER))
+        for sample in SAMPLES:
+            archive.writestr(f"samples/{sample['id']}_epoch_1.json", json.dumps(sample))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stream.getvalue())))
+    assert run_json("report", "-")["mean_confidence"] == 0.75
 
 
 def test_a_folder_of_gzipped_tasks_keeps_their_names(tmp_path):
@@ -64,7 +73,7 @@ def refused_within(megabytes, path, message):
     tracemalloc.start()
     try:
         with pytest.raises(cb.InputError, match=message):
-            read_sources([path], ReadOptions())
+            cb.read(path)
         assert tracemalloc.get_traced_memory()[1] < megabytes << 20
     finally:
         tracemalloc.stop()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from calibrant.predictions import Predictions
 from calibrant.readers.formats.data import Data
-from calibrant.readers.logs.finding import SUFFIXES as SUFFIXES
 from calibrant.readers.logs.finding import candidates
 from calibrant.readers.options import ReadOptions
 

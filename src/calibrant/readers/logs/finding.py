@@ -9,7 +9,7 @@ from calibrant.readers.formats.data import Data
 from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.options import ReadOptions
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".eval")
+_ENDINGS = (".jsonl", ".ndjson", ".json", ".eval")
 _ARCHIVE_START = b"_journal/"  # The name of the first member that Inspect writes.
 
 
@@ -39,7 +39,7 @@ def is_archive(file: LogFile) -> bool:
 
 
 def _has_ending(file: LogFile) -> bool:
-    return file.name.suffix.lower() in SUFFIXES
+    return file.name.suffix.lower() in _ENDINGS
 
 
 def _may_be_log(file: LogFile) -> bool:

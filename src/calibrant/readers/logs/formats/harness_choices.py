@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from calibrant.kernels.jit import Array
-from calibrant.readers.logs.choices import check_cells
+from calibrant.readers.logs.choices import check_choice_count
 from calibrant.readers.logs.ledger import Columns, Ledger
 from calibrant.readers.logs.log_file import LogFile
 from calibrant.readers.logs.logprobs import OVER_OPTIONS
@@ -91,7 +91,7 @@ class Choices:
         logged = np.array([len(row.filtered_resps) for row in rows])
         counts = logged // 2 if self.is_doubled else logged
         places = np.arange(max(counts.max(), 1))
-        check_cells(len(rows), len(places), self.ledger)
+        check_choice_count(len(rows), len(places), self.ledger)
         present = places < counts[:, None]
         own = ((logged.cumsum() - logged)[:, None] + places)[present]
         raw, ranked = np.full((2, *present.shape), -np.inf)
