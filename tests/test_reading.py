@@ -389,3 +389,17 @@ def test_a_late_mapping_that_is_unlike_the_first(file, late):
 def test_a_late_list_that_is_unlike_the_first(file, late):
     text = "label\tlogits\n" + "0\t[3, 1]\n" * 200 + f"0\t{late}\n"
     assert cb.nll(cb.read(file(text))) == approx(np.log1p(np.exp(-2)))
+
+
+@pytest.mark.parametrize(
+    ("first", "late"),
+    [
+        ('"prob": 1, "note": null', '"prob": 0.5'),
+        ('"probs": {"0": 0, "1": 1}', '"probs": {"1": 0.5, "2": 0.5}'),
+        ('"logits": {"0": -999, "1": 0}, "seen": {"2": 1}', '"logits": {"1": 0, "2": 0}'),
+    ],
+)
+def test_a_late_json_line_that_is_unlike_the_first(file, first, late):
+    text = f'{{"label": 1, {first}}}\n' * 4000 + f'{{"label": 1, {late}, "w": 2}}\n'
+    assert cb.nll(cb.read(file(text, "in.jsonl"))) == approx(np.log(2) / 4001)
+    assert len(cb.read(file(text, "in.jsonl"), weight="w", drop_missing=True)) == 1

@@ -3,7 +3,7 @@
 from calibrant.kernels.jit import Array, kernel
 
 _QUOTE, _LINE_FEED, _SPACE, _BACKSLASH = b'"\n \\'
-_COLON, _OPEN, _CLOSE = b":{}"
+_COLON, _OPEN, _CLOSE, _NULL = b":{}n"
 _SQUARE_TO_CURLY = 0x20  # The bit that turns [ and ] into { and }.
 
 
@@ -26,9 +26,12 @@ def whole_records(text: Array, separator: int) -> tuple[int, int]:
 
 
 @kernel
-def json_shape(text: Array, is_key: Array) -> tuple[int, int]:
-    """How many lines JSON text has, and how deep its brackets go. Each key marks `is_key` (2^k long) at its hash."""
-    lines, depth, deepest, word, i = 1, 0, 0, 0, 0
+def json_shape(text: Array, is_key: Array) -> tuple[int, int, int]:
+    """How many lines JSON text has, how deep its brackets go, and how many keys have a value other than null.
+
+    Each key marks `is_key`, whose length is a power of two, at its hash.
+    """
+    lines, depth, deepest, filled, word, i = 1, 0, 0, 0, 0, 0
     while i < text.size:
         byte = text[i]
         i += 1
@@ -40,6 +43,9 @@ def json_shape(text: Array, is_key: Array) -> tuple[int, int]:
             i += i < text.size and text[i] == _QUOTE
         elif byte == _COLON:
             is_key[word & (is_key.size - 1)] = True
+            while i < text.size and text[i] == _SPACE:
+                i += 1
+            filled += i < text.size and text[i] != _NULL
         elif byte == _LINE_FEED:
             lines, depth = lines + 1, 0
         elif byte | _SQUARE_TO_CURLY == _OPEN:
@@ -47,4 +53,4 @@ def json_shape(text: Array, is_key: Array) -> tuple[int, int]:
             deepest = max(deepest, depth)
         elif byte | _SQUARE_TO_CURLY == _CLOSE:
             depth -= 1
-    return lines, deepest
+    return lines, deepest, filled

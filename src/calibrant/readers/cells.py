@@ -95,7 +95,8 @@ class Words:
     def of(cls, column: pl.Series) -> "Words":
         column = column.cast(pl.String).fill_null("")
         # A sample usually holds every word, which saves a pass over the rows.
-        distinct = column.gather_every(len(column) // _SAMPLE + 1).unique().sort()
+        distinct = column.gather_every(len(column) // _SAMPLE + 1).unique()
+        distinct = (distinct if len(distinct) < _SAMPLE // 4 else column.unique()).sort()
         if (codes := _places(column, distinct)).has_nulls():
             distinct = pl.concat([distinct, column.filter(codes.is_null()).unique()]).sort()
             codes = _places(column, distinct)

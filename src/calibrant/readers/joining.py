@@ -17,7 +17,8 @@ def joined(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bo
         return labels, []
     lookup = theirs.to_frame("id").with_row_index("row").drop_nulls()
     _refuse_repeats(lookup, labels)
-    rows = ours.to_frame("id").join(lookup, on="id", how="left", maintain_order="left")["row"]
+    matching = ours.to_frame("id").lazy().join(lookup.lazy(), on="id", how="left", maintain_order="left")
+    rows = matching.collect(engine="in-memory")["row"]
     is_used = np.zeros(len(theirs), bool)
     is_used[rows.drop_nulls().to_numpy()] = True
     unused = lookup.height - int(np.count_nonzero(is_used))

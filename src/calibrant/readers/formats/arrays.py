@@ -104,11 +104,16 @@ def open_npz(path: Path, data: Data, _: ReadOptions) -> Source:
 
 
 def open_safetensors(path: Path, data: Data, _: ReadOptions) -> Source:
-    import_module("ml_dtypes")  # It teaches NumPy bfloat16.
     if not isinstance(data, Path):
         raise InputError("safetensors are read from a plain file only", "Unpack it first.")
     file = import_module("safetensors").safe_open(data, framework="numpy")
-    return _from_arrays(path, file.keys(), file.get_tensor)
+
+    def load(name: str) -> Any:
+        if file.get_slice(name).get_dtype().startswith(("BF", "F8")):
+            import_module("ml_dtypes")  # It teaches NumPy these types, and takes most of a second.
+        return file.get_tensor(name)
+
+    return _from_arrays(path, file.keys(), load)
 
 
 def open_torch(path: Path, data: Data, _: ReadOptions) -> Source:

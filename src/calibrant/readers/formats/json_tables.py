@@ -44,13 +44,23 @@ def _records_by_polars(content: bytes) -> pl.DataFrame | None:
     if len(lines) < 2 or not all(line[:1] + line[-1:] == b"{}" for line in lines):
         return None
     is_key = np.zeros(1 << 18, bool)
-    count, depth = json_shape(np.frombuffer(content, np.uint8), is_key)
+    count, depth, filled = json_shape(np.frombuffer(content, np.uint8), is_key)
     # Polars would run out of stack; or of time and memory, as it gives every record every key.
     if depth > MOST_NESTING or np.count_nonzero(is_key) * count > len(content):
         return None
-    with suppress(pl.exceptions.PolarsError):  # Such as for NaN, which Python writes and JSON lacks.
-        return pl.read_ndjson(content, infer_schema_length=None)
+    # Types from the first lines are three times as fast. A late type is then an error, but a late key is just left out.
+    for inferred in (len(lines), None):
+        with suppress(pl.exceptions.PolarsError):  # Such as for NaN, which Python writes and JSON lacks.
+            frame = pl.read_ndjson(content, infer_schema_length=inferred)
+            if inferred is None or _filled(frame) == filled:
+                return frame
     return None
+
+
+def _filled(frame: pl.DataFrame) -> int:
+    """How many keys have a value, those of mappings included."""
+    inner = (column.struct.unnest() for column in frame if isinstance(column.dtype, pl.Struct))
+    return sum(column.count() for column in frame) + sum(map(_filled, inner))
 
 
 def _parsed(content: bytes) -> Any:
