@@ -144,7 +144,7 @@ listtext.csv maps.jsonl maps.parquet maptext.csv sheet.xlsx k2.safetensors k1000
 
 
 def read_workbook(path):
-    return CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+    return CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
 
 
 def write_gzip(data, path):

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 import calibrant as cb
-from benchmarks.harness import classifier, duration, seconds
+from benchmarks.harness import classifier, duration, seconds, table_head, table_row
 
 MOST_MB, MOST_RATIO, BLOCK = 1000, 1.5, 10_000_000
 
-CALIBRANT = "import sys; from calibrant.cli import main; assert main(sys.argv[1:]) == 0"
+CALIBRANT = "import sys; from calibrant.cli import main; assert main() == 0"
 GROUP_BY = """
 import sys, polars as pl
 stated = pl.col("confidence")
@@ -65,11 +65,12 @@ def other_commands(folder, answers):
         f"report {matrix}": "400,000 x 1,000",
         f"fit {matrix} -o z.json": "400,000 x 1,000",
         "apply z.json z.npy --kind logits -o out.npy": "400,000 x 1,000",
+        "apply z.json z.npy --kind logits -o out.parquet": "400,000 x 1,000",
     }
-    print("| Command | Input | Time | Peak memory |\n" + "| --- " * 4 + "|")
+    table_head("Command", "Input", "Time", "Peak memory")
     for command, size in jobs.items():
         elapsed, memory, _ = measured(CALIBRANT, *(folder / word if "." in word else word for word in command.split()))
-        print(f"| `{command}` | {size} | {duration(elapsed)} | {memory:.0f} MB |", flush=True)
+        table_row(f"`{command}`", size, duration(elapsed), f"{memory:.0f} MB")
         yield memory
 
 
