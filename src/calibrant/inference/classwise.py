@@ -80,23 +80,26 @@ def simulated_errors(
         weights[rows].astype(np.float32 if matrix.pairs.weights is None else np.float64),
     )
     thresholds = binning.thresholds(totals.edges, matrix.precision, matrix.dtype)
-    batch = int(np.clip(_MOST_HITS // totals.weight.size // _BATCH[0] * _BATCH[0], *_BATCH))
+    is_filled = totals.rows > 0  # Of many classes, most have rows in the first bin only.
+    cells = (np.cumsum(is_filled).reshape(is_filled.shape) - 1).clip(min=0)
+    expected = totals.expected_hits[is_filled, None] / unit
+    batch = int(np.clip(_MOST_HITS // len(expected) // _BATCH[0] * _BATCH[0], *_BATCH))
     seeds = rng.integers(2**63, size=-(-_DRAWS // batch), dtype=np.uint64)
     # Redrawn labels keep their rows' weights. Where weights follow the label, this restores the variance.
     inflation = np.sqrt(ratio(null_variance(totals), totals.fixed_weight_variance))
     inflation = np.where(inflation > 0, inflation, 1.0) * np.sqrt(design_effect * step)
 
     def replicate(seed: np.uint64) -> Array:
-        hits, room = np.zeros((*totals.weight.shape, batch)), np.empty(batch // 2, np.uint64)
+        hits, room = np.zeros((len(expected), batch)), np.empty(batch // 2, np.uint64)
         for run in blocks(0, len(rows), 1, _ROWS_PER_CARRY):
             own = np.zeros(hits.shape, np.float32) if matrix.pairs.weights is None else hits
             for part in blocks(run.start, run.stop, n_classes):
                 drawn_for = matrix.block(rows[part]), weights[part], streams[part] + seed
-                draw_labels(*drawn_for, thresholds, room, room.view(np.int32), own)
+                draw_labels(*drawn_for, thresholds, cells, room, room.view(np.int32), own)
             if own is not hits:
                 hits += own
-        hits -= totals.expected_hits[..., None] / unit if step == 1 else hits.mean(axis=2, keepdims=True)
-        return np.asarray(np.einsum("km,kmr->r", inflation, np.abs(hits, out=hits)))
+        hits -= expected if step == 1 else hits.mean(axis=1, keepdims=True)
+        return np.asarray(np.einsum("c,cr->r", inflation[is_filled], np.abs(hits, out=hits)))
 
     spans = map_spans(
         lambda start, stop: [replicate(seed) for seed in seeds[start:stop]], len(seeds), len(rows) * n_classes * 32

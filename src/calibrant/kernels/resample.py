@@ -30,9 +30,16 @@ def hash_rows(bits: Array, out: Array) -> None:
 
 @kernel
 def draw_labels(
-    probs: Array, weights: Array, streams: Array, inner_edges: Array, pairs: Array, uniform: Array, hits: Array
+    probs: Array,
+    weights: Array,
+    streams: Array,
+    inner_edges: Array,
+    cells: Array,
+    pairs: Array,
+    uniform: Array,
+    hits: Array,
 ) -> None:
-    """Draw one label per row and replicate, and add the row's weight to `hits[class, bin, replicate]`.
+    """Draw one label per row and replicate, and add the row's weight to `hits[cells[class, bin], replicate]`.
 
     `streams` seeds each row. `uniform` is room for an int32 per replicate, and `pairs` is the same room as uint64.
     """
@@ -48,7 +55,7 @@ def draw_labels(
             reached += probs[i, k]
             high = np.int32(reached / total * (_STEPS + 1) - 1 if reached < total else _STEPS)
             if high > low:
-                m = np.uint64(bin_of(probs[i, k], inner_edges))
+                cell = np.uint64(cells[k, bin_of(probs[i, k], inner_edges)])
                 for r in range(uniform.size):
-                    hits[k, m, r] += weight if (uniform[r] > low) & (uniform[r] <= high) else like(0, weight)
+                    hits[cell, r] += weight if (uniform[r] > low) & (uniform[r] <= high) else like(0, weight)
                 low = high

@@ -5,7 +5,7 @@ import numpy as np
 from calibrant.bins import Binning, class_totals
 from calibrant.bins.totals import ratio
 from calibrant.inference.classwise import classwise_null
-from calibrant.inference.clusters import ClusterSums, residuals_by_unit
+from calibrant.inference.clusters import ClusterSums, jackknifed, residuals_by_unit
 from calibrant.inference.sample import Sample
 from calibrant.measures import binned
 from calibrant.measures.metrics import TACE_THRESHOLD
@@ -22,9 +22,9 @@ def classwise_part(
     equal_mass = Binning(binning.n_bins, "quantile", closed=binning.closed, ties=binning.ties)
     fixed = binning if binning.strategy == "uniform" else Binning(binning.n_bins, closed=binning.closed)
     totals, clusters = class_totals(matrix, fixed), None
-    if units is not None:
-        sums = matrix.map_classes(lambda pairs: residuals_by_unit(pairs, units, fixed, totals.edges))
-        clusters = ClusterSums.of(totals, np.array([residuals for residuals, _ in sums]).swapaxes(0, 1), sums[0][1])
+    if units is not None and sample.clusters is not None:
+        parts = matrix.map_classes(lambda pairs: jackknifed(*residuals_by_unit(pairs, units, fixed, totals.edges)))
+        clusters = ClusterSums(totals, np.array(parts).swapaxes(0, 1), sample.clusters.shares)
     each_class, errors = Sample(sample.pairs, fixed, totals, clusters), binned.ece(totals)
     floor, p_value = (
         classwise_null(matrix, fixed, totals, rng, clusters) if np.all(each_class.has_interval) else (None, None)

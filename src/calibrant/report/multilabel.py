@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant.bins import Binning, BinOptions, Strategy
 from calibrant.bins.binning import DEFAULT_BINS
+from calibrant.bins.numbering import numbered
 from calibrant.inference.noise import Seed
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
@@ -38,7 +39,10 @@ class Macro:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class MultiLabelReport(Result):
-    """A full report for each label, and their macro mean: for all rows, and for each group of `by=`."""
+    """A report for each label, and their macro mean: for all rows, and for each group of `by=`.
+
+    Beyond 100 labels, their reports have no sweep, and no unbinned part unless referral thresholds are given.
+    """
 
     LAYOUT = "multilabel"
     SCHEMA = "calibrant.multilabel/1"
@@ -83,6 +87,8 @@ def evaluate_multilabel(
     elif extra := [name for name, value in {"probs": probs, **options}.items() if value is not None]:
         raise InputError("it cannot be given beside a MultiLabel", "Pass it when that is read.", argument=extra[0])
     check_size(len(y.labels), "labels", binning)
+    if (by := next(iter(y.labels.values())).by) is not None:
+        check_size(len(y.labels) * len(numbered(by, "by")[0]), "groups over all labels", binning)
     is_few = len(y.labels) <= MOST_WITH_UNBINNED
     shared: dict[str, Any] = {
         "has_sweep": is_few,

@@ -14,7 +14,7 @@ from calibrant.predictions import InputError, Pairs, Predictions
 from calibrant.predictions.errors import plural
 
 # Either takes about a gigabyte.
-_MOST_CELLS, _MOST_UNIT_CELLS = 1 << 21, 1 << 27
+_MOST_CELLS, _MOST_UNIT_CELLS = 1 << 21, 1 << 26
 
 
 def cluster_numbers(cluster: Array | None) -> tuple[Array | None, int | None]:

@@ -77,6 +77,8 @@ def _tests_section(part: Unbinned) -> Section:
         note += " The rarer outcome is expected too seldom for the usual laws, so p is an upper bound."
     if part.n_clusters is not None:
         note += f" With clustered rows only Spiegelhalter's and Cox's apply, and they need {_ENOUGH_CLUSTERS}."
+    if part.n_clusters is None and part.tests.ks.p_value is None:
+        note += " Weighted rows that all have one outcome get none."
     return Section("Other tests", [note, Table(("Test", "Statistic", "Result", "Most alert to"), rows, "lrrl")])
 
 
