@@ -109,15 +109,12 @@ def report_on(
 ) -> Report:
     """Results that hold many reports leave out the parts that they do not show."""
     check_order(group_order, predictions.by is not None)
-    random, level, losses = generator(rng), float(confidence_level), Losses.of(predictions)
-    pairs, view, n_classes = predictions.pairs, predictions.view, predictions.n_classes
+    random, level, view, n_classes = generator(rng), float(confidence_level), predictions.view, predictions.n_classes
     clusters, n_clusters = cluster_numbers(predictions.cluster)
     n_units = 0 if clusters is None else min(n_clusters or 0, MOST_UNITS)
     if classwise is None:
-        is_cheap = (
-            n_classes <= _CHEAP_CLASSES and max(len(pairs), n_units * binning.n_bins) * n_classes <= _CHEAP_SCORES
-        )
-        classwise = view == "top-label" and is_cheap
+        cells = max(len(predictions), n_units * binning.n_bins) * n_classes
+        classwise = view == "top-label" and n_classes <= _CHEAP_CLASSES and cells <= _CHEAP_SCORES
     if classwise:
         check_size(n_classes, "classes", binning, n_classes * n_units)
     groups = None if predictions.by is None else Groups.of(predictions.by, group_order, binning, n_units)
@@ -126,6 +123,7 @@ def report_on(
         options: Any = {"confidence_level": level, "referral_thresholds": referral_thresholds, "clusters": clusters}
         return unbinned_part(rows, is_risk_model=view == "positive-class", **options) if has_unbinned else None
 
+    losses, pairs = Losses.of(predictions), predictions.pairs
     sample = sample_of(pairs, binning, clusters, n_clusters)
     totals = stacked_totals([sample])
     (on_bins,), (sums,) = binned_fields([sample], totals, level, random), losses.sums([0], totals)
