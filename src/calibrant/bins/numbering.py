@@ -8,7 +8,7 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import missing
-from calibrant.predictions.repeats import once_for_each
+from calibrant.predictions.repeats import without_repeats
 
 _MOST_COUNTED = 1 << 22
 
@@ -26,9 +26,9 @@ def numbered(values: Array, argument: str) -> tuple[Array, Array]:
         places = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
         return (np.flatnonzero(present) + least).astype(values.dtype), places
     if values.dtype.kind in "OUST":
-        ordered: list[Any] = []
-        places = once_for_each(lambda distinct: _order_names(distinct.tolist(), ordered, argument), values)
-        distinct = np.fromiter(ordered, object, len(ordered))
+        fewer, repeats = without_repeats(values)
+        distinct, places = _numbered_names(fewer.tolist(), argument)
+        places = places[repeats]
     else:
         distinct, places = np.unique(values, return_inverse=True)
     if missing(distinct).any():
@@ -38,20 +38,20 @@ def numbered(values: Array, argument: str) -> tuple[Array, Array]:
     return distinct, places
 
 
-def _order_names(names: list[Any], ordered: list[Any], argument: str) -> Array:
-    """Fill `ordered` with the distinct names, and give each name's place there."""
+def _numbered_names(names: list[Any], argument: str) -> tuple[Array, Array]:
+    first_row: dict[Any, int] = {}
     try:
-        ordered += sorted(dict.fromkeys(names), key=_natural if argument == "by" else str)
+        first_rows = np.fromiter(map(first_row.setdefault, names, range(len(names))), np.int64, len(names))
     except TypeError:
         raise InputError("a value is a list or a mapping", "Give one name per row.", argument=argument) from None
-    place = dict(zip(ordered, range(len(ordered)), strict=True))
-    return np.fromiter(map(place.__getitem__, names), np.int32, len(names))
+    ordered = sorted(first_row, key=_natural if argument == "by" else str)
+    place = np.empty(len(names), np.int32)
+    place[list(map(first_row.__getitem__, ordered))] = np.arange(len(ordered))
+    return np.fromiter(ordered, object, len(ordered)), place[first_rows]
 
 
 def _natural(value: Any) -> list[Any]:
     if isinstance(value, (int, float)):
         return ["", value]
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", str(value)))] + [
-        -1,
-        str(value),
-    ]
+    parts = re.split(r"(\d{1,18})", str(value))
+    return [*(int(part) if i % 2 else part for i, part in enumerate(parts)), -1, str(value)]

@@ -9,7 +9,7 @@ import numpy as np
 from calibrant.kernels.jit import Array
 from calibrant.predictions.arrays import missing, to_array
 from calibrant.predictions.errors import InputError, listed, quoted
-from calibrant.predictions.repeats import once_for_each
+from calibrant.predictions.repeats import without_repeats
 
 SKIPPED = -1  # The class number of a row that is not measured.
 _UNKNOWN = -2
@@ -149,7 +149,8 @@ def _positions(labels: Array, known: Sequence[Hashable]) -> Array:
             numbers = labels.astype(np.int64)
         numbers[(numbers != labels) | (numbers.view(np.uint64) >= len(known))] = _UNKNOWN
         return numbers
-    return once_for_each(lambda distinct: _places(distinct, known), labels)
+    fewer, repeats = without_repeats(labels)
+    return np.asarray(_places(fewer, known)[repeats])
 
 
 def _places(labels: Array, known: Sequence[Hashable]) -> Array:

@@ -1,6 +1,5 @@
 """Text labels and group names repeat, so that work on each distinct one is enough."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -12,17 +11,17 @@ _FEW_ROWS = 200
 _MOST_DISTINCT = 1 << 17
 
 
-def once_for_each(work: Callable[[Array], Array], values: Array) -> Array:
-    """`work(values)`, for work that gives equal values the same result and does not depend on how often they come."""
+def without_repeats(values: Array) -> tuple[Array, slice | Array]:
+    """Fewer values, not always all different, and the index that gives the whole array back from them."""
     if values.dtype.kind not in "OU" or len(values) <= _FEW_ROWS or not values.itemsize:
-        return work(values)
+        return values, slice(None)
     # An object array's bytes are addresses: the same object is found, and a mere equal counts as another.
     raw = np.frombuffer(values.tobytes(), np.int32) if values.dtype.kind == "O" else np.ascontiguousarray(values)
     words = read_only(raw.view(np.int32).reshape(len(values), -1))
     firsts, numbers = np.empty(min(len(values) // 4, _MOST_DISTINCT), np.int64), np.empty(len(values), np.int64)
     slots = np.full(2 << len(firsts).bit_length(), -1, np.int32)
     count = number_rows(words, _factors(words.shape[1]), slots, firsts, numbers)
-    return work(values) if count < 0 else work(values[firsts[:count]]).take(numbers)
+    return (values, slice(None)) if count < 0 else (values[firsts[:count]], numbers)
 
 
 @lru_cache(maxsize=16)
