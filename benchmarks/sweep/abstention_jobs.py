@@ -5,7 +5,7 @@ from mapie.risk_control import BinaryClassificationController
 from sklearn.metrics import precision_recall_curve
 
 import calibrant as cb
-from benchmarks.sweep.calibrator_jobs import both_classes, clusters
+from benchmarks.sweep.calibrator_jobs import both_classes, clusters, on_few_cases, on_main_cases
 from benchmarks.sweep.jobs import Job, Peer
 from benchmarks.sweep.metric_jobs import pairs
 
@@ -34,17 +34,19 @@ def is_unweighted(case):
     return not case.is_weighted
 
 
+def curve(case, **more):
+    return cb.risk_coverage(case.y, **case.inputs, **more)
+
+
 def threshold(case, **more):
     return cb.select_threshold(case.y, **case.inputs, max_risk=MAX_RISK, **more)
 
 
+_MAPIE = Peer("MAPIE", mapie, lambda case: case.n <= 1e5, None)
+_SCIKIT_LEARN = Peer("scikit-learn", scikit_learn, has_weights=True)
 JOBS = [
-    Job("select_threshold", threshold, (Peer("MAPIE", mapie, lambda case: case.n <= 1e5, None),), is_unweighted),
-    Job("select_threshold, clusters", lambda case: threshold(case, cluster=clusters(case)), (), is_unweighted),
-    Job(
-        "risk_coverage",
-        lambda case: cb.risk_coverage(case.y, **case.inputs).error_rate,
-        (Peer("scikit-learn", scikit_learn, has_weights=True),),
-    ),
-    Job("risk_coverage, clusters", lambda case: cb.risk_coverage(case.y, **case.inputs, cluster=clusters(case))),
+    on_main_cases(Job("select_threshold", threshold, (_MAPIE,), is_unweighted)),
+    on_few_cases(Job("select_threshold, clusters", lambda c: threshold(c, cluster=clusters(c)), (), is_unweighted)),
+    on_few_cases(Job("risk_coverage", lambda case: curve(case).error_rate, (_SCIKIT_LEARN,))),
+    on_few_cases(Job("risk_coverage, clusters", lambda case: curve(case, cluster=clusters(case)))),
 ]

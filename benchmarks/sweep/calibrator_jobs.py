@@ -22,7 +22,7 @@ from venn_abers import VennAbers
 
 import calibrant as cb
 from benchmarks.calibrator_quality import Logits
-from benchmarks.sweep.cases import Case
+from benchmarks.sweep.cases import SIZES, Case
 from benchmarks.sweep.jobs import Job, Peer, always
 from benchmarks.sweep.metric_jobs import at_most, is_matrix, pairs
 from calibrant.integrations.sklearn import CalibratedClassifier
@@ -104,7 +104,7 @@ def uncertainty_calibration(model):
         fitted.train_calibration(p, y)
         return fitted.calibrate
 
-    return Rival("uncertainty-calibration", pairs, fit, lambda case: case.n >= 1_000)
+    return Rival("uncertainty-calibration", pairs, fit, lambda case: 1e3 <= case.n <= 1e5)
 
 
 def venn_abers(y, p, _):
@@ -121,7 +121,7 @@ def is_middling(case):
 
 
 def is_narrow(case):
-    return 1 < case.columns <= 1_000 and case.cells <= 5e6
+    return 1 < case.columns <= 1_000 and case.n <= 5e4
 
 
 RIVALS = {
@@ -145,10 +145,10 @@ RIVALS = {
         uncertainty_calibration(calibration.HistogramCalibrator),
     ],
     "scaling-binning": [uncertainty_calibration(calibration.PlattBinnerCalibrator)],
-    "venn-abers": [Rival("venn-abers", pairs_in_columns, venn_abers, lambda case: has_rows(case) and case.n <= 1e5)],
+    "venn-abers": [Rival("venn-abers", pairs_in_columns, venn_abers, lambda case: 1e3 <= case.n <= 5e3)],
     "auto": [],
 }
-_TAKES = {"matrix": lambda case: case.cells * case.columns <= 1e9, "auto": at_most(5e6)}
+_TAKES = {"matrix": lambda case: case.cells * case.columns <= 1e9, "auto": at_most(5e5)}
 
 
 def fit(case, method, **more):
@@ -259,12 +259,29 @@ def classifying(model):
     return call
 
 
-JOBS = [
+def on_main_cases(job):
+    """Every shape at every size, and every twist at the usual size."""
+    return replace(job, takes=lambda case: job.takes(case) and (not case.twist or case.n == SIZES[case.columns][1]))
+
+
+def on_few_cases(job):
+    """For a job that reads its input as a main one does: each shape of one kind, and the twists that alter its work."""
+
+    def takes(case):
+        size = SIZES[case.columns].index(case.n)
+        if case.twist:
+            return size == 1 and case.twist in ("ties", "sorted", "weights") and (is_vector(case) or case.is_weighted)
+        return (case.kind == "probs") == (case.columns in (1, 3)) and (size == 1 or case.columns in (1, 10))
+
+    return replace(job, takes=lambda case: job.takes(case) and takes(case))
+
+
+_ALL = [
     *map(fitting, RIVALS),
     Job(
         "fit_calibrator auto, clusters",
         lambda case: fit(case, "auto", cluster=clusters(case)),
-        takes=lambda case: case.cells <= 1e6 and case.n > 10 and not case.twist,
+        takes=lambda case: case.n <= 1e5 and case.columns <= 3 and not case.twist,
     ),
     *(predicting(method) for method in RIVALS if method != "auto"),
     *saving("temperature", is_matrix),
@@ -297,3 +314,5 @@ JOBS = [
         ),
     ),
 ]
+_MAIN = "fit_calibrator temperature", "predict_proba temperature", "fit_calibrator beta"
+JOBS = [on_main_cases(job) if job.name in _MAIN else on_few_cases(job) for job in _ALL]
