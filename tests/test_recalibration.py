@@ -149,6 +149,8 @@ def test_a_choice_that_is_not_offered_takes_no_share():
     uneven = [list(row[: 2 if label < 2 and i % 2 else 3]) for i, (label, row) in enumerate(zip(y, z, strict=True))]
     out = cb.fit_calibrator(y, logits=uneven, method="vector").predict_proba(logits=uneven)
     assert out[[len(row) == 2 for row in uneven], 2].max() < 1e-300 and out.sum(axis=1) == approx(1)
+    with pytest.raises(cb.InputError, match="uneven length"):
+        cb.fit_calibrator(y, logits=uneven).predict_proba(logits=uneven, classes=[2, 1, 0])
 
 
 def test_fit_with_a_test_set(files, run_json):

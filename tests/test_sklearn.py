@@ -51,6 +51,14 @@ def test_the_classifier_passes_check_estimator():
     assert sum(result["status"] == "passed" for result in results) > 55
 
 
+@pytest.mark.filterwarnings("ignore::calibrant.FitWarning")
+@pytest.mark.parametrize("method", ["matrix", "venn-abers"])
+def test_other_methods_fail_only_the_checks_that_weights_are_counts(method):
+    results = check_estimator(CalibratedClassifier(cv=2, method=method), on_skip=None, on_fail=None)
+    failed = {result["check_name"] for result in results if result["status"] == "failed"}
+    assert failed == {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+
+
 @pytest.mark.parametrize("method", [*(name for name in METHODS if name != "none"), "auto", None])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_every_method_helps_in_a_pipeline_with_string_labels(method, n_classes):

@@ -36,9 +36,9 @@ def _is_plain(block: Array, kind: Kind, precision: int) -> bool:
     return block.ndim == 1 or not count_unnormalised(block, sum_slack(precision) * 0.9)
 
 
-def recalibrated(fitted: Map, scores: Scores, kind: Kind, is_checked: bool = False) -> Array:
+def recalibrated(fitted: Map, scores: Scores, kind: Kind) -> Array:
     """Float64 probabilities of the same shape."""
-    out = np.empty(scores.values.shape)
+    out, is_checked = np.empty(scores.values.shape), False
 
     def fill(rows: slice) -> None:
         nonlocal is_checked

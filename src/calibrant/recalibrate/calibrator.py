@@ -152,6 +152,8 @@ class Calibrator:
             return self._each_label(scores, places)
         if places is None:
             return recalibrated(self._map, scores, self.kind)
+        if scores.choices is not None:
+            raise InputError("rows of uneven length cannot be put in another order", "Give them in the fitted order.")
         unlabelled(scores, self.kind)  # So that an error names the column as it was given.
         return recalibrated(self._map, Scores(scores.values[:, places], scores.precision), self.kind)
 

@@ -81,7 +81,7 @@ def adjust_prior(probs: Any = None, *, logits: Any = None, source: Any, target: 
         target: The shares to adjust to, or what `estimate_prior` returned.
     """
     scores, kind = _given(probs, logits)
-    family, classes = (_Shifted, scores.values.shape[1]) if scores.values.ndim == 2 else (_ShiftedPositive, 2)
+    family, classes = (_Shifted, scores.width) if scores.values.ndim == 2 else (_ShiftedPositive, 2)
     ratios = checked_prior(target, classes, "target") / checked_prior(source, classes, "source", may_be_zero=False)
     return recalibrated(family(ratios / ratios.max()), scores, kind)
 
