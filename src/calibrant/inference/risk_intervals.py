@@ -23,6 +23,7 @@ from calibrant.measures.logistic import (
 from calibrant.predictions.pairs import Levels, Pairs
 
 FEWEST_EVENTS = 10
+_MOST_LEVERAGE = 0.9
 _STEEP = 4.0  # Beyond this slope the curve bends within a condensed cell.
 
 # From values to the design, the fitted chance, and that chance's rate of change with the linear predictor.
@@ -99,13 +100,15 @@ def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Arra
     inverse, tail = np.linalg.inv(information), (1 - confidence_level) / 2
     margins = normal_quantile(tail) * np.sqrt((inverse @ design) ** 2 @ pooled.variance(fitted.clip(max=1)))
     if pooled.squared is not pooled.points:
-        design, fitted, _ = model(pooled.squared.values)
+        design, fitted, rate = model(pooled.squared.values)
+    squares, reach = np.array(pooled.squared[1:])[:, None], inverse @ design
+    typical = (squares.sum(axis=2) / np.sum(pooled.points[1:], axis=1)[:, None])[:, None]  # Each outcome's row weight.
+    # A row pulls the fit towards itself, so its residual is taken from the fit without it (HC3).
+    leverage = np.minimum(typical * rate * (reach * design).sum(axis=0), _MOST_LEVERAGE)
     # Each row's squared effect on the estimates, per unit of squared weight: [outcome, estimate, point].
-    effects = ((inverse @ design) * np.array([fitted, 1 - fitted])[:, None]) ** 2
-    squares = np.array(pooled.squared[1:])[:, None]
-    typical = (squares.sum(axis=2) / np.sum(pooled.points[1:], axis=1)[:, None])[:, None] ** 2
+    effects = (reach * np.array([fitted, 1 - fitted])[:, None] / (1 - leverage)) ** 2
     variance = (effects * squares).sum(axis=(0, 2))
-    degrees = _degrees(variance, (effects * squares * (effects * typical)).sum(axis=(0, 2)))
+    degrees = _degrees(variance, (effects * squares * (effects * typical**2)).sum(axis=(0, 2)))
     margins = np.maximum(margins, _student_margins(variance, degrees, tail))
     if pooled.clusters is None:
         return np.asarray(margins)
