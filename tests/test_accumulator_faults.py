@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import reference
-from totals import accumulated, risks
+from scipy.special import softmax
+from totals import accumulated, assert_agree, risks
 
 import calibrant as cb
 
@@ -209,3 +210,35 @@ def test_extreme_but_real_totals_are_not_taken_for_damage(seed, tmp_path):
     total = accumulated(rows, [7, 100])
     total.save(tmp_path / "total.json")
     assert cb.Accumulator.load(tmp_path / "total.json").point_values() == total.point_values()
+
+
+@pytest.mark.parametrize("kind", ["logits", "probs", "confidence"])
+def test_many_small_batches_give_the_report_of_all_rows(kind):
+    y, scores = reference.classifier(3_000, 3)
+    scores = scores if kind == "logits" else softmax(scores, axis=1)
+    rows = {"y": y == 0, kind: scores[:, 0]} if kind == "confidence" else {"y": y, kind: scores}
+    total = accumulated(rows, range(10, 3_000, 10))
+    assert_agree(pickle.loads(pickle.dumps(total)).report(), cb.evaluate(**rows, classwise=False))
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "scores"),
+    [
+        ("logits", 0, [np.nan, 0]),
+        ("logits", 0, [-np.inf, -np.inf]),
+        ("logits", 2, [0.0, 0]),
+        ("logits", -1, [0.0, 0]),
+        ("probs", 0, [0.5, 0.4]),
+        ("probs", 0, [1.5, -0.5]),
+        ("probs", 2, 0.5),
+        ("confidence", 0, 50.0),
+    ],
+)
+def test_a_bad_small_batch_is_refused_at_once(kind, y, scores):
+    total, labels, good = cb.Accumulator(), np.array([1]), np.full(np.shape([scores]), 0.5)
+    for _ in range(3):
+        total.update(labels, **{kind: good})
+    labels[:], good[:] = y, scores
+    with pytest.raises(cb.InputError):
+        total.update(labels, **{kind: good})
+    assert (total.n, total.point_values()["mean_confidence"]) == (3, pytest.approx(0.5))

@@ -13,6 +13,7 @@ from calibrant.predictions.errors import NoRowsError, check_fraction
 from calibrant.predictions.files import PathLike, write_text
 from calibrant.report.accumulator import as_array, reporting
 from calibrant.report.accumulator.locks import holding, lock_of
+from calibrant.report.accumulator.small_batches import SmallBatches, form_of
 from calibrant.report.accumulator.state import Context, RowType, State
 from calibrant.report.report import Report
 
@@ -56,7 +57,15 @@ class Accumulator:
     ) -> None:
         self.binning = Binning(n_bins, strategy, edges, closed)
         self._context = Context()
-        self._state: State | None = None
+        self._added: State | None = None
+        self._small = SmallBatches()
+
+    @property
+    def _state(self) -> State | None:
+        """Of every row so far. The caller holds the lock."""
+        if self._small.waiting and self._added is not None:
+            self._added.add_rows(self._small.joined(), self._added.row_type)
+        return self._added
 
     @classmethod
     def on(cls, binning: Binning) -> "Accumulator":
@@ -78,6 +87,13 @@ class Accumulator:
         clusters. A cluster's rows may lie in several batches. Each image or sequence is a new cluster.
         Only a `Predictions`' values per row are read, so its scores may have been reduced on another device.
         """
+        form = None
+        if len(inputs) == (probs is None):  # Nothing but the scores is given.
+            ((kind, scores),) = inputs.items() or [("probs", probs)]
+            form = form_of(y, kind, scores)
+            with lock_of(self):
+                if form and self._small.take(form, y, scores):  # type: ignore[arg-type]
+                    return
         if isinstance(inputs.get("by"), str):
             raise InputError("each batch would number its cases from 0", "Give each case's name.", argument="by")
         try:
@@ -95,7 +111,7 @@ class Accumulator:
         with lock_of(self):
             state, context = self._state or State(self.binning, row_type), self._context_with(rows)
             state.add_rows(rows, state.row_type.joined(row_type))
-            self._state, self._context = state, context
+            self._added, self._context, self._small.form = state, context, form
 
     def leave_out(self, counts: Mapping[str, int]) -> None:
         """Count rows that were removed beforehand, by reason, for the report to state."""
@@ -119,7 +135,7 @@ class Accumulator:
         with holding(self, other):
             context, theirs = self._context_with(other._context), other._state
             if self._state is None:
-                self._state = copy.deepcopy(theirs)
+                self._added = copy.deepcopy(theirs)
             elif theirs is not None:
                 theirs = copy.deepcopy(theirs) if other is self else theirs
                 self._state.add(theirs, self._state.row_type.joined(theirs.row_type))
@@ -175,7 +191,7 @@ class Accumulator:
     def with_array(self, array: Any) -> "Accumulator":
         """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
         rebuilt = Accumulator.on(self.binning)
-        rebuilt._state, rebuilt._context = as_array.rebuilt(self.binning, array)
+        rebuilt._added, rebuilt._context = as_array.rebuilt(self.binning, array)
         return rebuilt
 
     def save(self, path: PathLike) -> None:
@@ -193,13 +209,13 @@ class Accumulator:
 
         binning, state, context = from_file(path)
         loaded = cls.on(binning)
-        loaded._state, loaded._context = state, context
+        loaded._added, loaded._context = state, context
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, since another thread may add rows while it is pickled."""
         with lock_of(self):
-            return {"binning": self.binning, **copy.deepcopy({"_context": self._context, "_state": self._state})}
+            return copy.deepcopy(vars(self) | {"_added": self._state, "_small": SmallBatches()})
 
     def __deepcopy__(self, _: object) -> "Accumulator":
         return copy.copy(self)
