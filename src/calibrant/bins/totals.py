@@ -38,10 +38,6 @@ class BinTotals:
         """One class or group."""
         return BinTotals(self.edges if self.edges.ndim == 1 else self.edges[index], self.sums[index])
 
-    def pooled(self) -> "BinTotals":
-        """The groups of the first axis as one."""
-        return BinTotals(self.edges, self.sums.sum(axis=0))
-
     def _each(self, which: int) -> Array:
         """`[..., bin, outcome]`."""
         return self.sums[..., which % self.sums.shape[-1]]

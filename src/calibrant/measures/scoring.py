@@ -1,13 +1,12 @@
 """Accuracy and the proper scores, beside those of a model that knows only the class frequencies."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from calibrant.kernels.jit import Array
-from calibrant.predictions import Pairs, Predictions
+from calibrant.predictions import Predictions
 from calibrant.predictions.rows import Rows
 
 
@@ -48,13 +47,3 @@ def base_rate(weight_of_class: Array, view: str) -> BaseRate:
     shares = weight_of_class[weight_of_class > 0] / weight_of_class.sum()
     brier = float(np.sum(shares * (1 - shares))) / (1 if view == "top-label" else 2)
     return BaseRate(float(shares.max()), brier, float(0.0 - np.sum(shares * np.log(shares))))
-
-
-def finite_nll(pairs: Pairs, losses: Array) -> tuple[int, float]:
-    """How many outcomes had probability 0, and the NLL of the other rows."""
-    possible = np.isfinite(losses)
-    impossible = len(losses) - int(np.count_nonzero(possible))
-    if impossible == len(losses):
-        return impossible, math.nan
-    rows = possible if impossible else slice(None)
-    return impossible, pairs.take(rows).mean(losses[rows])
