@@ -228,6 +228,7 @@ def test_ids_groups_and_clusters(file):
         ["07", "7"],
     ]
     assert cb.read(path, by="site", drop_missing=True).by.tolist() == ["NA", "EU"]
+    assert len(set(cb.read(file("label,prob,site\n1,1,caf\xe9\n1,1,cafe\u0301\n", "sites.csv"), by="site").by)) == 1
     assert pickle.loads(pickle.dumps(cb.read(path))).ids.tolist() == ["01", "02", "03"]
     with pytest.raises(cb.InputError, match=r"row 4 .*'patient'.*--drop-missing"):
         cb.read(path, cluster="patient")

@@ -74,7 +74,8 @@ def _sunk(frames: _Frames, file: IO[bytes], sink: Callable[[pl.LazyFrame, IO[byt
     def pulled(*_: object) -> _Frames:
         try:
             while (frame := next_frame()) is not None:
-                yield _conformed(frame, schema)
+                # Polars queues a fixed number of whatever it is given, and each keeps its piece alive.
+                yield from _conformed(frame, schema).iter_slices(rows // 4 + 1)
         except (Exception, KeyboardInterrupt) as failure:  # Polars would raise an error of its own in their place.
             failures.append(failure)
 

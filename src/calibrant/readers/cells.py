@@ -147,7 +147,7 @@ def as_groups(column: Column, name: str, na_can_name: bool) -> tuple[Array, Arra
         )
         return filled.astype(np.int64) if is_whole else filled, is_missing
     words = Words.of(_flat(column, name))
-    text = pl.Series(words.distinct, dtype=pl.String)
+    text = pl.Series(words.distinct, dtype=pl.String).str.normalize("NFC")  # Names that look alike are one.
     is_absent = text.str.to_lowercase().is_in(MISSING)
     if not text.str.contains(r"^0\d").any():
         for dtype in (pl.Int64, pl.Float64):
