@@ -157,11 +157,9 @@ class Assembly:
         is_listed = "," in str(self.options.probs or self.options.logits)
         is_sorted = classes in (sorted(classes), sorted(classes, key=folded))
         if not (is_listed or is_sorted or len(classes) > _MOST_CLASSES_TO_LIST):
-            problem = (
-                f"the labels are numbers, and 0 could be {listed(classes[:1])}, the first column, or the first name"
-            )
+            problem = "the labels are numbers, which could count the classes in the columns' order or the alphabet's"
             remedy = f"List the classes in the labels' order, as in --classes {shlex.quote(','.join(classes))}."
-            raise InputError(f"{problem} in the alphabet", remedy, argument="y")
+            raise InputError(problem, remedy, argument="y")
 
     def _suffix(self) -> str | None:
         """The class in a lone score column's name. Beside label_0, prob_0 is that label's probability of being 1."""

@@ -69,9 +69,8 @@ class Plan:
         """What to load from the file of scores or of labels, and which of those columns may be parsed as numbers."""
         roles = {role: chosen.names for role, chosen in self.roles.items() if chosen.is_apart == apart}
         keys = [name for role, names in roles.items() if role in ("id", "by", "cluster") for name in names]
-        keys += [pair[apart] for pair in ([self.join] if self.join else self.shared)] + (
-            [] if apart else self.usual_ids
-        )
+        keys += [pair[apart] for pair in ([self.join] if self.join else self.shared)]
+        keys += [] if apart else self.usual_ids
         names = ([] if apart else self.scores.names) + [name for names in roles.values() for name in names]
         return list(dict.fromkeys(names + keys)), set(names) - set(keys)
 
@@ -108,13 +107,10 @@ def _check_not_by_outcome(roles: dict[Role, Chosen]) -> None:
     outcome = roles.get("label") or roles["correct"]
     for role in ("by", "weight", "mask"):
         if roles.get(role) == outcome:
-            problem = f"{quoted(outcome.names[0])} holds the outcomes, and even a calibrated model looks wrong on rows"
-            hint = " For each class's calibration, pass --classwise." * (
-                role == "by" and not roles.keys() & {"correct", "predicted"}
-            )
-            raise InputError(
-                f"{problem} that are chosen by their outcome", f"Name another column.{hint}", argument=f"--{role}"
-            )
+            problem = "holds the outcomes, and even a calibrated model looks wrong on rows that they choose"
+            has_classes = role == "by" and not roles.keys() & {"correct", "predicted"}
+            remedy = "Name another column." + " For each class's calibration, pass --classwise." * has_classes
+            raise InputError(f"{quoted(outcome.names[0])} {problem}", remedy, argument=f"--{role}")
 
 
 def _shared_columns(source: Source, label_source: Source, used: set[str]) -> list[tuple[str, str]]:
@@ -122,7 +118,7 @@ def _shared_columns(source: Source, label_source: Source, used: set[str]) -> lis
         return []
     pairs = [(name, other) for name in source.names if (other := label_source.find(name)) is not None]
     pairs += itertools.product(_usual(source, "id"), _usual(label_source, "id"))
-    used = used.union(*(_usual(source, kind) for kind in _KINDS))
+    used = used.union(source.repeated, label_source.repeated, *(_usual(source, kind) for kind in _KINDS))
     return [pair for pair in pairs if not used.intersection(pair)][:_MOST_SHARED]
 
 

@@ -65,5 +65,5 @@ def check_in_step(batch: Batch, labels: Batch, names: tuple[str, str]) -> None:
         return
     if not ours.equals(theirs) and ours.sort().equals(theirs.sort()):
         problem = f"its column {quoted(names[1])} shows that its rows are in another order than those of {batch.path}"
-        remedy = "Pass --id with a column that identifies each row, under one name in both files."
+        remedy = "Pass --id with a column that identifies each row, under one name in both files; or remove that one."
         raise InputError(problem, remedy, argument=str(labels.path))

@@ -1,6 +1,7 @@
 """A table's predictions a piece at a time, each read as it would be beside all the others."""
 
 import dataclasses
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -93,7 +94,8 @@ class Stream:
     @contextmanager
     def spooled(self, folder: Path) -> Iterator[None]:
         """For several passes: text is parsed once and kept in this folder, if it has room to spare."""
-        if not self.pieces.is_text or shutil.disk_usage(folder).free < self.pieces.n_rows * self.pieces.row_bytes:
+        room = shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
+        if not self.pieces.is_text or room < self.pieces.n_rows * self.pieces.row_bytes:
             yield
             return
         try:
