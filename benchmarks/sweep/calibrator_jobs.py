@@ -1,6 +1,7 @@
 """Fitting, applying, saving and judging calibrators; priors; and the scikit-learn classifier."""
 
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -177,7 +178,9 @@ def predicting(method):
 
     def prepare(case):
         sample = fewer(case)
-        return case, fit(sample, method), {r.name: r.fitted(sample) for r in RIVALS[method] if suits(r, case)}
+        rivals = {rival.name: rival.fitted(sample) for rival in RIVALS[method] if suits(rival, case)}
+        time.sleep(0.05 * bool(rivals))  # Their threads spin for a while after a fit.
+        return case, fit(sample, method), rivals
 
     def peer(rival):
         def call(given):
