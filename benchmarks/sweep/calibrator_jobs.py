@@ -42,7 +42,9 @@ def both_classes(p):
 
 def as_given(case):
     y, scores = case._plain()
-    return y, scores.astype(np.float32) if case.twist == "float16" else scores
+    if case.twist == "float16":  # scikit-learn would guess that such rounded probabilities are logits.
+        scores = scores.astype(np.float32) if case.kind == "logits" else np.log(scores.astype(np.float32) + 1e-12)
+    return y, scores
 
 
 def log_odds(case):
