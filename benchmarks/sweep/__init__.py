@@ -35,7 +35,7 @@ def print_worst(title, results, key):
 
 
 def print_summary(jobs, results):
-    table_head("Job", "Inputs", "Median speed-up", "Least speed-up", "Under 2x", "Median over reading")
+    table_head("Job", "Inputs", "Median speed-up", "Least speed-up", "Under 2x", "Over reading, largest inputs")
     for job in jobs:
         own = [result for result in results if result.job == job.name]
         raced = [result for result in own if result.peer]
@@ -48,7 +48,8 @@ def print_summary(jobs, results):
                 f"{sum(result.speed_up < FLOOR for result in raced)} of {len(raced)}",
             ]
         if own:
-            table_row(f"`{job.name}`", len(own), *speed, times(statistics.median(r.over_reading for r in own)))
+            large = [result for result in own if result.cells >= min(1e6, max(each.cells for each in own))]
+            table_row(f"`{job.name}`", len(own), *speed, times(statistics.median(r.over_reading for r in large)))
     print()
 
 
@@ -59,14 +60,10 @@ def main(job_pattern="", case_pattern=""):
     for case in all_cases():
         if re.search(case_pattern, str(case)):
             results += [job.run(case) for job in jobs if job.takes(case)]
-    raced = [result for result in results if result.peer]
+    raced, slow = [result for result in results if result.peer], [result for result in results if result.time > 5e-3]
     print_worst("Least ahead of a peer", raced, lambda result: result.speed_up)
-    print_worst("Furthest from reading, of those over 5 ms", [r for r in results if r.time > 5e-3], _furthest)
+    print_worst("Furthest from reading, of those over 5 ms", slow, lambda result: -result.over_reading)
     print_summary(jobs, results)
     disagreements = [line for result in results for line in result.disagreements]
     print(*disagreements, sep="\n")
     return int(bool(disagreements) or any(result.speed_up < FLOOR for result in raced))
-
-
-def _furthest(result):
-    return -result.over_reading

@@ -34,6 +34,7 @@ class Peer:
 class Result(NamedTuple):
     job: str
     case: str
+    cells: int
     time: float
     over_reading: float
     memory: float  # The peak of what Python and NumPy allocate, over the size of the arrays.
@@ -73,4 +74,6 @@ class Job:
         self.call(given)
         memory = tracemalloc.get_traced_memory()[1] / sum(array.nbytes for array in case.arrays)
         tracemalloc.stop()
-        return Result(self.name, str(case), time, time / case.reading_time, memory, *fastest[::-1], disagreements)
+        return Result(
+            self.name, str(case), case.cells, time, time / case.reading_time, memory, *fastest[::-1], disagreements
+        )
