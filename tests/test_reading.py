@@ -404,3 +404,18 @@ def test_a_late_json_line_that_is_unlike_the_first(file, first, late):
     text = f'{{"label": 1, {first}}}\n' * 4000 + f'{{"label": 1, {late}, "w": 2}}\n'
     assert cb.nll(cb.read(file(text, "in.jsonl"))) == approx(np.log(2) / 4001)
     assert len(cb.read(file(text, "in.jsonl"), weight="w", drop_missing=True)) == 1
+
+
+def test_an_id_that_repeats_gives_the_clusters(tmp_path, run_json):
+    rng, question = np.random.default_rng(0), np.repeat(np.arange(100), 10)
+    stated = rng.uniform(0.2, 0.9, 100)
+    answers = {"correct": (rng.random(100) < stated)[question], "confidence": stated[question]}
+    frame = pl.DataFrame({"sample_id": np.arange(1000) % 10, "id": question, "key": np.arange(1000), **answers})
+    frame.write_csv(path := tmp_path / "in.csv")
+    found, told = run_json("report", path), run_json("report", path, "--cluster", "id")
+    assert found["ece"] == told["ece"] and "'id' repeat" in found["notes"][0]
+    assert run_json("report", path, "--id", "key")["ece"]["p_value"] < 0.001 < 0.05 < found["ece"]["p_value"]
+    assert cb.read(path).ids.tolist() == list(map(str, question))
+    for ids in ([7, 7, 7], [1, None, None], ["a", "", ""], [1.0, np.nan, np.nan]):
+        frame.head(3).select("correct", "confidence", id=pl.Series(ids)).write_parquet(path := tmp_path / "in.parquet")
+        assert cb.read(path).cluster is None

@@ -134,6 +134,13 @@ def test_clusters(check, tmp_path):
     check(saved(frame, tmp_path / "a.csv"), "--cluster", "patient", unless=["ece.p_value", "notes", "findings"])
 
 
+def test_ids_that_repeat_are_clusters(check, run_json, in_pieces, tmp_path):
+    path = saved(BINARY.with_columns(id=ROW % 90), tmp_path / "a.parquet")
+    check(path, unless=["ece.p_value", "notes", "findings"])
+    with in_pieces():
+        assert run_json("report", path)["ece"] == run_json("report", path, "--cluster", "id")["ece"]
+
+
 def awkward_text(last_score):
     notes = ['"two\r\nlines, ""quoted"""', "plain", 'a 5" disk']
     rows = [f"{notes[k % 2 + (k == 1501)]};{y};{p:.6f}".replace(".", ",") for k, (y, p) in enumerate(BINARY.rows())]

@@ -33,7 +33,7 @@ def report_on_files(
     def obstacle(first: Predictions | None) -> str | None:
         if binning.ties == "split":
             return "--ties split"
-        if binning.strategy == "quantile" and (options.cluster is not None or (first and first.cases) is not None):
+        if binning.strategy == "quantile" and (options.cluster is not None or (first and first.cluster) is not None):
             return "--strategy quantile with clusters"
         return "the classwise part" if classwise else None
 

@@ -12,12 +12,13 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError, Predictions
 from calibrant.predictions.arrays import is_one_hot, missing, one_per_row
 from calibrant.predictions.cases import as_rows
-from calibrant.predictions.errors import NoRowsError, listed
+from calibrant.predictions.errors import NoRowsError, listed, quoted
 from calibrant.predictions.multilabel import MultiLabel
 from calibrant.predictions.scores import FLOAT64, Scores
 from calibrant.readers import labels as meaning
 from calibrant.readers.cells import Words, as_groups, as_ids, as_numbers, as_plain
 from calibrant.readers.columns import Plan, Role
+from calibrant.readers.ids import pairing_ids
 from calibrant.readers.label_matrices import from_lists, is_bracketed, label_order
 from calibrant.readers.labels import Labels, Outcome
 from calibrant.readers.names import are_numbered, class_suffixes, folded, label_value, parts
@@ -192,12 +193,19 @@ class Assembly:
                 self._require(absent, role)
         if self.options.by is not None and "by" not in roles:
             keywords["by"] = "case"
+        repeated = None if self.plan.repeated_id is None else self.batch.columns[self.plan.repeated_id]
+        if repeated is not None:
+            keywords["cluster"] = as_groups(repeated, "cluster", na_can_name=True)[0]
+            name = quoted(self.plan.repeated_id)
+            self._notes.append(
+                f"Values of {name} repeat, so rows that share one were taken as a cluster; see --cluster."
+            )
         if "id" in roles:
             ids = as_ids(self._columns("id")[0], "ids")
             self._require(ids.is_null().to_numpy(), "ids")
             keywords["ids"] = ids.to_numpy()
         elif self.plan.usual_ids:
-            keywords["ids"] = partial(_unique_ids, [self.batch.columns[name] for name in self.plan.usual_ids])
+            keywords["ids"] = partial(pairing_ids, [self.batch.columns[name] for name in self.plan.usual_ids], repeated)
         return keywords
 
     def _require(self, absent: Array, argument: str) -> None:
@@ -223,12 +231,3 @@ class Assembly:
         if self.options.probs is not None:
             error.file_remedy = error.file_remedy.replace("--kind logits", "--logits in place of --probs")
         return (self.labels if error.argument == "labels" else batch).restated(error, names)
-
-
-def _unique_ids(columns: list[Column]) -> Array | None:
-    for column in columns:
-        if not column.dtype.is_nested() if isinstance(column, pl.Series) else column.ndim == 1:
-            ids = as_ids(column, "ids")
-            if not ids.has_nulls() and ids.n_unique() == len(ids):
-                return ids.to_numpy()
-    return None

@@ -57,6 +57,7 @@ class Plan:
 
     `join` names the ids that match the two files' rows, in each. `usual_ids` may identify rows, if unique.
     With no join, `shared` names other columns that both files have, which show whether their rows are in step.
+    `repeated_id` alone needs rows to be settled: it names an id column that stands in for clusters.
     """
 
     scores: ScoreColumns
@@ -64,13 +65,14 @@ class Plan:
     join: tuple[str, str] | None
     usual_ids: list[str]
     shared: list[tuple[str, str]]
+    repeated_id: str | None = None
 
     def columns(self, apart: bool) -> tuple[list[str], set[str]]:
         """What to load from the file of scores or of labels, and which of those columns may be parsed as numbers."""
         roles = {role: chosen.names for role, chosen in self.roles.items() if chosen.is_apart == apart}
         keys = [name for role, names in roles.items() if role in ("id", "by", "cluster") for name in names]
         keys += [pair[apart] for pair in ([self.join] if self.join else self.shared)]
-        keys += [] if apart else self.usual_ids
+        keys += [] if apart else [*self.usual_ids, *filter(None, [self.repeated_id])]
         names = ([] if apart else self.scores.names) + [name for names in roles.values() for name in names]
         return list(dict.fromkeys(names + keys)), set(names) - set(keys)
 

@@ -12,6 +12,7 @@ from calibrant.readers.assembly import Assembly
 from calibrant.readers.columns import Plan, ScoreColumns, check_distinct, make_plan, score_columns
 from calibrant.readers.formats import check_sheet, open_files, open_source
 from calibrant.readers.formats.data import stream_contents
+from calibrant.readers.ids import with_id_clusters
 from calibrant.readers.joining import check_in_step, joined
 from calibrant.readers.log_options import WHERE_LOGS_ARE_READ, LogOptions
 from calibrant.readers.logs import read_sources
@@ -89,7 +90,7 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
         for names in plan.shared:
             check_in_step(batch, labels, names)
     mask = _mask_in(Path(str(options.mask))) if is_mask_file else None
-    return Assembly(plan, options, batch, labels).predictions(name, notes, mask)
+    return Assembly(with_id_clusters(plan, batch), options, batch, labels).predictions(name, notes, mask)
 
 
 def _mask_in(path: Path) -> Column:

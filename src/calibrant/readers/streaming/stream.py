@@ -18,6 +18,7 @@ from calibrant.readers.assembly import Assembly
 from calibrant.readers.columns import Plan
 from calibrant.readers.files import Table
 from calibrant.readers.formats import open_files
+from calibrant.readers.ids import cluster_candidates, with_id_clusters
 from calibrant.readers.options import ReadOptions
 from calibrant.readers.paths import expand
 from calibrant.readers.scores import with_matrix
@@ -63,13 +64,13 @@ class Stream:
         self.name, self.options = table.name, table.options
         self.plan = table.plan if with_ids else dataclasses.replace(table.plan, usual_ids=[])
         self.pieces = Pieces(table.source, table.options, *self.plan.columns(apart=False))
+        self._table: Table | None = table  # Its opened files stay behind when the stream is pickled.
         self._traits = Traits.of(self.plan, self.options)
         self._examples: Rows | None = None
         self._known: Kinds = [None] * len(self._traits.columns)
         self._label_pieces: Pieces | None = None
         self._spool: Spool | None = None
         self._has_label_file, self._has_mask_file = table.label_source is not None, table.has_mask_file
-        self._label_source = table.label_source
         if (labels := table.label_source) is not None and labels.slicing is not None and labels.slicing.cut is None:
             self._label_pieces = Pieces(labels, self.options, *self.plan.columns(apart=True))
 
@@ -84,11 +85,12 @@ class Stream:
         return "multi-label input" if isinstance(self.first, MultiLabel) else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_label_source": None}
+        return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_table": None}
 
     @cached_property
     def _all_labels(self) -> Batch:
-        source = self._label_source or open_files(expand(Path(str(self.options.label_file))), self.options)
+        opened = None if self._table is None else self._table.label_source
+        source = opened or open_files(expand(Path(str(self.options.label_file))), self.options)
         return source.load(*self.plan.columns(apart=True))
 
     @contextmanager
@@ -160,9 +162,19 @@ class Stream:
         found.total = sum(1 for _ in parts()) if work is None else work(self._read(*part) for part in parts())
         return found
 
+    def _find_id_clusters(self) -> None:
+        """By the first piece of the ids alone, since every piece must be read in one way."""
+        if (table := self._table) is None or not (names := cluster_candidates(table.plan)):
+            return
+        ids = Pieces(table.source, self.options, names, ())
+        if (piece := next(iter(ids), None)) and (name := with_id_clusters(table.plan, ids.load(piece)).repeated_id):
+            self.plan = dataclasses.replace(self.plan, repeated_id=name)
+            self.pieces = Pieces(table.source, self.options, *self.plan.columns(apart=False))
+
     @cached_property
     def first(self) -> Any:
         """What the reader makes of the first few rows; None if it needs others to tell."""
+        self._find_id_clusters()
         piece = next(iter(self.pieces), None)
         if piece is None:
             raise NoRowsError.after({}, self.name)
