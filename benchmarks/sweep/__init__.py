@@ -7,6 +7,7 @@
 import pkgutil
 import re
 import statistics
+import sys
 import warnings
 from importlib import import_module
 
@@ -59,6 +60,7 @@ def main(job_pattern="", case_pattern=""):
     results = []
     for case in all_cases():
         if re.search(case_pattern, str(case)):
+            print(case, file=sys.stderr, flush=True)
             results += [job.run(case) for job in jobs if job.takes(case)]
     raced, slow = [result for result in results if result.peer], [result for result in results if result.time > 5e-3]
     print_worst("Least ahead of a peer", raced, lambda result: result.speed_up)

@@ -10,7 +10,16 @@ import numpy as np
 
 from benchmarks.harness import seconds
 
-_BUDGET = 0.02
+_BUDGET = 0.01
+
+
+def peak_bytes(function):
+    """Tracing slows Python severalfold, so it is left out for slow jobs."""
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def always(case):
@@ -64,16 +73,13 @@ class Job:
         fastest, disagreements = (math.inf, None), []
         for peer in self.peers:
             if peer.takes(case) and (peer.has_weights or not case.is_weighted):
-                peer_time, theirs = seconds(lambda peer=peer: peer.call(given), _BUDGET, hopeless=30 * time + 0.1)
+                peer_time, theirs = seconds(lambda peer=peer: peer.call(given), _BUDGET, hopeless=10 * time + 0.03)
                 if peer.tolerance is not None:
                     tolerance = max(peer.tolerance, 0.02 * (case.twist == "float16"))
                     if not np.allclose(answer, theirs, tolerance, tolerance, equal_nan=True):
                         disagreements.append(f"{self.name}, {case}: {answer}, but {theirs} from {peer.name}")
                 fastest = min(fastest, (peer_time, peer.name))
-        tracemalloc.start()
-        self.call(given)
-        memory = tracemalloc.get_traced_memory()[1] / sum(array.nbytes for array in case.arrays)
-        tracemalloc.stop()
+        memory = peak_bytes(lambda: self.call(given)) / sum(a.nbytes for a in case.arrays) if time < 0.3 else math.nan
         return Result(
             self.name, str(case), case.cells, time, time / case.reading_time, memory, *fastest[::-1], disagreements
         )

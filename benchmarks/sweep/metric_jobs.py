@@ -12,10 +12,21 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 from torchmetrics.functional import classification as torchmetrics
 
 import calibrant as cb
-from benchmarks.sweep.jobs import Job, Peer
+from benchmarks.sweep.cases import SIZES
+from benchmarks.sweep.jobs import Job, Peer, always
 
 
-def ours(name, *peers, takes=lambda case: True, **options):
+def is_not_largest_twist(case):
+    """All metrics share their way in, so only some take every container at the largest size."""
+    return case.twist in ("", "ties", "sorted", "weights") or case.n < SIZES[case.columns][-1]
+
+
+def has_few_columns(case):
+    """Each class costs 60 microseconds in Python, so one size is enough to show 100,000."""
+    return is_not_largest_twist(case) and (case.columns < 100_000 or (case.n, case.kind) == (10, "probs"))
+
+
+def ours(name, *peers, takes=is_not_largest_twist, **options):
     function = getattr(cb, name.split()[0])
     return Job(name, lambda case: function(case.y, **case.inputs, **options), peers, takes)
 
@@ -70,7 +81,7 @@ def uncertainty_calibration(function, mode, tolerance=1e-2):
         y, p = case.numpy()
         return function(p, y, num_bins=15, mode=mode)
 
-    return Peer("uncertainty-calibration", call, lambda case: is_matrix(case) and case.cells <= 1e6, tolerance)
+    return Peer("uncertainty-calibration", call, lambda case: is_matrix(case) and case.cells <= 2e5, tolerance)
 
 
 def equal_mass_curve(case):
@@ -114,19 +125,20 @@ def miscalibration(case):
 
 
 JOBS = [
-    ours("ece", torchmetrics_error("l1"), netcal_error(netcal.ECE)),
+    ours("ece", torchmetrics_error("l1"), netcal_error(netcal.ECE), takes=always),
     ours("ece (equal mass)", Peer("scikit-learn", equal_mass_curve, tolerance=None), strategy="quantile"),
     ours("mce", torchmetrics_error("max"), netcal_error(netcal.MCE)),
     ours("rms_error", torchmetrics_error("l2")),
     ours("overconfidence_error"),
     ours("classwise_ece", uncertainty_calibration(calibration.get_ece, "marginal")),
-    ours("ace", uncertainty_calibration(calibration.get_ece_em, "marginal", None)),
-    ours("tace"),
+    ours("ace", uncertainty_calibration(calibration.get_ece_em, "marginal", None), takes=has_few_columns),
+    ours("tace", takes=has_few_columns),
     ours("brier", sklearn_score(sklearn.brier_score_loss)),
     ours(
         "nll",
         sklearn_score(sklearn.log_loss, tolerance=None),  # It clips.
         Peer("PyTorch", torch_nll, lambda case: case.columns == 1 or case.kind == "logits", None),
+        takes=always,
     ),
     ranking("auroc", sklearn.roc_auc_score, torchmetrics.binary_auroc),
     ranking("average_precision", sklearn.average_precision_score, torchmetrics.binary_average_precision),
