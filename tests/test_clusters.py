@@ -127,3 +127,14 @@ def test_too_many_bins_times_groups_are_refused_before_they_take_memory(call, wh
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", [int, "q{}".format])
+def test_ids_that_repeat_are_clusters(name):
+    rng = np.random.default_rng(0)
+    question = np.repeat(np.arange(100), 10)
+    confidence = rng.random(100)[question]
+    correct = rng.random(100)[question] < confidence
+    for numbers, n_clusters in ((question, 100), (np.arange(1_000), None)):
+        predictions = cb.Predictions(correct, confidence=confidence, ids=list(map(name, numbers)))
+        assert cb.evaluate(predictions).n_clusters == n_clusters

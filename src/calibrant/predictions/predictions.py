@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.kernels.jit import Array, read_only
 from calibrant.predictions import rows as passes
-from calibrant.predictions.arrays import check_row_order, one_per_row, to_array, to_numbers
+from calibrant.predictions.arrays import check_row_order, missing, one_per_row, to_array, to_numbers
 from calibrant.predictions.cached import cached_property
 from calibrant.predictions.cases import Cases, ClassAxis, as_rows
 from calibrant.predictions.checks import check_weights
@@ -24,6 +24,7 @@ from calibrant.predictions.labels import (
     two_classes,
 )
 from calibrant.predictions.pairs import Pairs
+from calibrant.predictions.repeats import has_repeats
 from calibrant.predictions.scores import Kind, Scores, declared_scores, one_class, shaped_scores
 
 _R = TypeVar("_R")
@@ -66,7 +67,8 @@ class Predictions:
         mask: True for the rows or positions to measure.
         ids: What identifies each row, for pairing it with another model's.
         by: Each row's group, such as a site. "case" makes each image or sequence a group.
-        cluster: What makes rows dependent, such as a patient. By default, each image or sequence.
+        cluster: What makes rows dependent, such as a patient. By default, each image or sequence, or each id
+            if some repeat.
         name: What reports call these predictions.
         left_out: Counts of rows that were removed beforehand, by reason, for reports to state.
         source: Where the confidence came from, such as "token probability", for reports to name.
@@ -158,7 +160,10 @@ class Predictions:
 
     @cached_property
     def cluster(self) -> Array | None:
-        return None if self.cases is None else self._per_row(self.cases.numbers(), "cluster")[self._measured]
+        if self.cases is not None:
+            return self._per_row(self.cases.numbers(), "cluster")[self._measured]
+        ids = self.ids if self._find_ids is None else None  # A reader has looked for repeats in its own.
+        return ids if ids is not None and has_repeats(ids) and not missing(ids).any() else None
 
     @cached_property
     def kept(self) -> slice | Array:

@@ -24,6 +24,13 @@ def without_repeats(values: Array) -> tuple[Array, slice | Array]:
     return (values, slice(None)) if count < 0 else (values[firsts[:count]], numbers)
 
 
+def has_repeats(values: Array) -> bool:
+    if values.dtype.kind in "biuf":
+        ordered = np.sort(values)
+        return bool((ordered[1:] == ordered[:-1]).any())
+    return len(set(map(str, values.tolist()))) < len(values)
+
+
 @lru_cache(maxsize=16)
 def _factors(count: int) -> Array:
     return np.full(count, 0x5BD1E995, np.int32).cumprod(dtype=np.int32)
