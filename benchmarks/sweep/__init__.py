@@ -9,7 +9,6 @@ import re
 import statistics
 import sys
 import warnings
-from contextlib import suppress
 from importlib import import_module
 
 from benchmarks.harness import duration, table_head, table_row, times
@@ -59,11 +58,18 @@ def main(job_pattern="", case_pattern=""):
     warnings.simplefilter("ignore")  # The peers' own.
     jobs = [job for job in all_jobs() if re.search(job_pattern, job.name)]
     results = []
-    with suppress(KeyboardInterrupt):  # Show what there is so far.
+    try:
         for case in all_cases():
             if re.search(case_pattern, str(case)):
                 print(case, file=sys.stderr, flush=True)
                 results += [job.run(case) for job in jobs if job.takes(case)]
+    finally:  # After an error or Ctrl-C, show what there is so far.
+        exit_code = print_results(jobs, results)
+    return exit_code
+
+
+def print_results(jobs, results):
+    """Returns an exit code: 1 if a job is under the floor, or disagrees with a peer."""
     raced, slow = [result for result in results if result.peer], [result for result in results if result.time > 5e-3]
     print_worst("Least ahead of a peer", raced, lambda result: result.speed_up)
     print_worst("Furthest from reading, of those over 5 ms", slow, lambda result: -result.over_reading)

@@ -87,7 +87,10 @@ class Rival:
 
 
 def scikit_learn(model, view, takes=always, tolerance=None):
-    return Rival("scikit-learn", view, lambda y, x, w: model().fit(x, y, w).predict, takes, tolerance, True)
+    def fit(y, scores, weights):
+        return model().fit(scores, y, None if weights is None else weights.astype(scores.dtype)).predict
+
+    return Rival("scikit-learn", view, fit, takes, tolerance, True)
 
 
 def probmetrics(method, view=columns, takes=always, tolerance=None):

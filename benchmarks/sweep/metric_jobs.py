@@ -110,7 +110,8 @@ def ranking(name, sklearn_function, torchmetrics_function):
     return ours(
         name,
         Peer("scikit-learn", lambda c: sklearn_function(*pairs(c), sample_weight=c.weights), has_weights=True),
-        Peer("torchmetrics", lambda case: float(torchmetrics_function(*tensor_pairs(case)))),
+        # With one outcome it gives 0, where the others give NaN.
+        Peer("torchmetrics", lambda case: float(torchmetrics_function(*tensor_pairs(case))) or np.nan),
     )
 
 
