@@ -210,7 +210,7 @@ def saving(method, takes):
         fit(case, method).save(path)
 
     def is_plain(case):
-        return takes(case) and not case.twist and case.kind == "logits"
+        return takes(case) and not case.twist and (case.kind == "logits") == is_matrix(case)
 
     return [
         Job(f"save {method}", lambda fitted: fitted.save(path), (), is_plain, lambda case: fit(case, method)),
