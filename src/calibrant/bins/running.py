@@ -175,7 +175,7 @@ def _lookup(binning: Binning, n_sweep_bins: int, precision: int, dtype: Any) -> 
     """Both binnings' thresholds, and for each cell the first bin of each that its values can be in."""
     thresholds, first_bins = [], []
     for start, each in ((0, binning), (binning.n_bins, Binning(n_sweep_bins))):
-        own = each.thresholds(np.array(each.edges or ()), precision, dtype).astype(np.float64)
+        own = each.thresholds(each.fixed_edges, precision, dtype).astype(np.float64)
         thresholds.append(np.append(own, np.inf))
         first_bins.append(start + np.searchsorted(own, kernels.EDGES[:-1]))
     return np.concatenate(thresholds), np.column_stack(first_bins).astype(np.uint16)

@@ -6,8 +6,7 @@ import numpy as np
 
 from calibrant.kernels.jit import Array, kernel, step
 from calibrant.kernels.lanes import LANES, as_lanes, larger, leading, load, smaller, store, total, where
-from calibrant.kernels.simd import exp_below_zero, log
-from calibrant.kernels.softmax import logistic
+from calibrant.kernels.simd import exp_below_zero, log, logistic
 
 
 @step

@@ -29,7 +29,7 @@ from calibrant.kernels.lanes import (
     total,
     where,
 )
-from calibrant.kernels.simd import exp_below_zero, log, log_one_plus
+from calibrant.kernels.simd import exp_below_zero, log, log_one_plus, logistic
 
 DOUBTFUL = 2
 MOMENTS = 5
@@ -240,12 +240,12 @@ def reduce_log_odds(logits: Array, labels: Array, values: Array, outcomes: Array
     for i in range(0, logits.size, LANES):
         count = logits.size - i
         logit, label = as_lanes(load(logits, (i,), count), np.float64), load(labels, (i,), count)
-        small = exp_below_zero(smaller(logit, 0 - logit))
-        value, is_one = where(logit < 0, small, 1) / (1 + small), label == 1
+        value, is_one = logistic(logit), label == 1
         store(values, (i,), count, value)
         store(outcomes, (i,), count, where(logit == logit, as_lanes(0, np.int32), DOUBTFUL) + is_one)
         if brier is not None:
             store(brier, (i,), count, (value - is_one) * (value - is_one))
+            small = exp_below_zero(smaller(logit, 0 - logit))
             store(nll, (i,), count, larger(where(is_one, 0 - logit, logit), 0) + log_one_plus(small))
         clean += (logit == logit) & (is_one | (label == 0)) & leading(count)
     return int(total(clean))

@@ -1,4 +1,4 @@
-"""Scalar operations written so that LLVM can vectorise the loops around them."""
+"""Functions of numbers and of lanes, written so that they vectorise."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 
 from calibrant.kernels.jit import step
-from calibrant.kernels.lanes import Lanes, as_lanes, call, element, intrinsic, where
+from calibrant.kernels.lanes import Lanes, as_lanes, call, element, intrinsic, smaller, where
 
 
 def _shaped_as(model: Any, dtype: Any) -> Any:
@@ -21,7 +21,7 @@ def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 @intrinsic
 def to_bits(_: Any, value: Any) -> Any:
-    """A float's bits as a signed integer. Integer maxima vectorise; float maxima, which honour NaN, do not."""
+    """A float's bits as a signed integer."""
     return _shaped_as(value, types.Integer.from_bitwidth(element(value).bitwidth))(value), _reinterpret
 
 
@@ -76,6 +76,12 @@ def exp_below_zero(_: Any, value: Any) -> Any:
         return builder.fmul(series, scale)
 
     return value(value), generate
+
+
+@step
+def logistic(logits: Any) -> Any:
+    small = exp_below_zero(smaller(logits, 0 - logits))
+    return where(logits < 0, small, 1) / (1 + small)
 
 
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))

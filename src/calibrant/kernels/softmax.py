@@ -8,7 +8,7 @@ import numpy as np
 from calibrant.kernels.jit import Array, kernel, read_only, step
 from calibrant.kernels.lanes import LANES, as_lanes, larger, leading, load, prefetch, smaller, store, total, where
 from calibrant.kernels.rows import row_maximum
-from calibrant.kernels.simd import exp_below_zero
+from calibrant.kernels.simd import exp_below_zero, logistic
 
 FEW_CLASSES = 64  # Up to here, each lane is a row.
 _LEAST_GAP = 1e-15  # However small beta is, rounding must not tie another class with the top one.
@@ -73,12 +73,6 @@ def _softmax_columns(columns: Array, tile: Array, beta: float, limit: float, out
             else:
                 for j in range(n - i):
                     out[i + j, k] = tile[k, j]
-
-
-@step
-def logistic(logits: Any) -> Any:
-    small = exp_below_zero(smaller(logits, 0 - logits))
-    return where(logits < 0, small, 1) / (1 + small)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """What every binned or ranked measure reads: a probability and a yes-or-no outcome per row."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class Pairs:
 
     @cached_property
     def weight_reached(self) -> Array:
-        """The running sum of the weights."""
-        return np.arange(1.0, len(self) + 1) if self.weights is None else np.cumsum(self.weights)
+        """The running sum of the weights, of rows that have them."""
+        return np.cumsum(cast(Array, self.weights))
 
     @cached_property
     def levels(self) -> Levels:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from calibrant.kernels.jit import Array
+from calibrant.predictions.repeats import has_repeats
 from calibrant.readers.cells import as_ids, as_plain
 from calibrant.readers.columns import Plan
 from calibrant.readers.names import folded
@@ -35,8 +35,8 @@ def _repeats(column: Column) -> bool:
         return False
     ids = pl.Series(column).drop_nulls()
     ids = ids.filter(ids != "") if ids.dtype == pl.String else ids.drop_nans()
-    hashes = np.sort(ids.hash().to_numpy())
-    return bool((hashes[1:] == hashes[:-1]).any() and hashes[0] != hashes[-1])
+    hashes = ids.hash().to_numpy()
+    return has_repeats(hashes) and bool(hashes.min() < hashes.max())
 
 
 def pairing_ids(columns: Sequence[Column], repeated: Column | None) -> Array | None:

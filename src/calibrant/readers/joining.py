@@ -6,6 +6,7 @@ import polars as pl
 from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.errors import plural, quoted
+from calibrant.predictions.repeats import has_repeats
 from calibrant.readers.cells import as_ids
 from calibrant.readers.sources import Batch, Column
 
@@ -51,8 +52,8 @@ def joined(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bo
 
 
 def _refuse_repeats(lookup: pl.DataFrame, labels: Batch) -> None:
-    hashes = np.sort(lookup["id"].hash().to_numpy())  # Far faster than comparing the text, and seldom in doubt.
-    if (hashes[1:] == hashes[:-1]).any() and (repeats := lookup.filter(~pl.col("id").is_first_distinct())).height:
+    hashes = lookup["id"].hash().to_numpy()  # Far faster than comparing the text, and seldom in doubt.
+    if has_repeats(hashes) and (repeats := lookup.filter(~pl.col("id").is_first_distinct())).height:
         problem = f"the id {quoted(repeats['id'][0])} is there already ({plural(repeats.height, 'such row')})"
         raise InputError(f"{labels.place(repeats['row'][0])}: {problem}", "Give each id one label, or check --id.")
 

@@ -114,7 +114,7 @@ def compared(
 
     def report_of(name: str, sample: Sample) -> Report:
         report, model = (made or {}).get(name), named[name]
-        if sample.clusters is not None and model.cluster is None:  # Its ids repeat, and so widen its own interval too.
+        if sample.clusters is not None and model.cluster is None:  # Its ids are the clusters of the comparison.
             model = copy.copy(model)
             model.cluster = model.ids
         elif report is not None and (report.view, report.settings.binning) == (model.view, binning):
