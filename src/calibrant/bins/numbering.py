@@ -1,6 +1,5 @@
 """Groups, clusters and ids as numbers from 0, in an order that does not depend on the rows'."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from calibrant.kernels.jit import Array
 from calibrant.predictions import InputError
 from calibrant.predictions.arrays import missing
 from calibrant.predictions.repeats import without_repeats
+from calibrant.predictions.text import natural
 
 _MOST_COUNTED = 1 << 22
 
@@ -53,5 +53,4 @@ def _numbered_names(names: list[Any], argument: str) -> tuple[Array, Array]:
 def _natural(value: Any) -> list[Any]:
     if isinstance(value, (int, float)):
         return ["", value]
-    parts = re.split(r"(\d{1,18})", str(value))
-    return [*(int(part) if i % 2 else part for i, part in enumerate(parts)), -1, str(value)]
+    return [*natural(str(value)), -1, str(value)]

@@ -1,8 +1,10 @@
 """Numbers and users' text, worded one way in messages, findings, tables and figures."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -69,3 +71,8 @@ def digits_apart(values: Iterable[float]) -> int:
     """The fewest significant digits, from 4, at which distinct values read differently."""
     distinct = set(values)
     return next(d for d in range(4, 18) if len({f"{value:.{d}g}" for value in distinct}) == len(distinct))
+
+
+def natural(text: str) -> list[Any]:
+    """A sort key that puts 10 after 9."""
+    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d{1,18})", text))]

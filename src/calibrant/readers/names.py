@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from calibrant.predictions.text import natural
 from calibrant.readers.options import ReadOptions
 
 _SPLIT = r"(?P<split>(train|val|valid|validation|dev|cal|calib|test|eval)_)?"
@@ -105,8 +106,3 @@ def places_of(classes: Sequence[Hashable], names: Sequence[Hashable]) -> list[in
         if sorted(order) == list(range(len(names))):
             return order
     return None
-
-
-def natural(text: str) -> list[Any]:
-    """A sort key that puts 10 after 9."""
-    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d{1,18})", text))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from calibrant.predictions import InputError
 from calibrant.predictions.files import PathLike
-from calibrant.readers.names import natural
+from calibrant.predictions.text import natural
 
 Paths = PathLike | Sequence[PathLike]
 
