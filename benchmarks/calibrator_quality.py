@@ -15,7 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 import calibrant as cb
-from calibrant.recalibrate.methods import METHODS
+from calibrant.recalibration.methods import METHODS
 from simulations.runner import print_table
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.kernels.pool import map_spans
+from calibrant._kernels.jit import map_spans
 
 
 def timed(function):

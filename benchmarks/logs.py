@@ -19,8 +19,8 @@ from typing import NamedTuple
 import calibrant as cb
 from benchmarks import log_records as made
 from benchmarks.harness import duration, seconds, table_head, table_row, times
+from calibrant.io.logs.inspect_ai import zipfile
 from calibrant.llm import answers, verbalised
-from calibrant.readers.logs.formats.inspect_archive import zipfile
 
 FLOOR, MOST_MEGABYTES = 2, 500
 _HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz"}}

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 import calibrant as cb
 from benchmarks.harness import Race, duration, run_races, seconds
-from calibrant.report.unbinned import unbinned_part
+from calibrant.evaluation.unbinned import unbinned_part
 
 
 def risks(n, power=1.3):

@@ -6,9 +6,8 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.inference.clusters import Units
-from calibrant.inference.sample import Sample, stacked_totals
-from calibrant.inference.uncertainty import uncertainty_of
+from calibrant.stats.clusters import Units
+from calibrant.stats.sample import RowSample, stacked_totals, uncertainty_of
 from simulations.populations import Population
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -35,7 +34,7 @@ def successes(population, correlation, sizes, count, mean, replicates):
     while len(outcomes) < replicates:
         clusters = draw_clusters(sizes, count, mean, rng)
         rows = population.from_normals(shared_normal(clusters, 0.3, rng), shared_normal(clusters, correlation, rng))
-        sample = Sample.of(Predictions(*rows).pairs, Binning(), Units.of(clusters, count))
+        sample = RowSample.of(Predictions(*rows).pairs, Binning(), Units.of(clusters, count))
         if sample.has_interval:
             found = uncertainty_of([sample], stacked_totals([sample]), 0.95, rng, 399)
             ece, rms = population.true_errors(sample.totals.edges)

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from calibrant import Binning, Predictions
-from calibrant.report.compare import differences_from_first
-from calibrant.report.pairing import matched
+from calibrant.comparison.compare import differences_from_first
+from calibrant.comparison.pairing import matched
 from simulations.clusters import draw_clusters, shared_normal
 from simulations.runner import print_table, run_cells, seeded, settled
 

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.bins import BinTotals
-from calibrant.inference.intervals import ece_interval, rms_interval
-from calibrant.inference.sample import Sample
+from calibrant.stats.intervals import ece_interval, rms_interval
+from calibrant.stats.sample import RowSample
+from calibrant.stats.totals import BinTotals
 from simulations.populations import CURVES, WEIGHTINGS, Population
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -22,7 +22,7 @@ def outcomes(population, strategy, n, replicates):
     samples = []
     for _ in range(replicates):
         outcome, confidence, weight = population.sample(n, rng)
-        sample = Sample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, binning, None)
+        sample = RowSample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, binning, None)
         samples.append((sample.has_interval, sample.totals.sums, population.true_errors(sample.totals.edges)))
     is_given, sums, truths = map(np.array, zip(*samples, strict=True))
     totals = BinTotals(sample.totals.edges, sums)

@@ -8,11 +8,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.bins import class_totals
-from calibrant.inference.classwise import classwise_null
-from calibrant.inference.noise import CalibratedBins
-from calibrant.inference.sample import Sample, stacked_totals
-from calibrant.predictions.classes import ClassProbabilities
+from calibrant.stats.classwise import ClassProbabilities, class_totals, classwise_null
+from calibrant.stats.null import CalibratedBins
+from calibrant.stats.sample import RowSample, stacked_totals
 from simulations.populations import LAWS, WEIGHTINGS, Population
 from simulations.runner import print_table, run_cells, seeded
 
@@ -30,7 +28,7 @@ def top_label_alarms(law, weighting, strategy, n, replicates):
     samples = []
     for _ in range(replicates):
         outcome, confidence, weight = population.sample(n, rng)
-        sample = Sample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, Binning(15, strategy), None)
+        sample = RowSample.of(Predictions(outcome, confidence, sample_weight=weight).pairs, Binning(15, strategy), None)
         samples += [replace(sample, pairs=None)] * bool(sample.has_interval)
     if not samples:
         return 0.0

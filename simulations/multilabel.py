@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from calibrant import Binning, Predictions
-from calibrant.inference.sample import Sample, stacked_totals
-from calibrant.report.binned import binned_fields
-from calibrant.report.multilabel import mean_estimate
+from calibrant.evaluation.builder import binned_fields
+from calibrant.evaluation.multilabel import mean_estimate
+from calibrant.stats.sample import RowSample, stacked_totals
 from simulations.false_alarms import most_alarms
 from simulations.populations import Population
 from simulations.runner import print_table, run_cells, seeded
@@ -27,7 +27,7 @@ def rates(curve, correlation, n_labels, n, replicates):
         shared, estimates = np.sqrt(correlation) * rng.standard_normal((2, n)), []
         for population in populations:
             normals = shared + np.sqrt(1 - correlation) * rng.standard_normal((2, n))
-            sample = Sample.of(Predictions(*population.from_normals(*normals)).pairs, binning, None)
+            sample = RowSample.of(Predictions(*population.from_normals(*normals)).pairs, binning, None)
             estimates.append(next(binned_fields([sample], stacked_totals([sample]), 0.95, rng))["ece"])
         macro = mean_estimate(estimates, 0.95)
         covered += macro.low <= truth <= macro.high

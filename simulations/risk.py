@@ -13,8 +13,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import binom
 
 import calibrant as cb
-from calibrant.decide.answers import Answers
-from calibrant.decide.intervals import risk_interval
+from calibrant.selective.certify import Answers, risk_interval
 from simulations.runner import print_table, run_cells, seeded
 
 REPLICATES = 1_000

@@ -7,13 +7,11 @@ from itertools import product
 import numpy as np
 
 from calibrant import Accumulator, Binning
-from calibrant.bins import class_totals
-from calibrant.inference.classwise import simulated_errors, thinning
-from calibrant.inference.flips import FLIPS, extended_p_value, random_signs
-from calibrant.inference.sample import stacked_totals
-from calibrant.inference.uncertainty import uncertainty_of
-from calibrant.predictions.classes import ClassProbabilities
-from calibrant.report.accumulator.reporting import Reporter
+from calibrant.evaluation.builder import Context, Request
+from calibrant.stats.classwise import ClassProbabilities, class_totals, simulated_errors, thinning
+from calibrant.stats.clusters import FLIPS, extended_p_value, random_signs
+from calibrant.stats.sample import stacked_totals, uncertainty_of
+from calibrant.streaming.evidence import TotalsEvidence
 from simulations.clusters import SIZES, draw_clusters, shared_normal
 from simulations.false_alarms import calibrated_classifier
 from simulations.populations import Population
@@ -35,9 +33,9 @@ def hashed_clusters(curve, sizes, count, replicates):
         total, names = Accumulator(), clusters + rng.integers(10**9)
         for half in (slice(0, None, 2), slice(1, None, 2)):
             total.update(outcome[half], confidence[half], cluster=names[half])
-        running = total._state.overall
-        reporter = Reporter(total._state, total.binning, 0.95, None)
-        samples.append(reporter.sample(running, 0, total.binning, running.bin_totals(), slice(total.binning.n_bins)))
+        samples.append(
+            TotalsEvidence(total._state, Context(), Request(total.binning, has_unbinned=False)).overall().sample
+        )
     found = uncertainty_of(samples, stacked_totals(samples), 0.95, rng)
     ece, rms = population.true_errors(total.binning.fixed_edges)
     covered = (found.low <= ece) & (ece <= found.high), (found.rms_low <= rms) & (rms <= found.rms_high)

@@ -13,11 +13,10 @@ from scipy.optimize import root
 from scipy.special import expit, logit, ndtri
 
 from calibrant import Predictions
-from calibrant.inference.pooled import PooledRows
-from calibrant.inference.residual_tests import residual_tests
-from calibrant.inference.risk_intervals import observed_over_expected, slope_and_intercepts
-from calibrant.measures.ranked import residual_walk
-from calibrant.report.unbinned import unbinned_part
+from calibrant.evaluation.unbinned import unbinned_part
+from calibrant.stats.ranked import residual_walk
+from calibrant.stats.residual_tests import PooledRows, residual_tests
+from calibrant.stats.risk import observed_over_expected, slope_and_intercepts
 from simulations.populations import LAWS, WEIGHTINGS, Population, _support
 from simulations.runner import print_table, run_cells, seeded
 

@@ -61,7 +61,7 @@ def test_from_a_git_url(tmp_path):
     call(*git, "--work-tree", ROOT, "commit", "--message", "Test")
     environment = install(tmp_path / "environment", f"git+{(tmp_path / 'calibrant.git').as_uri()}")
     report(environment, tmp_path, home=tmp_path)
-    assert list(environment.rglob("calibrant/kernels/__pycache__/*.nbc"))
+    assert list(environment.rglob("calibrant/_kernels/__pycache__/*.nbc"))
     shutil.rmtree(environment)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from calibrant.report.accumulator import Accumulator
+from calibrant.streaming.accumulator import Accumulator
 
 _PER_ROW = "y", "probs", "logits", "confidence", "sample_weight", "by", "cluster"
 

@@ -1,14 +1,13 @@
 """The command line: parse, call, print. Commands import the library only once they run."""
 
-import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
 from calibrant._version import __version__
-from calibrant.cli import commands, process
+from calibrant.cli import process
+from calibrant.cli.commands import apply, check, compare, fit, report, threshold
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -21,8 +20,8 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.command(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name))
+for command in (report.report, fit.fit, apply.apply, compare.compare, threshold.threshold, check.check):
+    app.command(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,9 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         process.abandon_output()
         return PIPE_CLOSED
     except (CycloptsError, ValueError, OSError, MemoryError) as error:
-        from calibrant.cli.errors import complain
-
-        complain(error)
+        process.complain(error)
         process.abandon_output()
         return BAD_INPUT
     return int(code)

@@ -6,18 +6,19 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from calibrant.readers.options import ReadOptions
+from calibrant.io.options import ReadOptions
 
 _INPUT, _BINS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Bins", "Output"))
+Reading = Annotated[ReadOptions, Parameter(name="*", group=_INPUT)]
 
 
-def numbers_in(comma_list: str | None, flag: str) -> list[float] | None:
-    from calibrant.predictions import InputError
+def numbers_in(comma_list: str | None, keyword: str) -> list[float] | None:
+    from calibrant._base.errors import InputError
 
     try:
         return None if comma_list is None else [float(part) for part in comma_list.split(",")]
     except ValueError:
-        raise InputError(f"{comma_list!r} is not a comma list of numbers", argument=flag) from None
+        raise InputError(f"{comma_list!r} is not a comma list of numbers", argument=keyword) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class BinFlags:
         return {
             "n_bins": self.bins,
             "strategy": self.strategy,
-            "edges": numbers_in(self.edges, "--edges"),
+            "edges": numbers_in(self.edges, "edges"),
             "closed": self.closed,
             "ties": self.ties,
         }
@@ -81,14 +82,13 @@ class PaperFlags(OutputFlags):
 
 def check_settings(bins: BinFlags, confidence_level: float) -> None:
     """Before a file is read, which may take minutes."""
-    from calibrant.bins import Binning
-    from calibrant.predictions.errors import check_fraction
+    from calibrant._base.errors import check_fraction
+    from calibrant.stats.binning import Binning
 
     Binning(**bins.keywords())
     check_fraction("confidence_level", confidence_level)
 
 
-Reading = Annotated[ReadOptions, Parameter(name="*", group=_INPUT)]
 Bins = Annotated[BinFlags, Parameter(name="*", group=_BINS)]
 Output = Annotated[OutputFlags, Parameter(name="*", group=_OUTPUT)]
 PaperOutput = Annotated[PaperFlags, Parameter(name="*", group=_OUTPUT)]

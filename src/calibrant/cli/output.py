@@ -1,20 +1,21 @@
 """Results to standard output and to files."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import cast
 
-from calibrant.cli.compiling import announce_compiling
+from calibrant._base.errors import InputError
+from calibrant._base.progress import note
+from calibrant._base.wording import reason_of
+from calibrant._kernels.numba_internals import listen
 from calibrant.cli.options import OutputFlags, PaperFlags
-from calibrant.cli.process import allow_interrupts
-from calibrant.jobs.progress import note
-from calibrant.predictions import InputError
-from calibrant.predictions.files import reason_of
-from calibrant.render.canvas import file_format
-from calibrant.report import paper
-from calibrant.report.result import Result
+from calibrant.comparison.paper import METHODS_ENDINGS, TABLE_ENDINGS, Reports, ending_of, results_table
+from calibrant.output.canvas import file_format
+from calibrant.output.result import Result
 
 
 def say(text: str) -> None:
@@ -25,7 +26,7 @@ def say(text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise InputError(f"it cannot be written ({reason_of(error)})", argument="standard output") from None
+        raise InputError(f"it cannot be written ({reason_of(error)})", place="standard output") from None
 
 
 def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -36,13 +37,13 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None])
     for target in (path for path in targets if path is not None):
         for other in taken:
             if target.resolve() == other.resolve() or (target.exists() and other.exists() and target.samefile(other)):
-                raise InputError("it is also an input or another output", "Choose another name.", argument=str(target))
+                raise InputError("it is also an input or another output", "Choose another name.", place=str(target))
         if target.is_dir():
-            raise InputError("it is a folder", "Name a file.", argument=str(target))
+            raise InputError("it is a folder", "Name a file.", place=str(target))
         if not target.resolve().parent.is_dir():
-            raise InputError("its folder does not exist", "Create it first.", argument=str(target))
+            raise InputError("its folder does not exist", "Create it first.", place=str(target))
         if target.exists() and not os.access(target, os.W_OK):
-            raise InputError("it is read-only", "Choose another name.", argument=str(target))
+            raise InputError("it is read-only", "Choose another name.", place=str(target))
         taken.append(target)
 
 
@@ -52,9 +53,9 @@ def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targ
     if output.plot is not None:
         file_format(output.plot)
     if isinstance(output, PaperFlags):
-        for path, endings in ((output.table, paper.TABLE_ENDINGS), (output.methods, paper.METHODS_ENDINGS)):
+        for path, endings in ((output.table, TABLE_ENDINGS), (output.methods, METHODS_ENDINGS)):
             if path is not None:
-                paper.ending_of(path, endings)
+                ending_of(path, endings)
         other_targets += output.table, output.methods
     check_targets([output.html, output.plot, *other_targets], inputs)
 
@@ -65,7 +66,7 @@ def emit(result: Result, output: OutputFlags) -> None:
         (output.plot, result.plot),
     ]
     if isinstance(output, PaperFlags) and (output.table or output.methods):
-        table = paper.results_table(cast(paper.Reports, result))
+        table = results_table(cast(Reports, result))
         files += [(output.table, table.save), (output.methods, table.save_methods)]
     # Files come first, so that a closed pipe cannot lose them.
     for path, write in files:
@@ -73,3 +74,17 @@ def emit(result: Result, output: OutputFlags) -> None:
             write(path)
             note(f"Wrote {path}")
     say(result.to_json() if output.json else result.to_markdown() if output.markdown else str(result))
+
+
+def allow_interrupts() -> None:
+    """Polars' own handler of Ctrl-C, which importing it installs, makes a wait for standard input go on."""
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)
+
+
+@cache
+def announce_compiling() -> None:
+    """Tell the person at the terminal, once, why a first run is slow."""
+    if sys.stderr.isatty():
+        notice = cache(lambda: note("Compiling for this machine. It takes a few seconds, and is kept for next time."))
+        listen("compile", notice, lambda: None)

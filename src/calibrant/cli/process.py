@@ -1,11 +1,13 @@
-"""Setting up a process that runs one command and ends."""
+"""Setting up a process that runs one command and ends, and wording its errors."""
 
 import atexit
 import faulthandler
 import gc
 import os
-import signal
 import sys
+from contextlib import suppress
+
+from cyclopts import CycloptsError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -27,12 +29,6 @@ def _keep_standard_error_for_python() -> None:
     faulthandler.enable(sys.stderr)  # A crash is still reported.
 
 
-def allow_interrupts() -> None:
-    """Polars' own handler of Ctrl-C, which importing it installs, makes a wait for standard input go on."""
-    if hasattr(signal, "siginterrupt"):
-        signal.siginterrupt(signal.SIGINT, True)
-
-
 def abandon_output() -> None:
     """Python flushes once more as it exits, which would fail again with a message and an exit code of its own."""
     for stream in (sys.stdout, sys.stderr):
@@ -44,3 +40,20 @@ def abandon_output() -> None:
 
 def _discard(descriptor: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def complain(error: Exception) -> None:
+    """Word an error that the user can mend. Any other is a fault of ours, and keeps its traceback."""
+    from calibrant._base.errors import InputError
+    from calibrant._base.progress import note
+
+    if isinstance(error, InputError):
+        message = error.message("command line")
+    elif isinstance(error, CycloptsError):
+        message = f"{' '.join(str(error).split())} See --help."
+    elif isinstance(error, ValueError):
+        raise error
+    else:
+        message = "there is not enough memory." if isinstance(error, MemoryError) else str(error)
+    with suppress(OSError):  # Standard error may be what failed.
+        note(f"calibrant: {message}")

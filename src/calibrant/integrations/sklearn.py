@@ -6,12 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 import calibrant
-from calibrant.integrations import needing
-from calibrant.kernels.jit import Array
-from calibrant.predictions import InputError, Kind
-from calibrant.predictions.errors import check_choice
-from calibrant.recalibrate import fit_calibrator
-from calibrant.recalibrate.forms import positive_score, short_of_certain, two_columns
+from calibrant._base.errors import InputError, check_choice, needing
+from calibrant._base.types import Array, Kind
+from calibrant.recalibration.fitting import fit_calibrator
+from calibrant.recalibration.maps import positive_score, short_of_certain, two_columns
 
 with needing("sklearn"):
     from sklearn import get_config

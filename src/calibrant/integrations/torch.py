@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from calibrant.integrations import needing
-from calibrant.predictions import InputError
-from calibrant.recalibrate import Calibrator
+from calibrant._base.errors import InputError, needing
+from calibrant._base.wording import listed
+from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.methods import methods_that
 
 with needing("torch"):
     import torch
-
-_METHODS = "none", "temperature", "vector", "matrix"
 
 
 class CalibratorModule(torch.nn.Module):  # type: ignore[misc]
@@ -27,8 +26,8 @@ class CalibratorModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, calibrator: Calibrator, *, class_axis: int = -1) -> None:
         super().__init__()
-        if calibrator.method not in _METHODS:
-            remedy = "Fit with method='temperature', 'vector' or 'matrix', or call its predict_proba."
+        if calibrator.method not in (layers := methods_that(lambda family: family.IS_LAYER)):
+            remedy = f"Fit with one of the methods {listed(layers)}, or call its predict_proba."
             raise InputError(f"a {calibrator.method} calibrator is not a layer", remedy)
         if calibrator.view in ("confidence", "multi-label") or calibrator.positive_column is not None:
             remedy = "Fit it on the model's logits as they are, with one label per row and no pos_label= for a matrix."

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.integrations import needing
-from calibrant.measures import metrics
-from calibrant.predictions import InputError, Kind, Predictions
-from calibrant.predictions.cases import ClassAxis
-from calibrant.predictions.errors import NoRowsError, check_choice
-from calibrant.report.accumulator import Accumulator
-from calibrant.report.report import Report
+from calibrant import metrics
+from calibrant._base.errors import InputError, NoRowsError, check_choice, needing
+from calibrant._base.types import ClassAxis, Kind
+from calibrant.data.predictions import Predictions
+from calibrant.evaluation.report import Report
+from calibrant.stats.binning import DEFAULT_BINS
+from calibrant.streaming.accumulator import Accumulator
 
 with needing("torch"):
     import torch

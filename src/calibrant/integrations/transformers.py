@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.bins.binning import DEFAULT_BINS
-from calibrant.predictions import InputError
-from calibrant.predictions.arrays import to_array
-from calibrant.report.accumulator import Accumulator
-from calibrant.report.report import Report
+from calibrant._base.errors import InputError
+from calibrant.data.arrays import to_array
+from calibrant.evaluation.report import Report
+from calibrant.stats.binning import DEFAULT_BINS
+from calibrant.streaming.accumulator import Accumulator
 
 _IGNORED = -100
 

@@ -1,11 +1,26 @@
-"""Find the answer in a reply."""
+"""The answer in a reply, its normal spelling, and the agreement among several."""
 
 import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from numbers import Number
 
-from calibrant.llm.reasoning import without_reasoning
-from calibrant.llm.spelling import WRAPPING
-from calibrant.predictions.errors import InputError, quoted
+from calibrant._base.errors import InputError
+from calibrant._base.wording import quoted
+
+_TAG = re.compile(
+    r"<(?:(/?)(?:think|thinking|thought|reasoning|scratchpad)>|\|channel\|>(?:analysis|(final))<\|message\|>)", re.I
+)
+
+Options = tuple[str, ...]  # A question's answer options, normalised; empty for a free answer.
+
+WRAPPING = " \t\r\n*_`\"'$\u201c\u201d\u2018\u2019"
+_LATEX = re.compile(r"\\(?:boxed|text|textbf|mathrm)\{(.*)\}|\\\((.*)\\\)|[(\[](\w+)[)\]]|(\w)\)", re.S)
+_DECIMAL = re.compile(r"([-+]?)\$?(\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?")
+_LETTERED = re.compile(r"\(?(\w+)(?:[).:,]\s|\s[-–(]|\n)")
+_LONGEST_COMPOSED = 1000  # Composing a run of accents takes quadratic time.
 
 _MARKS = ("nswer", "NSWER", "uess", "\\boxed{", "#### ")
 _MARKED = re.compile(
@@ -31,11 +46,73 @@ _ENDING = WRAPPING + ".,;"
 SHORT = 60  # Texts up to this length repeat often enough to be worth remembering.
 _NEAR = 200  # The answer is usually this near the end.
 
+Equivalent = Callable[[str, str], bool]
+
+
+def without_reasoning(text: str) -> str:
+    """The text with its reasoning blocks blanked, so that positions stay as they were."""
+    if "<" not in text:
+        return text
+    parts, done, thinking = [], 0, False
+    for tag in _TAG.finditer(text, text.index("<")):
+        closes = bool(tag[1] or tag[2])
+        # A block may close without opening: some chat templates put the opening tag in the prompt.
+        said = "" if thinking or closes else text[done : tag.start()]
+        parts.append(said.ljust(tag.end() - done))
+        done, thinking = tag.end(), not closes
+    parts.append(" " * (len(text) - done) if thinking else text[done:])
+    return "".join(parts)
+
+
+def normalise_answer(answer: object) -> str:
+    """An answer without case, Markdown, quotes, a leading article or a closing full stop; 1,000.0 becomes 1000.
+
+    Returns:
+        Text that is equal for answers that differ only in these ways.
+
+    >>> normalise_answer("**The Nile.**")
+    'nile'
+    """
+    text = str(answer)
+    if text.isalnum() and text.isascii() and text[0] != "0":
+        return text.lower()
+    text = text.lstrip(WRAPPING).rstrip(WRAPPING + ".")
+    for _ in range(3):
+        if not (wrapped := _LATEX.fullmatch(text)):
+            break
+        text = wrapped[wrapped.lastindex or 0].strip(WRAPPING)
+    if len(text) <= _LONGEST_COMPOSED:
+        text = unicodedata.normalize("NFC", text)
+    text = text.casefold().replace("−", "-")
+    number = _DECIMAL.fullmatch(text)
+    if number and (number[2] or number[3]):
+        size = f"{number[2].replace(',', '').lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
+        return f"-{size}" if number[1] == "-" and size != "0" else size
+    words = text.split()
+    has_article = (
+        len(words) > 1 and words[0] in ("the", "a", "an") and words[1].isalpha() and words[1] not in ("and", "or")
+    )
+    return " ".join(words[has_article:]) or str(answer).strip()
+
+
+def canonical(answer: str, options: Options = ()) -> str:
+    """A normalised answer; "B) Paris" is "b" where that is one of the options."""
+    normal = normalise_answer(answer)
+    if options and normal not in options and (lettered := _LETTERED.match(answer.replace("*", ""))):
+        return option if (option := lettered[1].casefold()) in options else normal
+    return normal
+
 
 def extract_answer(reply: str) -> str:
     r"""A reply's final answer: what follows "Answer:" or "the answer is", or stands in a tag, JSON or \boxed{}.
 
     Without any of these it is the whole reply, less its reasoning blocks and its statement of confidence.
+
+    Returns:
+        The answer as the reply wrote it.
+
+    >>> extract_answer("Four is even. Answer: B")
+    'B'
     """
     if not isinstance(reply, str):
         raise InputError(f"{quoted(reply)} is not text", "Pass one reply at a time.", argument="reply")
@@ -103,3 +180,64 @@ def _trimmed(text: str, marked: re.Match[str] | None) -> tuple[int, int]:
         stop = confidence.start()
     answer = text[start:stop].rstrip(_ENDING)
     return start + len(answer) - len(answer.lstrip(WRAPPING)), start + len(answer)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The majority answer, as it was first written, and its share of all the samples.
+
+    Both are None where no sample gave an answer. Judge `answer`, not the first sample, when scoring `confidence`.
+    """
+
+    answer: str | None
+    confidence: float | None
+    n_samples: int
+
+
+def agreement(samples: Iterable[object], *, equivalent: Equivalent | None = None) -> Agreement:
+    """The share of samples that give the most common answer. The first seen wins a tie.
+
+    Args:
+        samples: Replies, or bare answers, to one question. A missing or empty one counts in the total but cannot win.
+        equivalent: Says whether two answers mean the same. It is asked only about answers that differ after
+            normalising, and each answer joins the first group whose first member it matches.
+
+    Returns:
+        An `Agreement`, with the answer and its share.
+
+    >>> agreement(["4", "4.0", "5", "4"]).confidence
+    0.75
+    """
+    if isinstance(samples, (str, bytes, dict)) or not hasattr(samples, "__iter__"):
+        raise InputError(f"{quoted(samples)} is not a list", "Pass a list of the samples.", argument="samples")
+    answers = [extract_answer(sample if sample.__class__ is str else _text(sample)) for sample in samples]
+    if len(answers) < 2:
+        raise InputError("agreement needs at least two", "Sample each question several times.", argument="samples")
+    normal = list(map(normalise_answer, answers))
+    if equivalent is not None:
+        normal = merged(answers, normal, equivalent)
+    votes = dict.fromkeys(normal, 0)
+    for spelling in normal:
+        votes[spelling] += 1
+    votes.pop("", None)
+    if not votes:
+        return Agreement(None, None, len(answers))
+    winner = max(votes, key=votes.__getitem__)
+    return Agreement(answers[normal.index(winner)], votes[winner] / len(answers), len(answers))
+
+
+def _text(sample: object) -> str:
+    if sample is not None and not isinstance(sample, (str, Number)):
+        raise InputError(f"{quoted(sample)} is not text or a number", "Pass each reply's text.", argument="samples")
+    return "" if sample is None or sample != sample else str(sample)
+
+
+def merged(answers: Sequence[str], normal: Sequence[str], equivalent: Equivalent) -> list[str]:
+    """The normal forms, with each answer's replaced by that of the first answer that means the same."""
+    leaders: dict[str, str] = {}
+    groups = {"": ""}
+    for answer, spelling in zip(answers, normal, strict=True):
+        if spelling not in groups:
+            groups[spelling] = next((name for name, first in leaders.items() if equivalent(first, answer)), spelling)
+            leaders.setdefault(groups[spelling], answer)
+    return [groups[spelling] for spelling in normal]

@@ -7,8 +7,9 @@ from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from calibrant.llm.spelling import Options, normalise_answer
-from calibrant.predictions.errors import InputError, listed, quoted
+from calibrant._base.errors import InputError
+from calibrant._base.wording import listed, quoted
+from calibrant.llm.answers import Options, normalise_answer
 
 # Servers write this, or something lower, for a token whose probability they did not measure.
 MARKER = -9999.0
@@ -33,6 +34,12 @@ def option_probabilities(top_logprobs: Any, options: Sequence[str]) -> OptionPro
     Args:
         top_logprobs: A mapping of token to log-probability, or the API's list of entries that hold both.
         options: The answers to choose from.
+
+    Returns:
+        An `OptionProbabilities`, in which the options share a probability of 1.
+
+    >>> option_probabilities({"A": -1.0, " B": -1.0}, ["A", "B"]).probabilities
+    {'A': 0.5, 'B': 0.5}
     """
     if isinstance(options, str) and not (options.isalpha() and options.isupper()):
         raise InputError(f"{quoted(options)} is one text", "Pass a list of the options.", argument="options")
@@ -61,6 +68,12 @@ def answer_probability(logprobs: Iterable[Any], *, length_normalised: bool = Fal
     Args:
         logprobs: The log-probabilities of the answer's tokens, or the API's entries that hold them.
         length_normalised: Take the geometric mean, so that long answers do not score low for their length.
+
+    Returns:
+        A probability, or None.
+
+    >>> round(answer_probability([-0.1, -0.2]), 4)
+    0.7408
     """
     try:
         values = logprobs.tolist() if hasattr(logprobs, "tolist") else list(logprobs)

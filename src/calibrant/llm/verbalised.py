@@ -10,8 +10,9 @@ from functools import lru_cache
 from numbers import Real
 from typing import NamedTuple
 
-from calibrant.llm.reasoning import without_reasoning
-from calibrant.predictions.errors import InputError, quoted
+from calibrant._base.errors import InputError
+from calibrant._base.wording import quoted
+from calibrant.llm.answers import without_reasoning
 
 KEYWORDS = ("confiden", "certain", "sure", "probability", "chance")  # Every statement has one.
 _KEYWORD_BYTES = tuple(map(str.encode, KEYWORDS))
@@ -79,6 +80,12 @@ def parse_confidence(text: str | None, *, scale: float | None = None) -> float |
         text: The reply. Anything inside reasoning tags such as <think> is passed over.
         scale: The top of the scale that the prompt asked for, for numbers without a unit. If it is not given,
             0 to 1 is a probability, above 10 a percentage, and a number between them is too unclear to read.
+
+    Returns:
+        A probability, or None.
+
+    >>> parse_confidence("Paris. Confidence: 85%")
+    0.85
     """
     if not isinstance(text, str):
         if text is None:

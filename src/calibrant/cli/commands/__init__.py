@@ -1,1 +1,1 @@
-"""One module per command, holding a function of the same name."""
+"""One module for each command. Each imports the library only once it runs, so that --help is quick."""

@@ -29,9 +29,9 @@ def apply(
         json: Print JSON in place of the summary.
     """
     from calibrant.cli.output import check_targets, say
-    from calibrant.jobs.applying import apply_to_file
-    from calibrant.jobs.inputs import input_files
-    from calibrant.recalibrate import load_calibrator
+    from calibrant.io.jobs.apply import apply_to_file
+    from calibrant.io.read import input_files
+    from calibrant.recalibration.calibrator import load_calibrator
 
     check_targets([out], [calibrator, *input_files([file], reading)])
     applied = apply_to_file(load_calibrator(calibrator), file, out, reading, prior)

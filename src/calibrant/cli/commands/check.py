@@ -33,8 +33,8 @@ def check(
         confidence_level: Of the intervals.
     """
     from calibrant.cli.output import check_output, emit
-    from calibrant.jobs.inputs import input_files, read_models
-    from calibrant.report.check import check
+    from calibrant.comparison.check import check
+    from calibrant.io.read import input_files, read_models
 
     check_settings(bins, confidence_level)
     check_output(output, input_files([*files, *filter(None, [baseline])], reading))

@@ -37,8 +37,8 @@ def compare(
         seed: Seeds the tests.
     """
     from calibrant.cli.output import check_output, emit
-    from calibrant.jobs.inputs import input_files, read_models
-    from calibrant.report.compare import compare
+    from calibrant.comparison.compare import compare
+    from calibrant.io.read import input_files, read_models
 
     check_settings(bins, confidence_level)
     check_output(output, input_files(files, reading))

@@ -47,15 +47,13 @@ def fit(
         test_label_file: The test set's --label-file.
         ignore_ids: Each set numbers its own rows, so a shared id is not a shared row.
     """
-    from calibrant.bins.binning import MOST_BINS
+    from calibrant._base.errors import InputError, check_count
+    from calibrant._base.progress import Progress, note
     from calibrant.cli.output import check_output, emit
-    from calibrant.jobs.fitting import Input, fit_on_files
-    from calibrant.jobs.inputs import input_files
-    from calibrant.jobs.progress import note
-    from calibrant.predictions import InputError
-    from calibrant.predictions.errors import check_count
-    from calibrant.recalibrate.fitting import Recipe
-    from calibrant.recalibrate.progress import Progress
+    from calibrant.io.jobs.fit import Input, fit_on_files
+    from calibrant.io.read import input_files
+    from calibrant.recalibration.fitting import Recipe
+    from calibrant.stats.binning import MOST_BINS
 
     if test is None and (test_scores or test_label or test_label_file or ignore_ids):
         raise InputError("an option for the test set was given without one", "Pass --test FILE.")
@@ -63,7 +61,7 @@ def fit(
         raise InputError("--label-file holds the validation labels", "Pass the test set's with --test-label-file.")
     if fit_bins is not None:
         check_count("fit_bins", fit_bins, MOST_BINS)
-    recipe = Recipe(method, fit_bins, seed, Progress(is_shown=True))
+    recipe = Recipe(method, fit_bins, seed, Progress("Fitting"))
     check_settings(bins, confidence_level)
     check_output(output, [*input_files([validation, test or validation], reading), test_label_file], out)
     renamed: dict[str, Any] = {"correct" if reading.correct else "label": test_label, "label_file": test_label_file}

@@ -1,7 +1,8 @@
 """calibrant report"""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 from cyclopts.types import NonNegativeInt
@@ -47,29 +48,43 @@ def report(
         seed: Seeds the tests.
         scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
+    from calibrant._base.progress import note
     from calibrant.cli.output import check_output, emit
-    from calibrant.jobs.inputs import input_files
-    from calibrant.jobs.progress import note
-    from calibrant.jobs.reporting import report_on_files
-    from calibrant.readers.names import parts
-    from calibrant.report.report import Report
+    from calibrant.data.names import comma_list
+    from calibrant.evaluation.report import Report
+    from calibrant.io.jobs.report import report_on_files
+    from calibrant.io.read import input_files
 
     check_settings(bins, confidence_level)
     check_output(output, input_files(files, reading), plot_classes, plot_groups)
-    result = report_on_files(
-        files,
-        reading,
-        bins.keywords(),
-        classwise=True if plot_classes else classwise,
-        needs_one_label=bool(plot_classes or plot_groups or output.table or output.methods),
-        scheduler=scheduler,
-        group_order=None if group_order is None else parts(group_order),
-        referral_thresholds=numbers_in(referral_thresholds, "--referral-thresholds"),
-        confidence_level=confidence_level,
-        rng=seed,
-    )
+    with _workers(scheduler) as workers:
+        result = report_on_files(
+            files,
+            reading,
+            bins.keywords(),
+            classwise=True if plot_classes else classwise,
+            needs_one_label=bool(plot_classes or plot_groups or output.table or output.methods),
+            workers=workers,
+            group_order=None if group_order is None else comma_list(group_order),
+            referral_thresholds=numbers_in(referral_thresholds, "referral_thresholds"),
+            confidence_level=confidence_level,
+            rng=seed,
+        )
     for path, plot in ((plot_classes, Report.plot_classes), (plot_groups, Report.plot_groups)):
         if path is not None:
             plot(result, path)
             note(f"Wrote {path}")
     emit(result, output)
+
+
+def _workers(scheduler: str | None) -> AbstractContextManager[Any]:
+    """What adds up a file's pieces on a Dask cluster; or None."""
+    from calibrant._base.errors import InputError
+
+    if scheduler is None:
+        return nullcontext()
+    try:
+        from calibrant.integrations.dask import on_cluster
+    except ModuleNotFoundError as error:
+        raise InputError(str(error), argument="scheduler") from None
+    return on_cluster(scheduler)

@@ -29,14 +29,12 @@ def threshold(
         test: Other predictions, read with the same options, on which to check the rule.
         test_label_file: The labels of --test, where they are in a file of their own.
     """
+    from calibrant._base.errors import InputError, check_fraction
+    from calibrant._base.progress import note
     from calibrant.cli.output import check_output, emit
-    from calibrant.jobs.inputs import check_one_scale, input_files
-    from calibrant.jobs.progress import note
-    from calibrant.predictions import InputError
-    from calibrant.predictions.errors import check_fraction
-    from calibrant.readers.files import read_file
-    from calibrant.readers.paths import expand
-    from calibrant.report.threshold import risk_coverage, select_threshold
+    from calibrant.io.files import expand
+    from calibrant.io.read import check_one_scale, input_files, read_file
+    from calibrant.selective.threshold import risk_coverage, select_threshold
 
     if max_risk is None and (test is not None or delta is not None):
         raise InputError("--test and --delta need a limit", "Pass --max-risk, such as --max-risk 0.05.")
@@ -47,7 +45,7 @@ def threshold(
             check_fraction(name, share)
     files, test_files = expand(file), [] if test is None else expand(test)
     if {path.resolve() for path in files} & {path.resolve() for path in test_files}:
-        raise InputError("the rows that choose a rule cannot test it", "Give another file.", argument="--test")
+        raise InputError("the rows that choose a rule cannot test it", "Give another file.", argument="test")
     if test is not None and reading.label_file is not None and test_label_file is None:
         raise InputError("--label-file holds the labels of the first file only", "Pass --test-label-file too.")
     check_output(output, [*input_files([*files, *test_files], reading), test_label_file])

@@ -1,0 +1,1 @@
+"""What every part shares: errors, wording, paths, progress and type aliases. Nothing here loads Numba."""

@@ -1,0 +1,1 @@
+"""Which model is better, whether one may be released, and the table for a paper."""

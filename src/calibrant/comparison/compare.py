@@ -1,0 +1,242 @@
+"""Two or more models on one binning, with intervals for their differences."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from calibrant._base.errors import InputError, by_route, check_fraction, option, takes
+from calibrant._base.types import Array, Seed
+from calibrant._base.wording import joined, listed, number, plural, shortened, span
+from calibrant.comparison import layout
+from calibrant.comparison.pairing import Pairing, matched
+from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.predictions import Predictions, as_confidence
+from calibrant.evaluation.builder import Request
+from calibrant.evaluation.parts import Finding
+from calibrant.evaluation.report import Report
+from calibrant.evaluation.rows import report_on
+from calibrant.output.document import Chart, Document
+from calibrant.output.result import Result
+from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy, common_binning
+from calibrant.stats.contrasts import ece_contrast, mean_interval
+from calibrant.stats.sample import RowSample
+from calibrant.stats.scoring import Losses
+
+Model = Predictions | MultiLabel  # What `read` gives.
+_ROUNDING = 1e-12  # Such as from writing the same probabilities another way.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A model's value minus the reference's. The limits are None where no interval can be given."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 where the interval excludes 0, and otherwise 0."""
+        return 0 if self.low is None or self.high is None else (self.low > _ROUNDING) - (self.high < -_ROUNDING)
+
+
+@dataclass(frozen=True)
+class Differences:
+    ece: Difference
+    brier: Difference
+    nll: Difference
+    accuracy: Difference
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result):
+    """Each model's report, and each later model's differences from the first, which is the `reference`.
+
+    `pairing` says how rows were matched. With several differences, each measure's intervals hold together.
+    """
+
+    SCHEMA = "calibrant.comparison/1"
+
+    reference: str
+    findings: tuple[Finding, ...]
+    pairing: Pairing
+    paired: bool
+    n_shared: int
+    confidence_level: float
+    differences: dict[str, Differences]
+    reports: dict[str, Report]
+
+    def _summary(self) -> Document:
+        return layout.comparison_summary(self)
+
+    def _page(self) -> Document:
+        return layout.comparison_page(self)
+
+    def _chart(self) -> Chart:
+        return layout.comparison_chart(self)
+
+
+@takes(BinOptions)
+def compare(
+    *models: Model | Mapping[str, Model],
+    paired: bool | None = None,
+    n_bins: int = DEFAULT_BINS,
+    strategy: Strategy = "uniform",
+    confidence_level: float = 0.95,
+    rng: Seed = 0,
+    **options: Unpack[BinOptions],
+) -> Comparison:
+    """Compare models' ECE, Brier score, NLL and accuracy with the first one's.
+
+    Args:
+        *models: Two or more `Predictions`, or one mapping from names to them.
+        paired: By default rows are matched by their ids, or else by position if the models have the same
+            labels in the same order. False treats the models' rows as unrelated; True insists on a match.
+        n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. Equal-mass edges come from all
+            the models' confidences together.
+
+    Returns:
+        A `Comparison`, with each model's report and its `differences` from the first.
+
+    >>> y = [1, 0] * 500
+    >>> models = {"old": Predictions(y, [0.8] * 1000), "new": Predictions(y, [0.5] * 1000)}
+    >>> round(compare(models).differences["new"].ece.value, 3)
+    -0.3
+    """
+    check_fraction("confidence_level", confidence_level)
+    named = _named(models)
+    # The results table gives a risk model's slope and O/E.
+    has_unbinned = all(model.view == "positive-class" for model in named.values())
+    return compared(named, Binning(n_bins, strategy, **options), paired, confidence_level, rng, has_unbinned)
+
+
+def compared(
+    models: dict[str, Predictions],
+    binning: Binning,
+    paired: bool | None,
+    confidence_level: float,
+    rng: Seed,
+    has_unbinned: bool = False,
+    made: Mapping[str, Report] | None = None,
+) -> Comparison:
+    """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
+    named = _on_one_view(models)
+    predictions = list(named.values())
+    binning = common_binning([model.pairs for model in predictions], binning)
+    pairing, n_shared, samples = matched(predictions, binning, paired)
+    reference, *others = named
+    differences = dict(zip(others, differences_from_first(predictions, samples, confidence_level), strict=True))
+    is_weighted = any(model.weights is not None for model in predictions)
+    findings = [finding for name in others for finding in _findings(name, reference, differences[name], is_weighted)]
+
+    def report_of(name: str) -> Report:
+        report, model = (made or {}).get(name), named[name]
+        if report is not None and (report.view, report.settings.binning) == (model.view, binning):
+            return report
+        return report_on(
+            model, Request(binning, float(confidence_level), rng, has_sweep=False, has_unbinned=has_unbinned)
+        )
+
+    return Comparison(
+        reference=reference,
+        findings=(*findings, *_pairing_findings(pairing, n_shared)),
+        pairing=pairing,
+        paired=pairing != "none",
+        n_shared=n_shared,
+        confidence_level=confidence_level,
+        differences=differences,
+        reports={name: report_of(name) for name in named},
+    )
+
+
+def differences_from_first(
+    models: list[Predictions], samples: list[RowSample], confidence_level: float
+) -> list[Differences]:
+    """Their intervals hold jointly."""
+    losses, alpha = [Losses.of(model) for model in models], (1 - confidence_level) / (len(models) - 1)
+    return [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
+
+
+def _named(models: Sequence[Model | Mapping[str, Model]]) -> dict[str, Predictions]:
+    given = list(models[0].values() if len(models) == 1 and isinstance(models[0], Mapping) else models)
+    checked = [single_label(model) for model in given if isinstance(model, Model)]
+    if len(given) < 2 or len(checked) < len(given):
+        remedy = "Pass each as cb.Predictions(y, probs) or cb.read(path)."
+        raise InputError("two or more models are needed", by_route(remedy, "Give a file of one task for each."))
+    if isinstance(models[0], Mapping):
+        return dict(zip(map(str, models[0]), checked, strict=True))
+    names = [model.name or f"model {k}" for k, model in enumerate(checked, 1)]
+    return {name if names.count(name) == 1 else f"{name} ({k})": checked[k - 1] for k, name in enumerate(names, 1)}
+
+
+def _on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
+    """Beside bare confidences, a matrix is scored on its top label too, so that Brier and NLL mean the same."""
+    views = {model.view for model in named.values()}
+    if "positive-class" in views:
+        positives = {model.class_names[1] for model in named.values() if model.classes is not None}
+        if positives == {"0"}:  # Scores that name no class are of class 1.
+            positives = {model.class_names[1] for model in named.values()}
+        if len(views) > 1 or len(positives) > 1:
+            remedy = (
+                f"Give every model the same positive class's probability, with {option('pos_label')} for two columns."
+            )
+            problem = (
+                f"the models are judged on different things ({listed(sorted(views if len(views) > 1 else positives))})"
+            )
+            raise InputError(problem, remedy)
+    return named if len(views) == 1 else {name: as_confidence(model) for name, model in named.items()}
+
+
+def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -> Differences:
+    is_supported = all(sample.can_be_compared for sample in samples)
+
+    def difference(value: float, low: float, high: float) -> Difference:
+        return Difference(value, low, high) if is_supported else Difference(value, None, None)
+
+    def of_means(per_row: list[Array], step: float = 0.0) -> Difference:
+        mine, theirs = (sample.pairs.mean(values) for sample, values in zip(samples, per_row, strict=True))
+        if not math.isfinite(mine + theirs):
+            return Difference(mine - theirs, None, None)
+        return difference(*mean_interval(samples, per_row, (1, -1), alpha, step))
+
+    return Differences(
+        ece=difference(*ece_contrast(samples, (1, -1), alpha)),
+        brier=of_means([own.brier for own in losses]),
+        nll=of_means([own.nll for own in losses]),
+        accuracy=of_means([own.correct for own in losses], step=1),
+    )
+
+
+def _findings(name: str, reference: str, differences: Differences, is_weighted: bool) -> list[Finding]:
+    name, reference, ece = shortened(name, 40), shortened(reference, 40), differences.ece
+    if ece.low is None or ece.high is None:
+        text = f"There are too few independent rows or clusters to compare {name} with {reference}"
+        return [Finding("no-interval", f"{text}{', or too few of one outcome' * is_weighted}.")]
+    limits = span(-ece.high, -ece.low, 3) if ece.sign < 0 else span(ece.low, ece.high, 3)
+    if ece.sign:
+        kind, side = ("worse", "higher") if ece.sign > 0 else ("better", "lower")
+        verdict = (
+            f"{name} is {kind} calibrated than {reference}: its ECE is {number(abs(ece.value), 3)} {side} ({limits})."
+        )
+    else:
+        kind, verdict = "undecided", f"{name} and {reference} cannot be told apart on ECE (difference {limits})."
+    findings = [Finding(kind, verdict)]
+    gains = {
+        "Brier score": -differences.brier.sign,
+        "NLL": -differences.nll.sign,
+        "accuracy": differences.accuracy.sign,
+    }
+    better, worse = ([measure for measure, gain in gains.items() if gain == sign] for sign in (1, -1))
+    clauses = [f"{word} {joined(measures)}" for word, measures in (("better", better), ("worse", worse)) if measures]
+    if clauses:
+        findings.append(Finding("scores", f"Beyond noise, {name} has the {', but the '.join(clauses)}."))
+    return findings
+
+
+def _pairing_findings(pairing: Pairing, n_shared: int) -> list[Finding]:
+    warning = "so a difference may come from the rows as much as from the models"
+    if pairing == "some ids":
+        text = f"The models all share only {plural(n_shared, 'id')}. All rows are used, {warning}."
+        return [Finding("partly-paired", text)]
+    return [Finding("unpaired", f"Unpaired: the models have different rows, {warning}.")] if pairing == "none" else []

@@ -1,0 +1,163 @@
+"""The words for a paper's methods section. Each sentence follows from a report's settings and fields."""
+
+from collections.abc import Mapping
+
+from calibrant._base.wording import digits_apart, joined, level, plural, printable
+from calibrant._version import __version__
+from calibrant.comparison.compare import Comparison
+from calibrant.evaluation.findings import why_no_interval
+from calibrant.evaluation.report import Report
+from calibrant.stats.binning import Binning
+
+
+def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> str:
+    """One paragraph. A sentence that holds of only some reports names them."""
+    sentences = []
+    for wording in (_sample, _view, _source, _binning, _weights, _groups, _interval, _noise, _scores, _risk, _grid):
+        named: dict[str, list[str]] = {}
+        for name, report in reports.items():
+            named.setdefault(wording(report), []).append(name)
+        for text, names in named.items():
+            if text:
+                sentences.append(text[0].upper() + text[1:] if len(named) == 1 else f"For {joined(names)}, {text}")
+    if comparison is not None and any(own.ece.low is not None for own in comparison.differences.values()):
+        sentences.append(_differences(comparison))
+    return printable(" ".join([*sentences, f"All figures were computed with Calibrant {__version__}."]))
+
+
+def _sample(report: Report) -> str:
+    text = f"calibration was assessed on {plural(report.n, 'prediction')}"
+    if report.n_clusters is not None:
+        text += f" in {plural(report.n_clusters, 'cluster')}"
+    if report.left_out:
+        text += f", after excluding {joined([f'{count:,} ({why})' for why, count in report.left_out.items()])}"
+    return f"{text}."
+
+
+def _view(report: Report) -> str:
+    if report.view == "top-label":
+        return (
+            f"the probability of the most probable of {report.n_classes:,} classes was compared with whether "
+            "that class was correct (top-label calibration)."
+        )
+    if report.view == "positive-class":
+        return (
+            f"the predicted probability of the positive class ({report.positive_class}) was compared with "
+            "its observed frequency, and accuracy was taken at a cut-off of 0.5."
+        )
+    return "the confidence in each answer was compared with whether the answer was correct."
+
+
+def _source(report: Report) -> str:
+    return "" if report.source is None else f"the source of confidence was {report.source}."
+
+
+def _bins(binning: Binning) -> str:
+    if binning.edges is not None:
+        digits = digits_apart(binning.edges)
+        bins = f"{plural(binning.n_bins, 'bin')} with edges at {joined([f'{e:.{digits}g}' for e in binning.edges])}"
+    elif binning.strategy == "uniform":
+        bins = plural(binning.n_bins, "equal-width bin")
+    elif binning.ties == "split":
+        return f"{plural(binning.n_bins, 'equal-mass bin')} (tied values split in row order)"
+    else:
+        return f"up to {plural(binning.n_bins, 'equal-mass bin')} ({binning.closed}-closed, tied values kept together)"
+    return f"{bins} ({binning.closed}-closed)"
+
+
+def _binning(report: Report) -> str:
+    return (
+        "the expected calibration error (ECE) is the mean absolute difference between predicted probability and "
+        f"observed frequency over {_bins(report.settings.binning)}, each weighted by its share of the sample."
+    )
+
+
+def _weights(report: Report) -> str:
+    if not report.settings.weighted:
+        return ""
+    return f"all estimates used sampling weights (effective sample size {report.effective_n:,.0f})."
+
+
+def _groups(report: Report) -> str:
+    if not report.groups:
+        return ""
+    return (
+        f"the same measures were computed, on the same bins, within each of {plural(len(report.groups), 'group')}, "
+        "whose intervals and p-values are not adjusted for multiple comparisons."
+    )
+
+
+def _is_clustered(report: Report) -> bool:
+    """Clusters of one row each are treated as independent rows."""
+    return report.n_clusters not in (None, report.n)
+
+
+def _interval(report: Report) -> str:
+    if report.ece.low is None:
+        return f"no confidence interval or test is given: {why_no_interval(report)}."
+    text = (
+        f"the {level(report.settings.confidence_level)} confidence interval (CI) is for the population ECE on these "
+        "bins: an analytic interval whose lower limit removes the upward bias of the estimate by Stein's identity "
+        "and whose upper limit has a Wilson-type correction"
+    )
+    if not _is_clustered(report):
+        return f"{text}, treating predictions as independent."
+    return f"{text}, with leave-one-cluster-out (jackknife) variances and Student's t quantiles."
+
+
+def _noise(report: Report) -> str:
+    if report.ece.p_value is None:
+        return ""
+    text = "the noise floor is the mean ECE of a perfectly calibrated model with the same predictions"
+    if not _is_clustered(report):
+        return (
+            f"{text}, and the p-value is the probability that such a model shows at least the observed ECE; both "
+            "come from a binomial law matched to each bin's mean and variance."
+        )
+    return (
+        f"{text}, from a binomial law matched to each bin's variance and design effect; the p-value for perfect "
+        "calibration is the larger of that law's and that of a test that flips the signs of whole clusters' residuals."
+    )
+
+
+def _scores(report: Report) -> str:
+    brier = (
+        "summed over classes (range 0 to 2)" if report.view == "top-label" else "the mean squared error (range 0 to 1)"
+    )
+    ranks = "positive from negative cases" if report.view == "positive-class" else "correct from incorrect answers"
+    return (
+        f"the Brier score is {brier}, the negative log-likelihood (NLL) is a mean in nats without clipping, and "
+        f"the area under the ROC curve (AUROC) measures how well the probability separates {ranks}."
+    )
+
+
+def _risk(report: Report) -> str:
+    if report.unbinned is None or report.unbinned.risk is None:
+        return ""
+    return (
+        "the calibration slope is that of a logistic regression of the outcome on the predicted log-odds, and O/E is "
+        "the number of events over the sum of the predicted probabilities."
+    )
+
+
+def _grid(report: Report) -> str:
+    if not report.approximate:
+        return ""
+    bound = report.approximate.get("auroc")
+    within = f" (the AUROC to within {bound:.1g})" if bound else ""
+    return f"predictions were summed in batches, so figures that depend on their ranks come from a fine grid{within}."
+
+
+def _differences(comparison: Comparison) -> str:
+    pairing = {
+        "id": "paired by identifier",
+        "row": "paired by row",
+        "some ids": f"paired by identifier where shared ({comparison.n_shared:,} in all models)",
+        "none": "unpaired",
+    }[comparison.pairing]
+    count = len(comparison.differences)
+    adjusted = f", Bonferroni-adjusted for {count} comparisons" * (count > 1)
+    return (
+        f"Differences from {comparison.reference} have analytic {level(comparison.confidence_level)} "
+        f"intervals{adjusted}, with predictions {pairing}."
+    )

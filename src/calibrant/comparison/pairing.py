@@ -1,0 +1,107 @@
+"""Which rows of several models are the same, by their ids, their order or their clusters."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from calibrant._base.errors import InputError
+from calibrant._base.types import Array
+from calibrant.data.arrays import numbered
+from calibrant.data.predictions import Predictions
+from calibrant.data.rows import Pairs
+from calibrant.stats.binning import Binning
+from calibrant.stats.sample import RowSample, sample_of
+from calibrant.stats.totals import count_pairs
+
+Pairing = Literal["id", "row", "some ids", "none"]
+
+
+def matched(models: list[Predictions], binning: Binning, paired: bool | None) -> tuple[Pairing, int, list[RowSample]]:
+    """How the models' rows correspond, how many they all share, and samples whose units say so."""
+    pairing: Pairing = "none"
+    units, n_units, n_shared = None, 0, 0
+    ids = [model.ids for model in models if model.ids is not None]
+    if paired is not False and len(ids) == len(models):
+        units, n_units = _numbered_together(ids, "ids")
+        n_shared = int(np.all([np.bincount(own, minlength=n_units) for own in units], axis=0).sum())
+        pairing = "id" if n_shared == n_units else "some ids" if n_units < sum(map(len, ids)) else "none"
+    elif paired is not False and _have_same_rows(models, is_claimed=bool(paired)):
+        pairing, n_units, n_shared = "row", len(models[0]), len(models[0])
+    if paired and pairing not in ("id", "row"):
+        raise InputError("the models do not have the same rows", "Give them ids, or the same labels in the same order.")
+
+    # Cases that have ids are matched by them, wherever they stand in each model's stack.
+    are_named_cases = pairing in ("id", "some ids") and all(map(_has_an_id_per_case, models))
+    if not are_named_cases and (clusters := _clusters_of(models)):
+        units, n_units = _numbered_together(clusters, "cluster")
+    if units is not None and any(np.bincount(own).max() > 1 for own in units):  # Some unit holds several rows.
+        return (
+            pairing,
+            n_shared,
+            [sample_of(m.pairs, binning, own, n_units) for m, own in zip(models, units, strict=True)],
+        )
+    are_aligned = pairing == "row" if units is None else all(own is units[0] for own in units)
+    places: Sequence[Array | slice | None] = (
+        [slice(None)] * len(models) if are_aligned else units or [None] * len(models)
+    )
+    samples = [
+        RowSample(binning, count_pairs(model.pairs, binning), places=own, n_places=n_units, pairs=model.pairs)
+        for model, own in zip(models, places, strict=True)
+    ]
+    return pairing, n_shared, samples
+
+
+def _numbered_together(columns: Sequence[Array], argument: str) -> tuple[list[Array], int]:
+    """Numbers for several models' ids or clusters. Where their types differ, 7 and "7" are one."""
+    first = columns[0]
+    if all(own is first or (own.dtype == first.dtype and np.array_equal(own, first)) for own in columns):
+        if first.dtype.kind in "OUT" and _are_distinct_names(first):  # Sorting text would take longer than all else.
+            return [np.arange(len(first))] * len(columns), len(first)
+        names, numbers = numbered(first, argument)
+        return [numbers] * len(columns), len(names)
+    is_uniform = len({column.dtype.kind in "biuf" for column in columns}) == 1
+    names, numbers = numbered(np.concatenate([c if is_uniform else c.astype(str) for c in columns]), argument)
+    return np.split(numbers, np.cumsum([len(column) for column in columns])[:-1]), len(names)
+
+
+def _are_distinct_names(column: Array) -> bool:
+    names = column.tolist()
+    return set(map(type, names)) == {str} and "" not in (distinct := set(names)) and len(distinct) == len(names)
+
+
+def _has_an_id_per_case(model: Predictions) -> bool:
+    ids, cases = model.ids, model.cluster
+    if not model.design.clusters_are_cases or ids is None or cases is None:
+        return False
+    return bool(((ids[1:] == ids[:-1]) | (cases[1:] != cases[:-1])).all())
+
+
+def _clusters_of(models: list[Predictions]) -> list[Array]:
+    """Every model's, or none. Beside a run with several samples of each question, one sample's ids are clusters."""
+    given = [model.cluster for model in models if model.cluster is not None]
+    if len(given) in (0, len(models)):
+        return given
+    clusters = []
+    for model in models:
+        own = model.cluster
+        if own is None and model.ids is not None and np.isin(model.ids.astype(str), given[0].astype(str)).any():
+            own = model.ids
+        if own is None:
+            raise InputError("only some of the models have clusters", "Give them to every model.", argument="cluster")
+        clusters.append(own)
+    return clusters
+
+
+def _have_same_rows(models: list[Predictions], is_claimed: bool) -> bool:
+    first = models[0]
+    if all(np.array_equal(model.labels, first.labels) for model in models):
+        return True
+    # Models differ in which answers they get right, so confidences may still be of the same rows. But if each is
+    # sorted by its own results they are not, and would seem to agree row by row, which narrows the intervals.
+    is_alike = first.view == "confidence" and all(len(model) == len(first) for model in models)
+    return is_alike and (is_claimed or sum(_is_sorted(model.pairs) for model in models) < 2)
+
+
+def _is_sorted(pairs: Pairs) -> bool:
+    return any((own[1:] >= own[:-1]).all() != (own[1:] <= own[:-1]).all() for own in (pairs.values, pairs.outcomes))

@@ -1,0 +1,154 @@
+"""For a paper: a table of results, and the paragraph that says how they were made."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from calibrant._base.errors import InputError, check_count
+from calibrant._base.types import PathLike, View
+from calibrant.comparison import layout_paper
+from calibrant.comparison.compare import Comparison
+from calibrant.comparison.methods import methods_of
+from calibrant.evaluation.parts import Estimate, Settings
+from calibrant.evaluation.report import Report
+from calibrant.output.document import Chart, Document
+from calibrant.output.result import Result, written
+from calibrant.stats.risk import Coefficient
+
+TABLE_ENDINGS, METHODS_ENDINGS = (".md", ".tex", ".csv"), (".txt", ".md", ".tex")
+
+Reports = Report | Comparison | Mapping[str, Report]
+
+
+@dataclass(frozen=True)
+class ResultsRow:
+    """One model on all its rows, where `group` is None, or on one group."""
+
+    model: str
+    group: str | None
+    n: int
+    n_clusters: int | None
+    accuracy: float
+    auroc: float
+    brier: float
+    nll: float
+    ece: Estimate
+    slope: Coefficient | None
+    observed_over_expected: Coefficient | None
+    view: View
+    binning: str
+    confidence_level: float
+    weighted: bool
+
+
+@dataclass(frozen=True, repr=False)
+class ResultsTable(Result):
+    """A row for each model and group, and the methods paragraph that goes with them."""
+
+    SCHEMA = "calibrant.results-table/1"
+
+    rows: tuple[ResultsRow, ...]
+    methods: str
+    decimals: int
+
+    def to_latex(self, path: PathLike | None = None) -> str:
+        """A captioned table that needs booktabs and graphicx, also written to `path` if one is given."""
+        return written(layout_paper.latex_table(self), path)
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        """The numbers unrounded, with each row's settings, also written to `path` if one is given."""
+        return written(layout_paper.csv_table(self), path)
+
+    def save(self, path: PathLike) -> None:
+        """Write the table to a .md, .tex or .csv file."""
+        {".md": self.to_markdown, ".tex": self.to_latex, ".csv": self.to_csv}[ending_of(path, TABLE_ENDINGS)](path)
+
+    def save_methods(self, path: PathLike) -> None:
+        """Write the methods paragraph to a .txt, .md or .tex file, escaped as that format needs."""
+        written(layout_paper.methods_text(self, ending_of(path, METHODS_ENDINGS)), path)
+
+    def _summary(self) -> Document:
+        return layout_paper.table_summary(self)
+
+    def _page(self) -> Document:
+        return layout_paper.table_page(self)
+
+    def _chart(self) -> Chart:
+        return layout_paper.table_chart(self)
+
+
+def ending_of(path: PathLike, endings: tuple[str, ...]) -> str:
+    if (ending := Path(path).suffix.lower()) not in endings:
+        raise InputError("its ending names no known format", f"Use one of {', '.join(endings)}.", place=str(path))
+    return ending
+
+
+def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
+    """A table for a paper: accuracy, AUROC, Brier, NLL and the ECE with its interval, noise floor and test.
+
+    Args:
+        results: A report, a comparison, or a mapping from names to reports. Each group gets a row too.
+        decimals: How far text, Markdown and LaTeX round.
+
+    Returns:
+        A `ResultsTable`, which saves as Markdown, LaTeX or CSV.
+
+    >>> from calibrant import evaluate
+    >>> table = results_table({"risk": evaluate([1, 0] * 500, [0.8] * 1000)})
+    >>> table.rows[0].model, round(table.rows[0].ece.value, 3)
+    ('risk', 0.3)
+    """
+    check_count("decimals", decimals, 10)
+    reports = _named(results)
+    rows = (
+        _row(model, group, part, report.settings)
+        for model, report in reports.items()
+        for group, part in ((None, report), *report.groups.items())
+    )
+    return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals))
+
+
+def methods_paragraph(results: Reports) -> str:
+    """A paper's methods paragraph: n, the view, the binning, the interval and test, and the software version.
+
+    Returns:
+        Plain text.
+
+    >>> from calibrant import evaluate
+    >>> methods_paragraph(evaluate([1, 0] * 500, [0.8] * 1000))[:45]
+    'Calibration was assessed on 1,000 predictions'
+    """
+    return methods_of(_named(results), results if isinstance(results, Comparison) else None)
+
+
+def _named(results: Reports) -> dict[str, Report]:
+    if isinstance(results, Report):
+        return {results.name or "": results}
+    reports = results.reports if isinstance(results, Comparison) else results
+    if not (isinstance(reports, Mapping) and reports and all(isinstance(r, Report) for r in reports.values())):
+        remedy = "Pass the result of evaluate or compare, or a mapping from names to results of evaluate."
+        raise InputError("it does not hold reports", remedy, argument="results")
+    if len(named := {str(name): report for name, report in reports.items()}) < len(reports):
+        raise InputError("two of its names read the same", "Rename one.", argument="results")
+    return named
+
+
+def _row(model: str, group: str | None, report: Report, settings: Settings) -> ResultsRow:
+    risk = report.unbinned.risk if report.unbinned else None
+    return ResultsRow(
+        model=model,
+        group=group,
+        n=report.n,
+        n_clusters=report.n_clusters,
+        accuracy=report.accuracy,
+        auroc=report.auroc,
+        brier=report.brier,
+        nll=report.nll,
+        ece=report.ece,
+        slope=risk.slope if risk else None,
+        observed_over_expected=risk.observed_over_expected if risk else None,
+        view=settings.view,
+        binning=str(settings.binning),
+        confidence_level=settings.confidence_level,
+        weighted=settings.weighted,
+    )

@@ -1,0 +1,400 @@
+"""A model's scores and the labels that they are judged by."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, TypeVar
+
+import numpy as np
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.types import Array, ClassAxis, Kind, View, cached_property, read_only
+from calibrant._base.wording import listed, quoted
+from calibrant._kernels.hashing import hash_rows
+from calibrant._kernels.jit import map_spans
+from calibrant.data.arrays import check_row_order, one_per_row
+from calibrant.data.cases import Cases, as_rows
+from calibrant.data.design import Design, placing
+from calibrant.data.device import DeviceRows, DeviceTensor, scores_in_place
+from calibrant.data.labels import (
+    check_choices,
+    class_numbers,
+    one_label,
+    rows_labelled,
+    text_columns,
+    to_classes,
+    to_labels,
+    two_classes,
+)
+from calibrant.data.rows import DoubtError, Pairs, Rows, checked_rows, map_rows, precision_of
+from calibrant.data.scores import Scores, declared_scores, one_class, shaped_scores, to_scores
+
+_R = TypeVar("_R")
+_KERNEL_LABELS = np.dtype(np.int64), np.dtype(np.uint8)
+
+
+class Inputs(TypedDict, total=False):
+    """The less common keywords that say what the arrays are. `Predictions` describes them."""
+
+    classes: Any
+    pos_label: Any
+    ignore_index: Any
+    class_axis: ClassAxis
+    mask: Any
+    ids: Any
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where confidences came from: a method and, for agreement, the most and the fewest samples of a question.
+
+    A run may lose a few samples, so the fewest do not make it another origin.
+    """
+
+    method: str
+    most_samples: int | None = None
+    fewest_samples: int | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, source: "str | Origin | None") -> "Origin | None":
+        """Saved calibrators hold an origin's words, from which this makes it again."""
+        if not isinstance(source, str):
+            return source
+        found = re.fullmatch(r"(.*) across (?:(\d{1,9}) to )?(\d{1,9}) samples", source)
+        return cls(source) if found is None else cls(found[1], int(found[3]), int(found[2] or found[3]))
+
+    def __str__(self) -> str:
+        if self.most_samples is None:
+            return self.method
+        fewest = "" if self.fewest_samples == self.most_samples else f"{self.fewest_samples} to "
+        return f"{self.method} across {fewest}{self.most_samples} samples"
+
+
+def are_other_origins(first: Origin | None, second: Origin | None) -> bool:
+    """Whether both are known, and differ."""
+    return None not in (first, second) and first != second
+
+
+class Predictions:
+    """Checked scores and labels, accepted wherever the arrays are. The arrays are not copied or changed.
+
+    Args:
+        y: One label per row; with `confidence`, whether each answer was right.
+        probs: Probabilities, (n, K), or (n,) for the positive class. Rows may differ in their number of choices.
+            For images or sequences, such as (n, K, H, W) or (n, tokens, K), each position is a row.
+        logits: Logits or log-probabilities, (n, K); or (n,) log-odds of the positive class.
+        confidence: The stated probability that each answer is right.
+        sample_weight: Sampling weights. Only their ratios matter; a row of weight 0 is left out.
+        classes: Each column's label, in order, or names for classes that are numbered from 0.
+            For one score per row, [negative, positive].
+        pos_label: The positive class. Two columns are then viewed as that class's probability.
+        ignore_index: Rows with this label are left out, whatever their scores.
+        class_axis: The scores' axis of classes, where the shapes leave doubt; "none" for one score per position.
+        mask: True for the rows or positions to measure.
+        ids: What identifies each row, for pairing it with another model's.
+        by: Each row's group, such as a site. "case" makes each image or sequence a group.
+        cluster: What makes rows dependent, such as a patient. By default, each image or sequence, or each id
+            if some repeat. "none" says that rows are independent.
+        name: What reports call these predictions.
+        left_out: Counts of rows that were removed beforehand, by reason, for reports to state.
+        source: Where the confidence came from, such as "token probability", for reports to name.
+        notes: Sentences about how the rows were read, for reports to repeat.
+
+    >>> Predictions([1, 0, 1], [0.9, 0.2, 0.6], name="risk")
+    Predictions('risk', 3 rows of probs, 2 classes, positive-class view)
+    """
+
+    kind: Kind
+    view: View
+    scores: Scores  # Every row, the skipped ones too, so that a matrix is never copied.
+    design: Design
+    origin: Origin | None
+    cases: Cases | None
+    classes: tuple[Hashable, ...] | None
+    positive_column: int | None = None  # Where `pos_label` took one of two columns, which.
+    name: str | None
+    notes: tuple[str, ...]
+
+    def __init__(
+        self,
+        y: Any,
+        probs: Any = None,
+        *,
+        logits: Any = None,
+        confidence: Any = None,
+        sample_weight: Any = None,
+        classes: Any = None,
+        pos_label: Any = None,
+        ignore_index: Any = None,
+        class_axis: ClassAxis = None,
+        mask: Any = None,
+        ids: Any = None,
+        by: Any = None,
+        cluster: Any = None,
+        name: str | None = None,
+        left_out: Mapping[str, int] | None = None,
+        source: str | Origin | None = None,
+        notes: Sequence[str] = (),
+        _check_scores: bool = True,
+        _is_batch: bool = False,
+        _leave_out: Sequence[tuple[str, Array]] = (),
+        _design: Design | None = None,
+    ) -> None:
+        self.name, self.origin, self.notes = name, Origin.of(source), tuple(notes)
+        self.kind, given = declared_scores(probs, logits, confidence)
+        check_row_order(y=y, **{self.kind: given}, sample_weight=sample_weight, by=by, cluster=cluster, mask=mask)
+        read_scores = to_scores if getattr(given, "is_cpu", True) else scores_in_place
+        scores, labels = read_scores(given, self.kind), to_labels(y)
+        self.cases = None
+        has_cases = scores.values.ndim > 2 or (self.kind == "confidence" and labels.shape[1:] > (1,))
+        if (has_cases or class_axis is not None) and scores.values.size:
+            scores, labels, self.cases = as_rows(scores, labels, class_axis, self.kind)
+        elif isinstance(scores.values, DeviceTensor):
+            scores = scores._replace(values=scores.values.rows(-1))
+        self.scores = shaped_scores(scores, self.kind)
+        self._y = one_per_row(labels, len(self.scores.values), "y")
+        if ignore_index is not None:
+            ignored = rows_labelled(self._y, one_label(ignore_index, "ignore_index"))
+            _leave_out = [*_leave_out, ("ignored label", ignored)]
+        self.design = _design or Design(
+            len(self._y),
+            self.cases,
+            left_out=left_out,
+            mask=mask,
+            leave_out=_leave_out,
+            sample_weight=sample_weight,
+            ids=ids,
+            by=by,
+            cluster=cluster,
+        )
+        self._name_classes(given, classes, pos_label, _is_batch)
+        if _check_scores:
+            self.check_scores()
+
+    def check_scores(self) -> None:
+        """Refuse bad scores and labels now, and not in the first pass that reads them."""
+        _ = self._rows
+
+    @property
+    def weights(self) -> Array | None:
+        """Each measured row's sampling weight."""
+        return self.design.weights
+
+    @property
+    def ids(self) -> Array | None:
+        """Each measured row's id, if they all have one."""
+        return self.design.ids
+
+    @property
+    def by(self) -> Array | None:
+        """Each measured row's group."""
+        return self.design.by
+
+    @property
+    def cluster(self) -> Array | None:
+        """Each measured row's cluster."""
+        return self.design.cluster
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many rows are not measured, by reason."""
+        return self.design.left_out
+
+    @property
+    def kept(self) -> slice | Array:
+        """The numbers of the rows of `scores` that are measured."""
+        return self.design.kept
+
+    @property
+    def source(self) -> str | None:
+        """Where the confidence came from, in words."""
+        return None if self.origin is None else str(self.origin)
+
+    def _name_classes(self, given: Any, classes: Any, pos_label: Any, is_batch: bool) -> None:
+        is_matrix = self.scores.values.ndim == 2
+        self.view = "top-label" if is_matrix else "confidence" if self.kind == "confidence" else "positive-class"
+        if self.kind == "confidence" and (classes is not None or pos_label is not None):
+            raise InputError("confidences have no classes", "Leave out classes= and pos_label=.")
+        if classes is None and is_matrix and self._y.dtype.kind in "OUT":
+            classes = text_columns(given)
+        self.classes = None if classes is None else to_classes(classes, self.n_classes)
+        if pos_label is None:
+            return
+        pos_label = one_label(pos_label, "pos_label")
+        if self.n_classes > 2:
+            remedy = "For more classes, see each one against the rest in the report's classwise part."
+            raise InputError(f"it needs two classes, not {self.n_classes:,}", remedy, argument="pos_label")
+        if self.classes is None and not is_matrix:
+            self.classes = two_classes(self._y, pos_label, self.design.skipped, is_batch)
+        names = self.classes or (0, 1)
+        if pos_label not in names:
+            remedy = (
+                f"Name the two classes in order with {option('classes')}, and one of them with {option('pos_label')}."
+            )
+            problem = f"{quoted(pos_label)} is not one of {listed(names)}"
+            raise InputError(problem, remedy, argument="pos_label")
+        positive = names.index(pos_label)
+        self.classes = names
+        if is_matrix:
+            self.check_scores()  # Both columns are checked before one is set aside.
+            self.scores, self.view = one_class(self.scores, self.kind, positive), "positive-class"
+            del self._rows
+            self.positive_column = positive
+        if positive == 0:
+            self._numbers = read_only(np.where(self._numbers < 0, -1, 1 - self._numbers))
+            self.classes = names[::-1]
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.scores.values.shape[1]) if self.scores.values.ndim == 2 else 2
+
+    @property
+    def class_names(self) -> list[str]:
+        return [str(name) for name in self.classes or range(self.n_classes)]
+
+    @cached_property
+    def _numbers(self) -> Array:
+        """`class_numbers`, in as narrow a type as the labels came in."""
+        numbers = placing(
+            self.cases, class_numbers, self._y, self.n_classes, self.classes, self.design.skipped, self.view
+        )
+        if self.scores.choices is not None:
+            check_choices(numbers, self.scores.choices)
+        return read_only(numbers)
+
+    @cached_property
+    def class_numbers(self) -> Array:
+        """The class of every row of `scores`, from 0; -1 where the row is left out."""
+        return read_only(self._numbers.astype(np.int64, copy=False))
+
+    @property
+    def labels(self) -> Array:
+        """The class of each measured row, from 0."""
+        return (
+            self.class_numbers if self.design.skipped is None else self._numbers[self.design.measured].astype(np.int64)
+        )
+
+    @cached_property
+    def _rows(self) -> tuple[Rows, bool]:
+        return placing(self.cases, checked_rows, self.scores, self.kind, self._numbers, self.design.measured)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """What is binned: one probability and one outcome per measured row."""
+        rows, precision = self._rows[0], precision_of(self.scores, self.kind)
+        log_odds = (
+            self.scores.block()[self.design.measured] if self.kind == "logits" and self.view != "top-label" else None
+        )
+        return Pairs(rows.values, rows.outcomes, self.weights, precision, log_odds)
+
+    @property
+    def needs_clipping(self) -> bool:
+        """Whether some probabilities may lie just outside [0, 1]."""
+        return self._rows[1]
+
+    @cached_property
+    def _losses(self) -> Rows:
+        return self._rows[0].with_losses()
+
+    def brier_losses(self) -> Array:
+        return read_only(self._losses.brier)
+
+    def log_losses(self) -> Array:
+        return read_only(self._losses.nll)
+
+    def map_rows(self, work: Callable[[Rows, slice], _R], with_losses: bool = False) -> list[_R]:
+        """Call `work(rows, their place)` on the measured rows, where possible in blocks of which nothing is kept.
+
+        Without losses, `work` must raise DoubtError at a value outside [0, 1] or an outcome that is not 0 or 1.
+        """
+        is_plain = self.design.skipped is None and self.scores.choices is None and "_rows" not in self.__dict__
+        if is_plain and not isinstance(self.scores.values, DeviceRows):
+            y = self._y.view(np.uint8) if self._y.dtype.char == "?" else self._y
+            if not (self.classes is None and y.dtype in _KERNEL_LABELS and y.flags.c_contiguous):
+                y = self.class_numbers
+            try:
+                return map_rows(work, self.scores, self.kind, y, with_losses)
+            except DoubtError:
+                pass  # The whole pass refuses the row, or forgives its rounding.
+        return [work(self._losses if with_losses else self._rows[0], slice(None))]
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f"{self.name!r}, "
+        return f"Predictions({name}{len(self):,} rows of {self.kind}, {self.n_classes:,} classes, {self.view} view)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_rows", "_losses")}
+
+
+def as_predictions(y: Any, probs: Any = None, **inputs: Any) -> Predictions:
+    """A public function's arguments as `Predictions`. Scores are checked by the first pass that reads them."""
+    if not isinstance(y, Predictions):
+        if isinstance(getattr(y, "labels", None), dict):
+            remedy = "Pass one of its `.labels`, or measure them all with cb.evaluate_multilabel."
+            raise InputError("these predictions have several labels per row", remedy)
+        return Predictions(y, probs, **inputs, _check_scores=False)
+    if extra := [name for name, value in {"probs": probs, **inputs}.items() if value is not None]:
+        remedy = "Pass it when the Predictions are built or read."
+        raise InputError("it cannot be given beside a Predictions", remedy, argument=extra[0])
+    return y
+
+
+def measured_scores(predictions: Predictions, rows: slice = slice(None)) -> Array:
+    """The scores of some of the measured rows."""
+    kept = predictions.kept
+    return predictions.scores.block(rows if isinstance(kept, slice) else kept[rows])
+
+
+def predictions_of(labels: Array, kind: Kind, scores: Array | Scores, **inputs: Any) -> Predictions:
+    """`Predictions` of scores whose kind is held in a variable."""
+    return Predictions(labels, **{kind: scores}, **inputs)  # type: ignore[arg-type]
+
+
+def with_probabilities(predictions: Predictions, probabilities: Array) -> Predictions:
+    """The measured rows with other scores."""
+    names, labels = predictions.classes, predictions.labels
+    takes_numbers = names is None or all(isinstance(name, str) for name in names)
+    return predictions_of(
+        labels if takes_numbers else np.fromiter(names or (), object)[labels],
+        "confidence" if predictions.kind == "confidence" else "probs",
+        probabilities,
+        classes=names,
+        name=predictions.name,
+        source=predictions.origin,
+        notes=predictions.notes,
+        _design=predictions.design.take(),
+    )
+
+
+def as_confidence(model: Predictions, rows: Array | None = None) -> Predictions:
+    """A matrix as the confidence in its top label; with `rows`, of those alone and without their groups."""
+    pairs, notes = (model.pairs, model.notes) if rows is None else (model.pairs.take(rows), ())
+    return Predictions(
+        pairs.outcomes,
+        confidence=pairs.values,
+        name=model.name,
+        source=model.origin,
+        notes=notes,
+        _design=model.design.take(rows),
+    )
+
+
+def row_keys(predictions: Predictions) -> Array:
+    """A hash of each row's label and, at single precision, its label's score and its first."""
+    scores, labels, kept = predictions.scores, read_only(predictions.labels), predictions.kept
+    values, columns, keys = scores.values, labels, np.empty(len(labels), np.uint64)
+    if values.ndim == 2 and not (scores.is_ready and isinstance(kept, slice)):  # Convert only those two.
+        both = np.column_stack([values[kept, 0], values[np.arange(len(values))[kept], labels]])
+        block, columns = Scores(both, scores.precision).block(), read_only(np.ones_like(labels))
+    else:
+        block = scores.block(kept).reshape(len(labels), -1)
+    map_spans(lambda a, b: hash_rows(block[a:b], labels[a:b], columns[a:b], keys[a:b]), len(keys), 2)
+    return keys
+
+
+def fingerprint(keys: Array) -> str:
+    """A hash of all the rows, which is the same in any order."""
+    return f"{int(keys.sum()):016x}"

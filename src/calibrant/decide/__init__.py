@@ -1,1 +1,0 @@
-"""Thresholds, risk and coverage, and gates."""

@@ -1,0 +1,1 @@
+"""Whether a model is calibrated: the report, how it is built, and how it is shown."""

@@ -1,0 +1,330 @@
+"""A calibration report as a one-screen summary, a full page and figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.wording import bin_span, level, listed, number, p_value, percent, plural, quoted, shortened, span
+from calibrant.evaluation.layout_unbinned import summary_rows, unbinned_sections
+from calibrant.evaluation.parts import LEAST_ROWS, ClassError, Classwise, Estimate, GroupSummary, class_table
+from calibrant.evaluation.phrases import (
+    approximation_words,
+    axis_labels,
+    binning_words,
+    estimate_cells,
+    interval_words,
+    p_cell,
+    scores_table,
+    subtitle,
+)
+from calibrant.evaluation.plots import (
+    MOST_DIAGRAMS,
+    SWEEP_SIZE,
+    diagram,
+    draw_reliability,
+    draw_sweep,
+    estimate_caption,
+    noise_caption,
+    overlay,
+    side_by_side,
+    small_diagram,
+    small_multiples,
+)
+from calibrant.output.document import Block, Bullets, Chart, Document, Section, Table
+
+if TYPE_CHECKING:
+    from calibrant.evaluation.report import Report
+
+
+_MOST_CLASS_ROWS = 100
+_MOST_BINS_ACROSS = 16
+_UNTESTED = "no test, as a class has no interval"
+
+_MOST_ROWS = 200
+
+
+def report_summary(report: Report) -> Document:
+    details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
+    return _document(report, [Section(None, [_measures(report), *details]), *_sources_section(report)])
+
+
+def report_page(report: Report) -> Document:
+    sections = [
+        Section("Measures", [_measures(report, in_full=True)]),
+        Section("Reliability table", [_bins_down(report)]),
+        *_sources_section(report),
+        *group_sections(report),
+        *_sweep_section(report),
+        *_classwise_section(report),
+        *(unbinned_sections(report) if report.unbinned else []),
+        Section("How to read this", _reading_notes(report)),
+    ]
+    return _document(report, sections)
+
+
+def _document(report: Report, sections: Sequence[Section]) -> Document:
+    title = "Calibration report" if report.name is None else f"Calibration of {report.name}"
+    points = [*(finding.text for finding in report.findings), *report.notes, *approximation_words(report)]
+    opening = Section(None, [Bullets(points), report_chart(report)])
+    return Document(title, subtitle(report), [opening, *sections])
+
+
+def _noise_words(estimate: Estimate) -> list[str]:
+    floor = [] if estimate.noise_floor is None else [f"noise floor {number(estimate.noise_floor)}"]
+    return floor + ([] if estimate.p_value is None else [p_value(estimate.p_value)])
+
+
+def _measures(report: Report, in_full: bool = False) -> Table:
+    base, classwise, is_binary = report.base_rate, report.classwise, report.view == "positive-class"
+    interval = f"{level(report.settings.confidence_level)} CI"
+    says = f"mean confidence {number(report.mean_confidence)}"
+    others = f"{number(report.nll_of_others)} without {plural(report.certain_errors, 'certain error')}; "
+
+    def marked(path: str, value: float) -> str:
+        return f"≈ {number(value)}" if report.approximate.get(path) else number(value)
+
+    rows: list[tuple[str, float | str, str]] = [
+        (
+            "ECE",
+            marked("ece.value", report.ece.value),
+            "; ".join([f"{interval} {interval_words(report.ece)}", *_noise_words(report.ece)]),
+        ),
+        ("RMS error", report.rms_error.value, f"{interval} {interval_words(report.rms_error)}; debiased"),
+        ("MCE", report.mce, "the largest gap in any bin"),
+        *(
+            [("Classwise ECE", classwise.ece.value, "; ".join(_noise_words(classwise.ece)) or _UNTESTED)]
+            if classwise
+            else []
+        ),
+        ("Accuracy", report.accuracy, f"at 0.5; base rate {number(base.accuracy)}" if is_binary else says),
+        (
+            "AUROC",
+            marked("auroc", report.auroc),
+            "positives above negatives" if is_binary else "right answers above wrong ones",
+        ),
+        ("Brier", report.brier, f"base rate {number(base.brier)}"),
+        ("NLL", report.nll, f"{others if report.certain_errors else ''}base rate {number(base.nll)}"),
+    ]
+    if in_full:
+        parts = report.decomposition
+        rows += [
+            (
+                "Signed gap",
+                report.signed_gap,
+                f"{number(report.mean_confidence)} said, {number(report.observed_rate)} observed",
+            ),
+            ("RMS error, plug-in", report.rms_error.plug_in, "includes noise"),
+            ("Overconfidence error", report.overconfidence_error, "gaps below the diagonal, weighted by confidence"),
+            (
+                "Miscalibration (MCB)",
+                marked("decomposition.mcb", parts.mcb),
+                f"no bins; discrimination {number(parts.dsc)}, uncertainty {number(parts.unc)}",
+            ),
+        ]
+        if classwise:
+            rows += [
+                ("ACE", classwise.ace, "classwise ECE on equal-mass bins"),
+                ("TACE", classwise.tace, "ACE of the probabilities above 0.01"),
+            ]
+    cells = [(name, value if isinstance(value, str) else number(value), note) for name, value, note in rows]
+    return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
+
+
+def _bins_across(report: Report) -> list[Table]:
+    """The reliability table in three lines, in whole percentages."""
+    if len(report.bins) > _MOST_BINS_ACROSS:
+        return []
+    rows = [
+        ["Bin says %", *(f"{100 * b.confidence:.0f}" for b in report.bins)],
+        ["Observed %", *(f"{100 * b.accuracy:.0f}" for b in report.bins)],
+        ["Of rows %", *(f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1" for b in report.bins)],
+    ]
+    return [Table(None, rows, terminal_only=True)]
+
+
+def _bins_down(report: Report) -> Table:
+    says, happens = ("Predicted", "Observed") if report.view == "positive-class" else ("Confidence", "Accuracy")
+    rows = [
+        (
+            bin_span(b.low, b.high),
+            f"{b.n:,}",
+            number(b.confidence, 3),
+            number(b.accuracy, 3),
+            f"{b.gap:+.3f}",
+            "none" if b.band_low is None or b.band_high is None else span(b.band_low, b.band_high, 3),
+        )
+        for b in report.bins
+    ]
+    return Table(("Bin", "Rows", says, happens, "Gap", f"{happens} if calibrated"), rows, "rrrrrr")
+
+
+def _sources_section(report: Report) -> list[Section]:
+    if not report.sources:
+        return []
+    chart = overlay(report.sources, "Each kind of confidence on one reliability diagram.")
+    return [
+        Section(
+            "Each kind of confidence, on the questions that have all", [chart, scores_table(report.sources, "Source")]
+        )
+    ]
+
+
+def _sweep_section(report: Report) -> list[Section]:
+    cells: dict[int, list[str]] = {}
+    for point in report.sweep:
+        cells.setdefault(point.n_bins, [str(point.n_bins)]).extend(
+            map(number, (point.ece.value, point.ece.noise_floor))
+        )
+    table = Table(("Bins", "Equal width", "Noise floor", "Equal mass", "Noise floor"), list(cells.values()), "rrrrr")
+    note = (
+        "Few bins can hide error and many bins add noise. An ECE that holds steady above its floor depends on neither."
+    )
+    return [Section("Does the binning matter?", [note, sweep_chart(report), table])] if cells else []
+
+
+def _worst_first(classwise: Classwise) -> list[ClassError]:
+    return sorted(classwise.classes, key=lambda c: -c.ece.value)
+
+
+def _classwise_section(report: Report) -> list[Section]:
+    classwise = report.classwise
+    if classwise is None:
+        note = "Left out at this size. Pass --classwise, or classwise=True, to measure every class's probability."
+        is_whole = report.sweep and report.unbinned and not report.settings.accumulated
+        return [Section("Each class", [note])] if report.view == "top-label" and is_whole else []
+    rows = [
+        (c.name, f"{c.n:,}", *estimate_cells(c.ece), percent(c.share))
+        for c in _worst_first(classwise)[:_MOST_CLASS_ROWS]
+    ]
+    note = f"Each class's probability against whether it was the label, on {classwise.binning}."
+    if len(classwise.classes) > MOST_DIAGRAMS:
+        note += f" The diagrams show the {MOST_DIAGRAMS} with the largest ECE."
+    if len(classwise.classes) > _MOST_CLASS_ROWS:
+        note += f" The table shows {_MOST_CLASS_ROWS}; the JSON has all."
+    header = "Class", "Labels", "ECE", f"{level(report.settings.confidence_level)} CI", "Noise floor", "Share"
+    return [Section("Each class", [note, class_chart(report), Table(header, rows)])]
+
+
+def _reading_notes(report: Report) -> list[Block]:
+    return [
+        "The ECE is the mean distance between what the model said and what happened, over bins of similar "
+        "confidence. Its interval is for the population that these rows were drawn from, on these bins. Binning "
+        "can only hide error, so the lower end also bounds the unbinned error, and the upper end does not.",
+        "The noise floor is the mean ECE that a perfectly calibrated model with these same confidences would "
+        "show, and p is how often such a model would show at least this ECE. The floor is not to be subtracted, "
+        "and a large p does not show that the model is calibrated.",
+        f"A calibrated model's bin would fall in the shaded range {level(report.settings.confidence_level)} of the "
+        "time, so a point or two outside it is to be expected. Base-rate figures are those of always predicting "
+        "these rows' own frequencies.",
+        "The intervals' coverage was checked by simulation, for independent rows or clusters that the model was not "
+        "fitted or recalibrated on. MCE, MCB and the classwise means have no interval, because no method for them has "
+        "shown its coverage.",
+    ]
+
+
+def report_chart(report: Report) -> Chart:
+    confidence_level = report.settings.confidence_level
+    caption = [
+        estimate_caption(report.ece, confidence_level),
+        noise_caption(report.ece),
+        f"n = {report.n:,}{', weighted' * report.settings.weighted}; {binning_words(report)}",
+    ]
+    draw = partial(
+        draw_reliability,
+        bins=report.bins,
+        axis_labels=axis_labels(report),
+        caption=caption,
+        confidence_level=confidence_level,
+    )
+    return diagram(draw, f"Reliability diagram. {'. '.join(caption)}.")
+
+
+def sweep_chart(report: Report) -> Chart:
+    if not report.sweep:
+        raise InputError("a group's report has no sweep", "Evaluate the group's rows on their own.")
+    return Chart([partial(draw_sweep, sweep=report.sweep)], "The ECE against the number of bins.", SWEEP_SIZE)
+
+
+def class_chart(report: Report, names: Sequence[object] | None = None) -> Chart:
+    classwise, confidence_level = report.classwise, report.settings.confidence_level
+    if classwise is None:
+        remedy = f"Give a score for every class, and pass {option('classwise', True)}."
+        raise InputError("this report has no classwise part", remedy)
+    place = {c.name: k for k, c in enumerate(classwise.classes)}
+    if names is None:
+        names = sorted((c.name for c in _worst_first(classwise)[:MOST_DIAGRAMS]), key=place.__getitem__)
+    names = [names] if isinstance(names, str) else list(names)
+    if unknown := [name for name in names or [None] if str(name) not in place]:
+        raise InputError(f"{quoted(unknown[0])} is not one of {listed(place)}", argument="classes")
+    panels = [
+        partial(
+            draw_reliability,
+            bins=class_table(classwise, k, confidence_level),
+            axis_labels=("Predicted probability", "Observed frequency"),
+            caption=[
+                f"Class {shortened(classwise.classes[k].name, 24)}",
+                estimate_caption(classwise.classes[k].ece, confidence_level),
+                f"n = {report.n:,}; {classwise.binning}",
+            ],
+            confidence_level=confidence_level,
+            small=True,
+        )
+        for k in (place[str(name)] for name in names)
+    ]
+    return small_multiples(panels, "A reliability diagram for each class.")
+
+
+def _group_summary(report: Report) -> GroupSummary:
+    if report.group_summary is None:
+        raise InputError("this report has no groups", f"Pass {option('by', 'COL')}.")
+    return report.group_summary
+
+
+def _shown(report: Report, most: int) -> list[str]:
+    """All the groups in order or, of too many, those surest to be off."""
+    verdicts = _group_summary(report).verdicts
+
+    def standing(name: str) -> tuple[bool, float, float]:
+        return verdicts[name].too_small, -(verdicts[name].low or 0), -report.groups[name].ece.value
+
+    chosen = set(sorted(verdicts, key=standing)[:most])
+    return [name for name in verdicts if name in chosen]
+
+
+def group_tables(report: Report, most: int, name_width: int = 16) -> list[Block]:
+    if (summary := report.group_summary) is None:
+        return []
+    rows = []
+    for name in _shown(report, most):
+        group, p = report.groups[name], summary.verdicts[name].adjusted_p_value
+        figures = *estimate_cells(group.ece), "too small" if p is None else p_cell(p), number(group.accuracy, 3)
+        rows.append((shortened(name, name_width), f"{group.n:,}", *figures))
+    header = "Group", "Rows", "ECE", f"{level(report.settings.confidence_level)} CI", "Floor", "Holm p", "Accuracy"
+    rest = f"These are the {most} of {len(report.groups):,} groups that are furthest off; the JSON has all."
+    return [Table(header, rows), *[rest] * (len(report.groups) > most)]
+
+
+def group_sections(report: Report) -> list[Section]:
+    if report.group_summary is None:
+        return []
+    note = (
+        "Every group is on the same bins. Its p-value is corrected for the number of groups, and its interval is "
+        f"not. A group of under {LEAST_ROWS} rows, or with no interval, is too small to rank."
+    )
+    return [
+        Section(
+            "Each group", [note, group_chart(report), *group_tables(report, _MOST_ROWS, 60), group_diagrams(report)]
+        )
+    ]
+
+
+def group_chart(report: Report) -> Chart:
+    return side_by_side(report.groups, "group", _group_summary(report))
+
+
+def group_diagrams(report: Report) -> Chart:
+    panels = [small_diagram(f"Group {name}", report.groups[name]) for name in _shown(report, MOST_DIAGRAMS)]
+    return small_multiples(panels, "A reliability diagram for each group.")

@@ -1,0 +1,199 @@
+"""The sections, summary line and figures of a report's unbinned part."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.wording import level, number, p_value, percent, plural, span
+from calibrant.evaluation.phrases import axis_labels
+from calibrant.evaluation.plots import (
+    NET_BENEFIT_SIZE,
+    CurveSetting,
+    diagram,
+    draw_isotonic,
+    draw_net_benefit,
+    draw_smooth,
+)
+from calibrant.evaluation.unbinned import RiskModel, Unbinned
+from calibrant.output.document import Block, Chart, Section, Table
+from calibrant.stats.bands import Band
+from calibrant.stats.clusters import LEAST_CLUSTERS
+from calibrant.stats.residual_tests import TestResult
+from calibrant.stats.risk import FEWEST_EVENTS, Coefficient
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from calibrant.evaluation.report import Report
+
+
+_ENOUGH_CLUSTERS = f"{LEAST_CLUSTERS} clusters of which none holds most rows"
+
+
+def summary_rows(report: Report) -> list[tuple[str, str, str]]:
+    """For a risk model, the slope. The line has room for the intercept, or for the rows that both leave out."""
+    risk = _part(report).risk
+    if risk is None or risk.slope is None:
+        return []
+    notes = [] if risk.slope.low is None else [f"{_interval_heading(report)} {_interval(risk.slope, 2)}"]
+    if risk.certain_rows:
+        notes.append(f"without {plural(risk.certain_rows, 'row')} at 0 or 1")
+    elif risk.intercept_in_the_large is not None:
+        notes.append(f"intercept in the large {number(round(risk.intercept_in_the_large.value, 2), 2)}")
+    return [("Slope", number(risk.slope.value), "; ".join(notes))]
+
+
+def unbinned_sections(report: Report) -> list[Section]:
+    risk = _part(report).risk
+    for_risks = [] if risk is None else [_risk_section(report, risk), _referral_section(report, risk)]
+    return [_curves_section(report), _tests_section(_part(report)), *for_risks]
+
+
+def _part(report: Report) -> Unbinned:
+    if report.unbinned is None:
+        raise InputError("this report has no unbinned part", "Evaluate these rows on their own to get one.")
+    return report.unbinned
+
+
+def _curves_section(report: Report) -> Section:
+    part = _part(report)
+    rows = [
+        ("SmoothECE", number(part.smooth_ece), "the mean gap in the smooth diagram"),
+        ("Kernel error (MMCE)", number(part.kernel_error), f"Laplace kernel of width {part.kernel_bandwidth:g}"),
+    ]
+    if part.squared_kernel_error is not None:
+        rows.append(("Its square, unbiased (SKCE)", number(part.squared_kernel_error), "can be negative"))
+    note = (
+        "The smooth diagram averages nearby rows. The isotonic diagram is the rising curve that fits best, and MCB "
+        "is the squared error that it would save. Noise inflates both measures"
+    )
+    note += "." if part.n_clusters is not None else ", so read each against its floor."
+    smooth, isotonic = smooth_chart(report), isotonic_chart(report)
+    return Section("Without bins", [note, smooth, isotonic, Table(None, rows, "lrl")])
+
+
+def _tests_section(part: Unbinned) -> Section:
+    tests = (
+        ("Kuiper", part.tests.kuiper, "a gap of one sign over any range"),
+        ("Kolmogorov-Smirnov", part.tests.ks, "a gap of one sign from the lowest value up"),
+        ("Spiegelhalter z", part.tests.spiegelhalter, "values too extreme or too timid"),
+        ("Cox score", part.tests.cox, "a wrong slope or intercept"),
+        ("Hosmer-Lemeshow", part.tests.hosmer_lemeshow, "any gap, on ten groups of equal mass"),
+    )
+    rows = [(name, number(test.statistic, 3), _p_words(test), finds) for name, test, finds in tests]
+    note = "Each tests that the model is calibrated. They are not corrected for being five: choose one beforehand."
+    if any(test.is_bound for _, test, _ in tests):
+        note += " The rarer outcome is expected too seldom for the usual laws, so p is an upper bound."
+    if part.n_clusters is not None:
+        note += f" With clustered rows only Spiegelhalter's and Cox's apply, and they need {_ENOUGH_CLUSTERS}."
+    if part.n_clusters is None and part.tests.ks.p_value is None:
+        note += " Weighted rows that all have one outcome get none."
+    return Section("Other tests", [note, Table(("Test", "Statistic", "Result", "Most alert to"), rows, "lrrl")])
+
+
+def _p_words(test: TestResult) -> str:
+    return "none" if test.p_value is None else p_value(test.p_value, equals="≤ " if test.is_bound else "= ")
+
+
+def _interval_heading(report: Report) -> str:
+    return f"{level(report.settings.confidence_level)} CI"
+
+
+def _interval(estimate: Coefficient | None, decimals: int = 3) -> str:
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return "none"
+    return span(round(estimate.low, decimals), round(estimate.high, decimals), decimals)
+
+
+def _risk_section(report: Report, risk: RiskModel) -> Section:
+    estimates = (
+        ("Calibration slope", risk.slope, "ideally 1; less means risks too extreme"),
+        ("Intercept in the large", risk.intercept_in_the_large, "slope held at 1; below 0 means risks too high"),
+        ("Intercept with the slope", risk.intercept_with_slope, "fitted together with the slope"),
+        ("Observed / expected", risk.observed_over_expected, "ideally 1; less means risks too high"),
+    )
+    ici = risk.ici
+    rows = [
+        *((name, number(None if e is None else e.value, 3), _interval(e), note) for name, e, note in estimates),
+        ("ICI", number(ici.value), "", ici.smoother),
+        ("E50", number(ici.e50), "", f"E90 {number(ici.e90)}, Emax {number(ici.emax)}"),
+        ("Average precision", number(risk.average_precision), "", f"prevalence {number(report.observed_rate)}"),
+    ]
+    blocks: list[Block] = [Table(("Measure", "Value", _interval_heading(report), ""), rows, "lrrl")]
+    if risk.certain_rows:
+        blocks.append(
+            f"The slope, the intercepts and Cox's test leave out {plural(risk.certain_rows, 'row')} at exactly "
+            "0 or 1, where the log-odds are infinite."
+        )
+    if risk.slope is None:
+        blocks.append("No finite slope fits: there is one risk or one outcome, or the risks separate the outcomes.")
+    if any(e is not None and e.low is None for _, e, _ in estimates):
+        clustered = f", and {_ENOUGH_CLUSTERS}" * (_part(report).n_clusters is not None)
+        blocks.append(f"An interval needs the worth of {FEWEST_EVENTS} rows of each outcome{clustered}.")
+    return Section("As a risk model", blocks)
+
+
+def _referral_section(report: Report, risk: RiskModel) -> Section:
+    rows = [
+        (
+            f"{r.threshold:g}",
+            *("none" if x is None else percent(x) for x in (r.referred, r.sensitivity, r.specificity, r.ppv, r.npv)),
+            number(r.net_benefit, 3),
+            number(r.net_benefit_of_all, 3),
+        )
+        for r in risk.referral
+    ]
+    header = "Threshold", "Referred", "Sensitivity", "Specificity", "PPV", "NPV", "Net benefit", "Of referring all"
+    rule = "A row is referred when its risk is at least the threshold."
+    note = (
+        "Net benefit is true positives per row, less false positives weighed at the threshold's odds. "
+        "The model helps where it beats referring all and referring none."
+    )
+    return Section(
+        "Acting on the risk", [rule, Table(header, rows, "r" * len(header)), note, net_benefit_chart(report)]
+    )
+
+
+def _rows_caption(report: Report) -> str:
+    return f"n = {report.n:,}{', weighted' * report.settings.weighted}"
+
+
+def _setting(report: Report, estimate: str, band: Band | None, method: str) -> CurveSetting:
+    floor = "" if band is None else f", noise floor {number(band.noise_floor, 3)}"
+    caption = [estimate + floor, f"{_rows_caption(report)}; {method}"]
+    return CurveSetting(band, axis_labels(report), caption, report.settings.confidence_level)
+
+
+def smooth_chart(report: Report) -> Chart:
+    part = _part(report)
+    estimate = f"SmoothECE {number(part.smooth_ece, 3)}"
+
+    def draw(ax: Axes) -> None:
+        curve = part.smooth_curve()
+        method = f"Gaussian kernel of width {curve.bandwidth:.2g}"
+        draw_smooth(ax, curve, _setting(report, estimate, part.smooth_band(), method))
+
+    return diagram(draw, f"Smooth reliability diagram. {estimate}.")
+
+
+def isotonic_chart(report: Report) -> Chart:
+    part, parts = _part(report), report.decomposition
+    estimate = f"MCB {number(parts.mcb, 3)}"
+
+    def draw(ax: Axes) -> None:
+        others = f"DSC {number(parts.dsc, 3)}, UNC {number(parts.unc, 3)}"
+        setting = _setting(report, estimate, part.isotonic_band(), others)
+        draw_isotonic(ax, part.isotonic_curve(), part.histogram(), setting)
+
+    return diagram(draw, f"Isotonic reliability diagram. {estimate}.")
+
+
+def net_benefit_chart(report: Report) -> Chart:
+    risk = _part(report).risk
+    if risk is None:
+        remedy = f"Give one probability per row, or name the positive one of two classes with {option('pos_label')}."
+        raise InputError("net benefit needs the probability of one class", remedy)
+    counts, caption = risk.decision_curve(), f"{_rows_caption(report)}; prevalence {percent(report.observed_rate)}"
+    description = "Net benefit against the risk threshold."
+    return Chart([lambda ax: draw_net_benefit(ax, counts, caption)], description, NET_BENEFIT_SIZE)

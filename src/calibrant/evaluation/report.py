@@ -1,0 +1,102 @@
+"""The calibration report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from calibrant._base.types import PathLike, View
+from calibrant.evaluation import layout, layout_unbinned
+from calibrant.evaluation.parts import Bin, Classwise, Estimate, Finding, GroupSummary, RmsError, Settings, SweepPoint
+from calibrant.evaluation.unbinned import Unbinned
+from calibrant.output.canvas import draw_chart
+from calibrant.output.document import Chart, Document
+from calibrant.output.result import Result
+from calibrant.stats.ranked import Decomposition
+from calibrant.stats.scoring import BaseRate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Report(Result):
+    """How far confidence is from accuracy, and whether that is more than noise. docs/report.md has every field."""
+
+    SCHEMA = "calibrant.report/1"
+
+    name: str | None
+    source: str | None
+    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    n: int
+    effective_n: float
+    n_clusters: int | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+    n_classes: int | None
+    positive_class: str | None
+    accuracy: float
+    mean_confidence: float
+    observed_rate: float
+    signed_gap: float
+    ece: Estimate
+    rms_error: RmsError
+    mce: float
+    overconfidence_error: float
+    auroc: float
+    brier: float
+    nll: float
+    certain_errors: int
+    nll_of_others: float
+    base_rate: BaseRate
+    decomposition: Decomposition
+    bins: tuple[Bin, ...]
+    sweep: tuple[SweepPoint, ...] = ()
+    classwise: Classwise | None = None
+    unbinned: Unbinned | None = None
+    sources: dict[str, "Report"] = field(default_factory=dict)
+    groups: dict[str, "Report"] = field(default_factory=dict)
+    group_summary: GroupSummary | None = None
+    approximate: dict[str, float | None] = field(default_factory=dict)
+    settings: Settings
+
+    @property
+    def view(self) -> View:
+        return self.settings.view
+
+    def plot_classes(self, path: PathLike | None = None, *, classes: Sequence[object] | None = None) -> "Figure":
+        """A reliability diagram for each of `classes`; by default all, or the 12 with the largest ECE."""
+        return draw_chart(layout.class_chart(self, classes), path, None)
+
+    def plot_groups(self, path: PathLike | None = None) -> "Figure":
+        """A reliability diagram for each group; of many, the 12 that are surest to be off."""
+        return draw_chart(layout.group_diagrams(self), path, None)
+
+    def plot_trend(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Each group's ECE, interval and noise floor, in the groups' order."""
+        return draw_chart(layout.group_chart(self), path, ax)
+
+    def plot_smooth(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """The kernel-smoothed diagram behind SmoothECE."""
+        return draw_chart(layout_unbinned.smooth_chart(self), path, ax)
+
+    def plot_isotonic(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """The isotonic (CORP) diagram."""
+        return draw_chart(layout_unbinned.isotonic_chart(self), path, ax)
+
+    def plot_net_benefit(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """A risk model's decision curve."""
+        return draw_chart(layout_unbinned.net_benefit_chart(self), path, ax)
+
+    def plot_sweep(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """The ECE and its noise floor against the number of bins, for both schemes."""
+        return draw_chart(layout.sweep_chart(self), path, ax)
+
+    def _summary(self) -> Document:
+        return layout.report_summary(self)
+
+    def _page(self) -> Document:
+        return layout.report_page(self)
+
+    def _chart(self) -> Chart:
+        return layout.report_chart(self)

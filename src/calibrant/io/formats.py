@@ -1,0 +1,192 @@
+"""The one ordered list of formats. A format's module is loaded only once a file may be in it."""
+
+import pkgutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import polars as pl
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.types import Paths
+from calibrant._base.wording import natural, reason_of
+from calibrant.data.predictions import Predictions
+from calibrant.io.files import File, check_columns, expand, size_of
+from calibrant.io.options import ReadOptions
+from calibrant.io.tables.source import Source, is_wanted, stacked
+
+_JSON, _JSON_STARTS = (".json", ".jsonl", ".ndjson"), (b"{", b"[")
+Log = dict[str, Predictions]  # By kind of confidence, the default first.
+_WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
+
+
+class Format(Protocol):
+    """A way in which predictions are stored."""
+
+    @property
+    def endings(self) -> tuple[str, ...]: ...
+
+    def recognises(self, file: File, options: ReadOptions) -> bool: ...
+
+    def open(self, files: Sequence[File], options: ReadOptions) -> Source | Log:
+        """These files as one set of rows."""
+
+
+class TableFormat(NamedTuple):
+    """A format that is known by its endings or, where the ending says nothing, by its first bytes."""
+
+    opener: str
+    endings: tuple[str, ...]
+    starts: tuple[bytes, ...] = ()
+
+    def recognises(self, file: File, options: ReadOptions) -> bool:
+        return file.ending in self.endings if file.ending in _ENDINGS else file.start.startswith(self.starts)
+
+    def open(self, files: Sequence[File], options: ReadOptions) -> Source:
+        return stacked([self._open(file, options) for file in files], lambda name: is_wanted(name, options))
+
+    def _open(self, file: File, options: ReadOptions) -> Source:
+        with _blaming(file.path):
+            if not file.is_stored:
+                raise InputError("there is no such file")
+            if not size_of(data := file.unpacked()):
+                raise InputError("it is empty")
+            source: Source = pkgutil.resolve_name(f"calibrant.io.{self.opener}")(file.path, data, options)
+            check_columns(len(source.names))
+        blamed, slicing = _blaming(file.path), source.slicing if isinstance(data, Path) else None
+        slicing = slicing and replace(slicing, count=blamed(slicing.count), load=blamed(slicing.load))
+        return replace(source, loader=blamed(source.load), slicing=slicing)
+
+
+class LogFormat(NamedTuple):
+    """A language model's log, whose module has a NAME, the OPTIONS that it takes, `recognises` and `read`."""
+
+    module: str
+    endings: tuple[str, ...] = _JSON
+
+    @property
+    def reader(self) -> Any:
+        return import_module(f"calibrant.io.logs.{self.module}")
+
+    def recognises(self, file: File, options: ReadOptions) -> bool:
+        # Whatever its encoding, JSON's first character that is not a space or a mark is a bracket.
+        may_be = (
+            file.ending in self.endings
+            if file.ending in _ENDINGS
+            else file.start.lstrip(b"\0\t\n\r \xef\xbb\xbf\xfe\xff").startswith((*_JSON_STARTS, b"PK"))
+        )
+        return may_be and bool(file.start) and bool(self.reader.recognises(file, options))
+
+    def open(self, files: Sequence[File], options: ReadOptions, name: str = "", unread: Sequence[File] = ()) -> Log:
+        from calibrant.io.logs.reading import read_log
+
+        return read_log(self.reader, files, options, name or str(files[0].name), unread)
+
+
+_TABLES = (
+    TableFormat("tables.columnar:open_parquet", (".parquet", ".pq"), (b"PAR1",)),
+    TableFormat("tables.columnar:open_arrow", (".arrow", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
+    TableFormat("tables.json_tables:open_json", _JSON, _JSON_STARTS),
+    TableFormat("tables.workbooks:open_workbook", _WORKBOOKS),
+    TableFormat("arrays:open_npy", (".npy",), (b"\x93NUMPY",)),
+    TableFormat("arrays:open_npz", (".npz",), (b"PK\x03\x04",)),
+    TableFormat("arrays:open_safetensors", (".safetensors",)),
+    TableFormat("arrays:open_torch", (".pt", ".pth")),
+    TableFormat(
+        "arrays:refuse_pickle",
+        (".pkl", ".pickle", ".p", ".joblib"),
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+    ),
+    TableFormat("tables.text:open_text", (".csv", ".tsv"), (b"",)),
+)
+_LOGS = (
+    LogFormat("inspect_ai", (*_JSON, ".eval")),
+    LogFormat("last_exam"),
+    LogFormat("harness"),
+    LogFormat("openai_api"),
+    LogFormat("plain"),
+)
+FORMATS: tuple[Format, ...] = (*_LOGS, *_TABLES)
+_ENDINGS = {ending for known in FORMATS for ending in known.endings}
+
+
+def format_of(file: File, options: ReadOptions) -> Format:
+    """The first format that recognises a file, or else delimited text."""
+    return next((known for known in FORMATS if known.recognises(file, options)), _TABLES[-1])
+
+
+def named_files(paths: Paths) -> list[File]:
+    """The files and folders that paths and patterns name. `-` is standard input."""
+    files = list(map(File.at, expand(paths)))
+    check_named_once(files)
+    return files
+
+
+def check_named_once(files: Sequence[File]) -> None:
+    path, count = Counter(file.path.resolve() for file in files).most_common(1)[0]
+    if count > 1:
+        raise InputError("it is named twice, so its rows would count twice", "Name it once.", place=str(path))
+
+
+def possible_logs(folder: Path, options: ReadOptions) -> list[File]:
+    """The files in a folder, at any depth, that may be logs. The file of labels is not one."""
+    key = None if options.label_file is None else Path(options.label_file).expanduser().resolve()
+    endings = {ending for log in _LOGS for ending in log.endings}
+    shown = (
+        path
+        for path in sorted(folder.rglob("*"))
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    return [
+        file
+        for path in shown
+        if (file := File(path, path)).ending in endings and path.is_file() and path.resolve() != key
+    ]
+
+
+def open_tables(named: Sequence[File], options: ReadOptions) -> Source:
+    """Tables or arrays as one, whatever else they might be. A folder stands for the Parquet files in it."""
+    files = [part for file in named for part in (_parts(file.path) if file.path.is_dir() else [file])]
+    check_named_once(files)
+    formats = [next((table for table in _TABLES if table.recognises(file, options)), _TABLES[-1]) for file in files]
+    sources = [table.open([file], options) for table, file in zip(formats, files, strict=True)]
+    return stacked(sources, lambda name: is_wanted(name, options))
+
+
+def open_table(paths: Paths, options: ReadOptions | None = None) -> Source:
+    return open_tables(named_files(paths), options or ReadOptions())
+
+
+def _parts(folder: Path) -> list[File]:
+    found = [path for path in folder.glob("*.parquet") if not path.name.startswith((".", "_"))]
+    if not found:
+        remedy = f"Name its files, as in {str(folder / '*.csv')!r}."
+        raise InputError("the folder holds no log and no Parquet files", remedy, place=str(folder))
+    return [File(path, path) for path in sorted(found, key=lambda path: natural(path.name))]
+
+
+def check_sheet(paths: Sequence[Path], options: ReadOptions) -> None:
+    if options.sheet is not None and not any(File(path, path).ending in _WORKBOOKS for path in paths):
+        raise InputError(
+            f"{option('sheet')} is for workbooks, and this is not one", "Leave it out.", place=str(paths[0])
+        )
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong. Each format's library has errors of its own for a damaged file."""
+    try:
+        yield
+    except InputError as error:
+        raise error.at(str(path)) from None
+    except MemoryError:
+        remedy = "Check that it is whole. Parquet, Arrow, NPY and CSV files need not fit in memory."
+        raise InputError("there is not enough memory to read it", remedy, place=str(path)) from None
+    except (Exception, pl.exceptions.PanicException) as error:
+        reason = reason_of(error) if isinstance(error, Exception) else "it is damaged"
+        remedy = "Check that it is whole, and in the format that its ending names."
+        raise InputError(f"it cannot be read ({reason})", remedy, place=str(path)) from error

@@ -1,0 +1,137 @@
+"""Files of predictions into a calibrator and a verdict on it, whatever their size."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibrant._base.errors import NoRowsError, option
+from calibrant.data.multilabel import MultiLabel
+from calibrant.data.predictions import Predictions, fingerprint
+from calibrant.evaluation.parts import Finding
+from calibrant.io.options import ReadOptions
+from calibrant.io.read import all_rows, check_one_scale, open_input
+from calibrant.io.tables.assembly import Table
+from calibrant.io.tables.labels import is_class_name
+from calibrant.io.tables.pieces import note_loading
+from calibrant.io.tables.stream import streamed, summing_here
+from calibrant.recalibration.assessment import (
+    MultiLabelRecalibration,
+    Recalibration,
+    check_other_rows,
+    evaluate_calibrator,
+)
+from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.fitting import Recipe
+from calibrant.recalibration.maps import FitContext
+from calibrant.recalibration.methods import default_method, methods_that
+from calibrant.recalibration.temperature import Census, OverBatches, fit_in_passes
+
+
+class Input(NamedTuple):
+    """`scores` names a test file's score columns, which are of the fitted file's kind."""
+
+    path: Path
+    options: ReadOptions
+    scores: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Held:
+    """All of a file's rows. Or, of too many: a sample, a census of all, and a way to pass over them.
+
+    `score_class` is the class in the name of a lone score column, such as sick in prob_sick.
+    """
+
+    rows: Predictions | MultiLabel
+    score_class: str | None
+    census: Census | None = None
+    over_batches: OverBatches | None = None
+
+
+def fit_on_files(
+    recipe: Recipe, fitted: Input, test: Input | None, scratch: Path, **settings: Any
+) -> tuple[Calibrator, Recalibration | MultiLabelRecalibration]:
+    """`scratch` is a folder in which a large file's parsed rows may wait. `settings` go to `evaluate_calibrator`."""
+    with ExitStack() as stack:
+        hold = partial(_held, seed=settings["rng"], scratch=scratch)
+        first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe.method)))
+        second = None if test is None else stack.enter_context(hold(test.path, _for_scores_like(first, test)))
+        if second and isinstance(first.rows, Predictions) and isinstance(second.rows, Predictions):
+            check_one_scale([first.rows, second.rows], fitted.options)
+        calibrator, result = _fit_and_judge(recipe, first, second, **settings)
+    return _named(calibrator, first.score_class), result
+
+
+def _for_scores_like(first: _Held, test: Input) -> ReadOptions:
+    if test.scores is None:
+        return test.options
+    named: dict[str, Any] = {"logits" if test.options.logits else first.rows.kind: test.scores}
+    return dataclasses.replace(test.options, **named)
+
+
+def _named(calibrator: Calibrator, score_class: str | None) -> Calibrator:
+    """Labels of 0 and 1 name no class. One from the column's name lets `apply` tell prob_sick from prob_well."""
+    if calibrator.classes or calibrator.view != "positive-class" or not is_class_name(score_class):
+        return calibrator
+    return dataclasses.replace(calibrator, classes=(f"not {score_class}", score_class))
+
+
+@contextmanager
+def _held(
+    path: Path, options: ReadOptions, seed: int, scratch: Path, obstacle: Callable[[Any], str | None] = lambda _: None
+) -> Iterator[_Held]:
+    opened = open_input(path, options)
+    score_class = opened.schema.scores.lone_class if isinstance(opened, Table) else None
+    if (stream := streamed(opened, obstacle)) is not None:
+        with stream.spooled(scratch):
+            summing = summing_here(stream)
+            over_batches = partial(stream.total, summing=summing)
+            if not (census := over_batches(Census.of)).n:
+                raise NoRowsError.after({}, place=str(path))
+            sample = stream.sample(seed, summing)
+            if (reason := obstacle(sample)) is None:  # The first rows alone may not have shown it.
+                yield _Held(sample, score_class, census, over_batches)
+                return
+        note_loading(reason)
+    yield _Held(all_rows(opened), score_class)
+
+
+def _beyond_passes(method: str | None, first: Predictions | None) -> str | None:
+    method = method or default_method("top-label" if first is None else first.view)
+    if method in methods_that(lambda family: family.FITS_IN_PASSES):
+        return None
+    return f"{method}, unlike {option('method', 'temperature')},"
+
+
+def _fit_and_judge(
+    recipe: Recipe, fitted: _Held, test: _Held | None, **settings: Any
+) -> tuple[Calibrator, Recalibration | MultiLabelRecalibration]:
+    calibrator = of_sample = recipe.fit(fitted.rows)
+    if (census := fitted.census) is not None and fitted.over_batches is not None:
+        job = FitContext(None, recipe.progress)
+        calibrator = dataclasses.replace(
+            of_sample,
+            _map=fit_in_passes(fitted.over_batches, census, of_sample.temperature, job),
+            n=census.n,
+            class_shares=tuple(np.divide(census.class_weights, np.sum(census.class_weights)).tolist()),
+            fingerprint=fingerprint(census.keys),
+            notes=tuple(job.notes),
+        )
+    if test is not None and test.census is not None:
+        check_other_rows(calibrator, test.census.keys)
+    # Cross-validation takes only the method from the calibrator, and insists on the rows that it was fitted on.
+    judged = test or fitted
+    shown = calibrator if test else dataclasses.replace(calibrator, fingerprint=of_sample.fingerprint)
+    result = evaluate_calibrator(shown, judged.rows, cross_validate=test is None, **settings)
+    if isinstance(result, Recalibration) and (fitted.census or judged.census):
+        text = f"The calibrator is fitted on all {calibrator.n:,} rows."
+        if judged.census is not None:
+            text += f" These figures are of a random {len(judged.rows):,} of the {judged.census.n:,} rows judged."
+        text += " Only samples were searched for shared ids and rows." * (test is not None)
+        result = dataclasses.replace(result, findings=(*result.findings, Finding("sampled", text)))
+    return calibrator, result

@@ -1,0 +1,55 @@
+"""Files of predictions into a report, whatever their size."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from calibrant._base.errors import option
+from calibrant._base.types import Paths
+from calibrant._evaluate import evaluate
+from calibrant.data.multilabel import single_label
+from calibrant.data.predictions import Predictions
+from calibrant.evaluation.report import Report
+from calibrant.evaluation.rows import with_sources
+from calibrant.io.options import ReadOptions
+from calibrant.io.read import all_rows, open_input
+from calibrant.io.tables.assembly import Table
+from calibrant.io.tables.stream import Summing, streamed, summing_here
+from calibrant.stats.binning import Binning
+from calibrant.streaming.accumulator import Accumulator
+
+
+def report_on_files(
+    paths: Paths,
+    options: ReadOptions,
+    bins: dict[str, Any],
+    *,
+    classwise: bool | None,
+    needs_one_label: bool,
+    workers: Summing | None,
+    **settings: Any,
+) -> Report:
+    """The report on some files. `workers` add up their pieces elsewhere; `bins` and `settings` go to `evaluate`."""
+    binning, opened = Binning(**bins), open_input(paths, options)
+
+    def obstacle(first: Predictions | None) -> str | None:
+        if binning.ties == "split":
+            return option("ties", "split")
+        if binning.strategy == "quantile" and (
+            options.cluster not in (None, "none") or (first and first.cluster) is not None
+        ):
+            return f"{option('strategy', 'quantile')} with clusters"
+        return "the classwise part" if classwise else None
+
+    if (stream := streamed(opened, obstacle, is_shared=workers is not None)) is not None:
+        return stream.total(partial(_accumulated, binning), workers or summing_here(stream)).report(**settings)
+    rows = all_rows(opened)
+    report = evaluate(single_label(rows) if needs_one_label else rows, classwise=classwise, **settings, **bins)
+    return report if isinstance(opened, Table) else with_sources(report, opened, settings["rng"])
+
+
+def _accumulated(binning: Binning, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:
+    total = Accumulator.on(binning)
+    for batch in batches:
+        total.update(batch) if isinstance(batch, Predictions) else total.leave_out(batch)
+    return total

@@ -1,0 +1,222 @@
+"""JSON Lines with named fields: a reply, its token log-probabilities, or several samples."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+from itertools import repeat, starmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.wording import listed, quoted
+from calibrant.data.names import usual_names
+from calibrant.io.files import File
+from calibrant.io.json_records import Block, dig, record_blocks, typical_record
+from calibrant.io.logs.answer_key import AnswerKey
+from calibrant.io.logs.grading import as_truths
+from calibrant.io.logs.ledger import OTHER_IDS, Columns, Ledger, picked
+from calibrant.io.logs.logprobs import NUMBERS, form_of, measure_numbers, spelled_reply, token_columns, tokens_of
+from calibrant.io.logs.replies import Replies, as_texts, vote
+from calibrant.io.options import LogOptions, ReadOptions
+from calibrant.llm.answers import canonical, extract_answer
+
+NAME = "JSON Lines of replies"
+_FIELDS = ("reply", "samples", "logprobs", "label", "correct", "predicted")
+OPTIONS = (*_FIELDS, "label_file", "tokens", "choices", "equivalent")
+
+_REMEDY = (
+    f"Log each reply's token log-probabilities ({option('logprobs')}), "
+    f"a reply that ends 'Confidence: N%' ({option('reply')}), "
+    f"or several samples per question ({option('samples')})."
+)
+_SAMPLE_LIST = list[str | float | int | bool | None] | None
+
+_REPLY = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
+_SAMPLES = ("samples", "responses", "replies", "completions", "generations")
+_LOGPROBS = ("token_logprobs", "top_logprobs", "logprobs")
+_PREDICTED = ("predicted", "prediction", "pred", "model_answer", "extracted_answer")
+_SCORE = re.compile(r"(?:^|_)(?:conf|confidence|prob[as]?|probabilit(?:y|ies)|logits?)(?![a-z])", re.I)
+
+
+def read(files: Sequence[File], ledger: Ledger) -> None:
+    ledger.remedy = _REMEDY
+    reader = _Reader(files[0], ledger)
+    for file in files:
+        for block in record_blocks(file):
+            reader.add(block)
+    reader.finish()
+
+
+class _Reader:
+    def __init__(self, file: File, ledger: Ledger) -> None:
+        self.ledger, self.settings, self.count = ledger, ledger.settings, 0
+        options, record = self.settings.options, typical_record(file)
+        self.names = field_names(file, record, options)
+        self.other_ids = [] if options.id else [name for name in usual_names(record, "id") if name != self.names["id"]]
+        ledger.id_names = dict(
+            zip(("question", *OTHER_IDS), [self.names.get("id", "id"), *self.other_ids], strict=False)
+        )
+        self.key = None if options.label_file is None else AnswerKey(Path(options.label_file), ledger)
+        if self.key is not None and "id" not in self.names:
+            raise file.error("its records have no id to join the answer key on", f"Pass {option('id')}.")
+        self.has_replies = "samples" not in self.names or bool(self.names.keys() & {"reply", "predicted", "logprobs"})
+        self.form = form_of(dig(record, self.names["logprobs"])) if "logprobs" in self.names else None
+
+    def _fields(self, block: Block) -> Columns:
+        """By role."""
+        keyed = self.key.columns if self.key else {}
+        names = {role: name for role, name in self.settings.fields.items() if role not in keyed} | self.names
+        if "logprobs" in names and self.form is None:
+            self.form = form_of(next(filter(None, block.fields({names["logprobs"]: Any})[names["logprobs"]]), None))
+        names |= dict(zip(OTHER_IDS, self.other_ids, strict=False))
+        shapes = {"samples": _SAMPLE_LIST, "logprobs": self.form or NUMBERS}
+        found = block.fields({name: shapes.get(role, Any) for role, name in names.items()})
+        return {role: found[name] for role, name in names.items()}
+
+    def add(self, block: Block) -> None:
+        ledger, given = self.ledger, self._fields(block)
+        size = len(next(iter(given.values())))
+        questions = given.get("id") or list(range(self.count, self.count + size))
+        if None in questions and (self.key is not None or "id" in self.settings.fields):
+            problem = f"{quoted(self.names['id'])} is missing from some records"
+            raise block.file.error(problem, f"Give {option('id')} a field that every record has.")
+        if "id" in given and (None in questions or "" in questions):
+            given["unnamed"] = [question in (None, "") for question in questions]
+            numbers = enumerate(zip(questions, given["unnamed"], strict=True), self.count + 1)
+            questions = [f"record {number}" if is_unnamed else question for number, (question, is_unnamed) in numbers]
+        self.count += size
+        if self.key is not None:
+            rows = {place: row for place, row in enumerate(self.key.find(questions)) if row is not None}
+            ledger.left_out["not in the answer key"] += size - len(rows)
+            given = {role: picked(column, list(rows)) for role, column in given.items()}
+            given |= self.key.at(list(rows.values()))
+            questions = given["id"]
+        elif "label" in given:
+            given["label"] = as_truths(given["label"])
+            ledger.grader.learn_options(given["label"])
+        if questions:
+            ledger.expect_votes(questions)
+            named = {role: given[role] for role in given if role in (*self.settings.fields, *OTHER_IDS, "unnamed")}
+            ledger.add(questions, self._columns(given, questions) | named | {"file": str(block.file)})
+
+    def _columns(self, given: Columns, questions: list[Any]) -> Columns:
+        ledger, columns = self.ledger, {}
+        if "correct" in given:
+            metric = f"field {quoted(self.names.get('correct', 'correct'))}"
+            columns["correct"] = ledger.grader.verdicts(given["correct"], questions, metric)
+        texts = as_texts(given.get("reply") or given.get("predicted") or [""] * len(questions))
+        options, logprobs = ledger.grader.options, given.get("logprobs", ())
+        if logprobs:
+            texts = [text or spelled_reply(own, options) for text, own in zip(texts, logprobs, strict=True)]
+        answers, said = None, texts
+        if "reply" in given and "predicted" in given:
+            answers = [None if answer is None else str(answer) for answer in given["predicted"]]
+            said = [text if answer is None else answer for text, answer in zip(texts, answers, strict=True)]
+        if "samples" in given and self.settings.wants("agreement"):
+            columns |= self._votes(given, said, columns.get("correct"), questions)
+        if self.has_replies:
+            truths = None if "correct" in given else given["label"]
+            columns |= Replies(texts, truths, answers, tokens_of(logprobs, self.form)).columns(ledger)
+        if self.form is NUMBERS and self.settings.wants("token"):
+            columns |= token_columns(
+                map(measure_numbers, logprobs, said, repeat(options), repeat(self.settings.tokens))
+            )
+        return columns
+
+    def _votes(self, given: Columns, said: list[str], verdicts: Any, questions: list[Any]) -> Columns:
+        grader, votes = self.ledger.grader, vote(given["samples"], self.ledger)
+        if "label" in given:
+            grade = grader.compared if self.has_replies else grader.grades
+            return votes.columns(grade(votes.answers, given["label"]))
+        for row in np.flatnonzero(~np.isnan(votes.shares)).tolist():
+            if canonical(extract_answer(said[row]), grader.options) != votes.normal[row]:
+                raise InputError(
+                    f"the verdict on question {quoted(questions[row])} is not about its majority answer",
+                    f"Pass {option('label')} with the true answers, "
+                    f"or log one record per sample with the question's id.",
+                    place=self.ledger.name,
+                )
+        return votes.columns(verdicts)
+
+    def finish(self) -> None:
+        if self.key is not None:
+            self.key.finish()
+        self.ledger.note(f"Read with {' '.join(starmap(option, self.names.items()))}.")
+
+
+def recognises(file: File, options: ReadOptions) -> bool:
+    """Records that hold their own numbers are a table, unless an option for logs says otherwise."""
+    if not file.first_record:
+        return False
+    if any(getattr(options, field.name) is not None for field in fields(LogOptions)):
+        return True
+    record = typical_record(file)
+    if options.confidence or options.probs or options.logits or options.kind or any(map(_SCORE.search, record)):
+        return False
+    return (
+        _text_field(record, _REPLY) is not None
+        or _list_field(record) is not None
+        or bool({"token_logprobs", "top_logprobs"} & record.keys())
+        or isinstance(record.get("logprobs"), dict)
+        or isinstance(dig(record, "logprobs.0"), dict)
+    )
+
+
+def _text_field(record: dict[str, Any], names: Sequence[str]) -> str | None:
+    return next((name for name in names if name in record and isinstance(record[name], (str, type(None)))), None)
+
+
+def _list_field(record: dict[str, Any]) -> str | None:
+    return next((name for name in (*_SAMPLES, *_REPLY) if isinstance(record.get(name), list)), None)
+
+
+def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dict[str, str]:
+    """By role, the name of each field that is to be read, given a typical record."""
+    remedy = f"Its fields are {listed(record, 20)}."
+
+    def usual(names: Sequence[str]) -> str | None:
+        return next((name for name in names if name in record), None)
+
+    own_truths = () if options.label_file else ("label", "correct")
+    for role in ("reply", "samples", "logprobs", "predicted", *own_truths):
+        name = getattr(options, role)
+        if name is not None and name not in record and dig(record, name) is None and not _anywhere(file, name):
+            raise file.error(f"it has no field {quoted(name)} for {option(role)}", remedy)
+    logprobs = options.logprobs or usual(_LOGPROBS)
+    if options.logprobs is None and logprobs == "logprobs" and isinstance(dig(record, "logprobs.0"), (int, float)):
+        remedy = (
+            f"Pass {option('logprobs', 'logprobs')} if there is one per token, "
+            f"or {option('logits', 'logprobs')} if one per option."
+        )
+        raise file.error("its field 'logprobs' could be read in two ways", remedy)
+    label = options.label or usual(usual_names(record, "true answer"))
+    correct = options.correct or (None if options.label else usual(usual_names(record, "correct")))
+    predicted = options.predicted or usual(_PREDICTED)
+    if options.label_file is not None:
+        label = correct = None
+    elif label is None and correct is None and (label := usual(["answer"])) is None:
+        problem = "no field gives the true answer or says whether a reply is right"
+        raise file.error(problem, f"Pass {option('label')}, {option('correct')} or {option('label_file')}. {remedy}")
+    samples = options.samples or _list_field(record)
+    reply = options.reply or _text_field(record, (*_REPLY, "text"))
+    if reply is not None and isinstance(dig(record, reply), list):
+        reply, samples = None, reply
+    if reply is None and predicted is None and label != "answer":
+        predicted = usual(["answer"])
+    names = {
+        "id": options.id or usual(usual_names(record, "id")),
+        "reply": reply,
+        "samples": samples,
+        "logprobs": logprobs,
+    }
+    names |= {"predicted": predicted, "label": label, "correct": correct}
+    for role in ("samples", "logprobs"):
+        if names[role] is not None and [*names.values(), options.by, options.cluster].count(names[role]) > 1:
+            raise file.error(f"{quoted(names[role])} cannot hold the {role} and something else too", remedy)
+    return {role: name for role, name in names.items() if name is not None}
+
+
+def _anywhere(file: File, name: str) -> bool:
+    return any(value is not None for block in record_blocks(file) for value in block.fields({name: Any})[name])

@@ -1,0 +1,91 @@
+"""What a file's columns are. One list serves `cb.read` and every command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+WHERE_LOGS_ARE_READ = "An evaluation log is read by report, compare, check, threshold and fit, and not by apply."
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    """How to read a language model's evaluation log.
+
+    Attributes:
+        source: In a language model's log, the kind of confidence to measure.
+        tokens: Token probability over the answer options, of the whole answer, or normalised for its length.
+        choices: The answer options, as a comma list such as A,B,C,D.
+        scale: The top of the scale that the prompt asked for, if replies state a bare number.
+        metric: The logged metric or scorer that says whether an answer is right, such as acc_norm.
+        pass_mark: Where a log gives partial credit, the least score that counts as right.
+        task: The tasks to read from a run's folder, as a comma list or a glob.
+        filter: The lm-evaluation-harness filter to read, such as flexible-extract.
+        reply: The JSON field that holds the reply's text.
+        samples: The JSON field that holds several replies to one question.
+        logprobs: The JSON field that holds the reply's token log-probabilities.
+        equivalent: A function of two answers that says whether they mean the same, as module:function.
+    """
+
+    source: Literal["token", "verbalised", "verbalized", "agreement", "judge"] | None = None
+    tokens: Literal["options", "whole", "normalised", "normalized"] | None = None
+    choices: str | None = None
+    scale: float | None = None
+    metric: str | None = None
+    pass_mark: float | None = None
+    task: str | None = None
+    filter: str | None = None
+    reply: str | None = None
+    samples: str | None = None
+    logprobs: str | None = None
+    equivalent: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(LogOptions):
+    """How to read a file of predictions.
+
+    Attributes:
+        label: The column of true labels; or one column per label, named as for --probs.
+        probs: The probabilities: a column, a comma list, a glob such as 'p_*', or a column of lists or mappings.
+        logits: The logits or log-probabilities, named in the same way.
+        confidence: The column of the confidence in each answer.
+        correct: The column that says whether each answer was right.
+        predicted: The column of predicted labels, compared with the true ones in place of --correct.
+        label_file: A second file that holds the labels, matched by id or else row for row.
+        kind: What the scores are, for a bare array or a column whose name does not say.
+        classes: Each score column's label, in order, as a comma list.
+        pos_label: The positive class, where there are two. With --correct, the one word that means right.
+        ignore_index: Leave out rows with this label, and count them.
+        weight: The column of sampling weights.
+        id: The column that identifies each row.
+        by: The column of groups, such as sites, to report one by one; 'case' for each image or sequence.
+        cluster: The column that makes rows dependent, such as a patient; 'none' if they are independent.
+        multilabel: Each score is the probability of its own yes-or-no label.
+        class_axis: The axis of classes in images or sequences, from 0; 'none' for one score per position.
+        mask: The column, or the array file, that is true where to measure.
+        sheet: The sheet of a workbook.
+        percent: The scores run from 0 to 100.
+        drop_missing: Leave out rows with a missing value, and count them.
+    """
+
+    label: str | None = None
+    probs: str | None = None
+    logits: str | None = None
+    confidence: str | None = None
+    correct: str | None = None
+    predicted: str | None = None
+    label_file: Path | None = None
+    kind: Literal["probs", "logits", "confidence"] | None = None
+    classes: str | None = None
+    pos_label: str | None = None
+    ignore_index: str | None = None
+    weight: str | None = None
+    id: str | None = None
+    by: str | None = None
+    cluster: str | None = None
+    multilabel: bool = False
+    class_axis: str | None = None
+    mask: str | None = None
+    sheet: str | None = None
+    percent: bool = False
+    drop_missing: bool = False

@@ -1,0 +1,176 @@
+"""Files of predictions into `Predictions`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from calibrant._base.errors import InputError, option, takes
+from calibrant._base.types import Paths
+from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.predictions import Predictions
+from calibrant.data.schema import ScoreColumns
+from calibrant.io.files import File, expand
+from calibrant.io.formats import (
+    Log,
+    LogFormat,
+    check_named_once,
+    check_sheet,
+    format_of,
+    named_files,
+    open_table,
+    open_tables,
+    possible_logs,
+)
+from calibrant.io.join import check_in_step, joined_labels
+from calibrant.io.options import WHERE_LOGS_ARE_READ, LogOptions, ReadOptions
+from calibrant.io.tables.assembly import Assembly, Table
+from calibrant.io.tables.columns import check_distinct, find_schema, score_columns
+from calibrant.io.tables.contents import id_contents
+from calibrant.io.tables.source import Column, Source
+
+
+@takes(ReadOptions)
+def read(
+    path: Paths,
+    *,
+    label: Any = None,
+    probs: Any = None,
+    logits: Any = None,
+    confidence: Any = None,
+    weight: str | None = None,
+    by: str | None = None,
+    cluster: str | None = None,
+    **options: Any,
+) -> Predictions | MultiLabel:
+    """Read predictions from a table, arrays or an evaluation log. Columns with usual names need no keyword.
+
+    Args:
+        path: One file, a list of files, or a pattern such as "run/*.csv".
+        label: The column of true labels.
+        probs, logits, confidence: The score columns of one of these kinds: a name, a list or a pattern.
+        weight, by, cluster: The columns of sampling weights, of groups, and of what makes rows dependent.
+        **options: The command line's other input options, such as `label_file` and `drop_missing`.
+
+    Returns:
+        `Predictions`, which every function takes in place of arrays; or `MultiLabel`, if a row can have several labels.
+
+    >>> _ = Path("risks.csv").write_text("label,prob\\n1,0.9\\n0,0.2\\n")
+    >>> read("risks.csv")
+    Predictions('risks.csv', 2 rows of probs, 2 classes, positive-class view)
+    """
+    reading = ReadOptions(
+        label=label, probs=probs, logits=logits, confidence=confidence, weight=weight, by=by, cluster=cluster, **options
+    )
+    check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
+    return all_rows(open_input(path, reading))
+
+
+def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
+    """One file, several or a pattern, as one set of rows. `-` is standard input."""
+    named = named_files(paths)
+    name = named[0].path.resolve().name if named[0].path.is_dir() else Path(str(named[0])).name
+    name += f" and {len(named) - 1:,} more" if len(named) > 1 else ""
+    files = [inner for file in named for inner in (possible_logs(file.path, options) if file.path.is_dir() else [file])]
+    formats = {file: format_of(file, options) for file in files}
+    if not (kinds := [known for known in dict.fromkeys(formats.values()) if isinstance(known, LogFormat)]):
+        return _open_table(named, name, options)
+    if len(kinds) > 1:
+        problem = f"the files hold both {kinds[0].reader.NAME} and {kinds[1].reader.NAME}"
+        raise InputError(problem, "Pass one kind at a time.")
+    logs = [file for file in files if formats[file] == kinds[0]]
+    unread = [file for file in files if formats[file] != kinds[0] and (file.start.strip() or not file.is_stored)]
+    for file in unread:
+        if not file.is_stored:
+            raise file.error("there is no such file")
+        if file in named or file.path.name.startswith("samples_"):
+            raise file.error(f"it is not {kinds[0].reader.NAME}, as the other files are", "Leave it out.")
+    check_named_once(logs)
+    return kinds[0].open(logs, options, name, unread)
+
+
+def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
+    return _read_table(opened) if isinstance(opened, Table) else next(iter(opened.values()))
+
+
+def read_file(paths: Paths, options: ReadOptions) -> Predictions:
+    """All the rows, for work that refuses multi-label predictions."""
+    return single_label(all_rows(open_input(paths, options)))
+
+
+def _refuse_log_options(file: File, options: ReadOptions) -> None:
+    for field in fields(LogOptions):
+        if getattr(options, field.name) != field.default:
+            problem = f"{option(field.name)} is for evaluation logs, and this is not read as one"
+            raise InputError(problem, f"Leave it out. {WHERE_LOGS_ARE_READ}", place=str(file))
+
+
+def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table:
+    _refuse_log_options(files[0], options)
+    source = open_tables(files, options)
+    label_source = None if options.label_file is None else open_table(options.label_file, options)
+    is_mask_file = options.mask is not None and not source.find(str(options.mask)) and os.path.isfile(options.mask)
+    schema = find_schema(source, label_source, options, given_mask=is_mask_file)
+    return Table(name, source, label_source, schema, options, is_mask_file)
+
+
+def _read_table(table: Table) -> Predictions | MultiLabel:
+    name, source, label_source, schema, options, is_mask_file = table
+    batch, labels, notes = source.load(*schema.columns(apart=False)), None, list[str]()
+    if label_source is not None:
+        labels = label_source.load(*schema.columns(apart=True))
+        if schema.join is not None:
+            labels, notes = joined_labels(batch, labels, schema.join, options.drop_missing)
+        for names in schema.shared:
+            check_in_step(batch, labels, names)
+    mask = _mask_in(Path(str(options.mask))) if is_mask_file else None
+    return Assembly(schema.having_seen(id_contents(schema, batch)), options, batch, labels).predictions(
+        name, notes, mask
+    )
+
+
+def _mask_in(path: Path) -> Column:
+    source = open_table(path)
+    if len(source.data_names) != 1:
+        raise source.unclear(f"a file given as {option('mask')} must hold one array or column", "Save the mask alone.")
+    (name,) = source.data_names
+    return source.load([name], [name]).columns[name]
+
+
+def open_scores(path: Paths, options: ReadOptions) -> tuple[Source, ScoreColumns]:
+    """A table that needs no labels, and its score columns."""
+    files = named_files(path)
+    _refuse_log_options(files[0], options)
+    source = open_tables(files, options)
+    chosen = score_columns(source, options, labels_apart=False)
+    check_distinct(source, chosen.names)
+    return source, chosen
+
+
+def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
+    """Every file behind the arguments and the options, so that no output replaces one. --sheet must suit one."""
+    others = [value for value in vars(reading).values() if isinstance(value, Path)]
+    files = expand([*paths, *others, *([reading.mask] if reading.mask and os.path.isfile(reading.mask) else [])])
+    check_sheet(files, reading)
+    return files
+
+
+def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions]:
+    """Each model's files, under names that tell the models apart."""
+    models = [read_file(files, reading) for files in paths]
+    if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
+        for model, files in zip(models, paths, strict=True):
+            model.name = str(files[0])
+    check_one_scale(models, reading)
+    return models
+
+
+def check_one_scale(sets: Sequence[Predictions], reading: ReadOptions) -> None:
+    """One set of options reads them all, so --percent must suit all. What `apply` writes never is in percent."""
+    are_fractions = [reading.percent and rows.pairs.values.max() <= 0.01 for rows in sets]
+    if any(are_fractions) and not all(are_fractions):
+        problem = (
+            f"its scores are at most 1, unlike the other file's, and {option('percent', True)} would divide both by 100"
+        )
+        raise InputError(problem, "Write the files on one scale.", place=sets[are_fractions.index(True)].name)

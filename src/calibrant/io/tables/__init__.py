@@ -1,0 +1,1 @@
+"""Tables into `Predictions`: their formats, their columns and their cells."""

@@ -1,0 +1,230 @@
+"""A table's predictions a piece at a time, each read by the schema of the whole."""
+
+import operator
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from calibrant._base.errors import InputError, NoRowsError, option
+from calibrant._base.progress import Progress
+from calibrant._base.types import Array, cached_property
+from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.predictions import Predictions
+from calibrant.data.schema import Contents
+from calibrant.io.formats import Log, open_table
+from calibrant.io.tables.assembly import Assembly, Table
+from calibrant.io.tables.contents import contents_of, id_contents
+from calibrant.io.tables.pieces import MOST_THREADS, Piece, Pieces, Spool, can_be_sliced, in_order, note_loading
+from calibrant.io.tables.scores import with_parsed_scores
+from calibrant.io.tables.source import Batch, Column, Span, concatenated
+
+_R = TypeVar("_R")
+_ROWS_IN_CACHE = 1 << 18
+
+Rows = tuple[Batch, ...]  # From the file of scores and, row for row, from any file of labels.
+Batches = Iterator[Predictions | dict[str, int]]  # One with no rows comes as its counts of rows left out.
+Summing = Callable[[Callable[[Piece], Any], Iterable[Piece]], Any]  # Adds up some work on each piece, by `+=`.
+
+
+@dataclass
+class _Found(Generic[_R]):
+    """What some pieces added up to, and their contents."""
+
+    total: _R
+    contents: Contents
+
+    def __iadd__(self, other: "_Found[_R]") -> "_Found[_R]":
+        self.total += other.total  # type: ignore[operator]
+        self.contents += other.contents
+        return self
+
+
+class Stream:
+    """A table's predictions, a piece at a time. `obstacle` says when a table cannot be read so.
+
+    What a cell means can depend on the others in its column. The schema starts from the first rows, and the first pass
+    adds every piece's contents to it. If that changes it, the pass is made again.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.name, self.options, self.schema = table.name, table.options, table.schema
+        self.pieces = Pieces(table.source, table.options, *self.schema.columns(apart=False))
+        self._table: Table | None = table  # Its opened files stay behind when the stream is pickled.
+        self._is_settled = False
+        self._label_pieces: Pieces | None = None
+        self._spool: Spool | None = None
+        self._has_label_file, self._has_mask_file = table.label_source is not None, table.has_mask_file
+        if (labels := table.label_source) is not None and labels.slicing is not None and labels.slicing.cut is None:
+            self._label_pieces = Pieces(labels, self.options, *self.schema.columns(apart=True))
+
+    def obstacle(self) -> str | None:
+        """What needs all the rows at once, if anything does."""
+        if self.schema.join or self.schema.shared or self._has_mask_file:
+            return "matching a second file of ids or masks"
+        if self._has_label_file and self.pieces.is_text:
+            return f"{option('label_file')} beside a text file"
+        if self.options.by is not None and "by" not in self.schema.roles:
+            return option("by", "case")
+        return "multi-label input" if isinstance(self.first, MultiLabel) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_table": None}
+
+    @cached_property
+    def _all_labels(self) -> Batch:
+        opened = None if self._table is None else self._table.label_source
+        source = opened or open_table(str(self.options.label_file), self.options)
+        return source.load(*self.schema.columns(apart=True))
+
+    @contextmanager
+    def spooled(self, folder: Path) -> Iterator[None]:
+        """For several passes: text is parsed once and kept in this folder, if it has room to spare."""
+        room = shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
+        if not self.pieces.is_text or room < self.pieces.n_rows * self.pieces.row_bytes:
+            yield
+            return
+        try:
+            with Spool(folder) as self._spool:
+                yield
+        finally:
+            self._spool = None
+
+    def _load_scores(self, piece: Piece) -> Batch:
+        batch, others = self.pieces.load(piece), [name for role in self.schema.roles.values() for name in role.names]
+        try:
+            return with_parsed_scores(self.schema.scores, batch, self.options, keep=others)
+        except InputError as error:
+            raise batch.restated(error, [str(error.argument)]) from None
+
+    def _load(self, piece: Piece) -> Rows:
+        batch = self._load_scores(piece) if self._spool is None else self._spool.get(piece, self._load_scores)
+        if not self._has_label_file:
+            return (batch,)
+        count = self._all_labels.n_rows if self._label_pieces is None else self._label_pieces.n_rows
+        if count != self.pieces.n_rows:
+            problem = f"there are {count:,} values for {self.pieces.n_rows:,} rows of scores"
+            raise InputError(problem, "Give one for each row.", place=str(self.options.label_file))
+        if self._label_pieces is None:
+            return batch, *taken((self._all_labels,), slice(piece.first, piece.first + piece.span.rows))
+        return batch, self._label_pieces.load(Piece(0, Span(piece.first, piece.span.rows), piece.first))
+
+    def _read(self, rows: Rows) -> Predictions | dict[str, int]:
+        try:
+            return single_label(Assembly(self.schema, self.options, *rows).predictions(self.name))
+        except NoRowsError as error:
+            return dict(error.left_out)
+
+    def _contents(self, rows: Rows, n_rows: int) -> Contents:
+        return contents_of(self.schema, self.options, rows) + id_contents(self.schema, rows[0], n_rows)
+
+    def _visit(self, work: Callable[[Batches], _R] | None, piece: Piece) -> _Found[Any]:
+        whole = self._load(piece)
+        starts = range(0, whole[0].n_rows, _ROWS_IN_CACHE)
+        batches = (self._read(taken(whole, slice(start, start + _ROWS_IN_CACHE))) for start in starts)
+        contents = Contents() if self._is_settled else self._contents(whole, self.pieces.n_rows)
+        return _Found(0 if work is None else work(batches), contents)
+
+    def _settle(self, contents: Contents) -> bool:
+        """Take in the contents of every piece, and say whether that changed how rows are read."""
+        before, self.schema, self._is_settled = self.schema, self.schema.having_seen(contents), True
+        return self.schema != before
+
+    @cached_property
+    def first(self) -> Any:
+        """What the reader makes of the first few rows; None if it needs others to tell."""
+        if (piece := next(iter(self.pieces), None)) is None:
+            raise NoRowsError.after({}, place=self.name)
+        whole = self._load(piece)
+        self.schema = self.schema.having_seen(self._contents(whole, 0))
+        with suppress(InputError):
+            return Assembly(self.schema, self.options, *taken(whole, slice(_ROWS_IN_CACHE))).predictions(self.name)
+        return None
+
+    def total(self, work: Callable[[Batches], _R], summing: Summing) -> _R:
+        """The sum of `work` on each piece's batches."""
+        _ = self.first  # It starts the schema.
+        try:
+            found = summing(partial(self._visit, work), self.pieces)
+            if not self._settle(found.contents):
+                return found.total  # type: ignore[no-any-return]
+        except InputError:  # The schema may be at fault, if anything was in doubt.
+            if self._is_settled or self.schema.contents == Contents():
+                raise
+            if not self._settle(summing(partial(self._visit, None), self.pieces).contents):
+                raise
+        return summing(partial(self._visit, work), self.pieces).total  # type: ignore[no-any-return]
+
+    def sample(self, seed: int, summing: Summing) -> Predictions:
+        """A random sample of the rows, as large as memory allows. Call it after `total` has checked them."""
+        share = self.pieces.share_that_fits
+
+        def drawn(piece: Piece) -> list[Rows]:
+            rows = self._load(piece)
+            chosen = np.flatnonzero(np.random.default_rng([seed, piece.first]).random(rows[0].n_rows) < share)
+            return [tuple(map(_detached, taken(rows, chosen)))]
+
+        rows = tuple(map(concatenated, zip(*summing(drawn, self.pieces), strict=True)))
+        if isinstance(predictions := self._read(rows), dict):
+            raise NoRowsError.after(predictions, place=f"a sample of {self.name}")
+        return predictions
+
+
+def taken(rows: Rows, which: slice | Array) -> Rows:
+    def of(batch: Batch) -> Batch:
+        numbers = range(batch.n_rows)[which] if isinstance(which, slice) else which
+        columns = {name: column[which] for name, column in batch.items()}
+        return Batch(batch.path, columns, lambda row: batch.place(int(numbers[row])))
+
+    return tuple(map(of, rows))
+
+
+def _detached(batch: Batch) -> Batch:
+    """A copy that holds on to nothing else. Gathered text still points into all of its column's bytes."""
+
+    def copied(column: Column) -> Column:
+        return (
+            column
+            if isinstance(column, np.ndarray)
+            else pl.read_ipc(column.to_frame().write_ipc(None).getvalue()).to_series()
+        )
+
+    place = str(batch.path)
+    return Batch(batch.path, {name: copied(column) for name, column in batch.items()}, lambda _: place)
+
+
+def streamed(table: Table | Log, obstacle: Callable[[Any], str | None], is_shared: bool = False) -> Stream | None:
+    """A stream, if the rows are too many to hold or `is_shared` among the workers of a cluster.
+
+    `obstacle` is given the first rows, and names whatever needs all of them at once. They are then loaded, with a note.
+    """
+    if not isinstance(table, Table) or not can_be_sliced(table.source):
+        if not is_shared:
+            return None
+        problem = "only plain Parquet, Arrow, NPY and UTF-8 CSV files can be shared among workers"
+        raise InputError(problem, "Convert the files, or leave it out.", argument="scheduler")
+    stream = Stream(table)
+    if not (is_shared or stream.pieces.is_large):
+        return None
+    if (reason := stream.obstacle() or obstacle(stream.first)) is None:
+        return stream
+    if is_shared:
+        raise InputError(f"{reason} needs all the rows at once", "Leave one of them out.", argument="scheduler")
+    note_loading(reason)
+    return None
+
+
+def summing_here(stream: Stream) -> Summing:
+    def summing(work: Callable[[Piece], Any], pieces: Iterable[Piece]) -> Any:
+        with Progress("Reading").counting(stream.pieces.n_rows) as done:
+            # Each piece in hand has totals of its own, which are large if there are many groups.
+            return reduce(operator.iadd, in_order(work, pieces, done, 2 if stream.options.by else MOST_THREADS))
+
+    return summing

@@ -1,1 +1,0 @@
-"""Point estimates and curves."""

@@ -1,0 +1,1 @@
+"""`Document`, its writers and the canvas. Nothing here knows any result."""

@@ -1,0 +1,104 @@
+"""What a result shows, apart from how, and its plain text. Each writer escapes the strings in it."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from calibrant._base.wording import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Table:
+    """`align` has an "l" or an "r" for each column; by default the first is left and the rest right."""
+
+    header: Sequence[str] | None
+    rows: Sequence[Sequence[str]]
+    align: str = ""
+    terminal_only: bool = False
+
+    def is_left(self, column: int) -> bool:
+        return self.align[column] == "l" if self.align else column == 0
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+class Margins(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Panels, each drawn by a function of its axes. `size` is one panel's, in inches.
+
+    Where its labels always take the same room, `margins` save measuring them, which takes as long as drawing.
+    """
+
+    panels: Sequence[Callable[["Axes"], object]]
+    description: str
+    size: tuple[float, float]
+    columns: int = 1
+    margins: Margins | None = None
+
+
+Block = str | Table | Bullets | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str | None
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+
+
+def plain_text(document: Document) -> str:
+    parts = [f"{printable(document.title)}\n{_wrapped(document.subtitle)}"]
+    for section in document.sections:
+        blocks = [lines for block in section.blocks if (lines := _block(block))]
+        if blocks and section.heading:
+            blocks[0] = f"{printable(section.heading)}\n{blocks[0]}"
+        parts += blocks
+    return "\n\n".join(parts)
+
+
+def _wrapped(paragraph: str, marker: str = "") -> str:
+    indent = " " * len(marker)
+    return textwrap.fill(
+        printable(paragraph), WIDTH, initial_indent=marker, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, str):
+        return _wrapped(block)
+    if isinstance(block, Bullets):
+        return "\n".join(_wrapped(item, "* ") for item in block.items)
+    return _table(block) if isinstance(block, Table) else ""
+
+
+def _table(table: Table) -> str:
+    rows = [[printable(cell) for cell in row] for row in ([table.header] if table.header else []) + list(table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gutter = "  " if sum(widths) + 2 * len(widths) - 2 <= WIDTH else " "
+    return "\n".join(
+        gutter.join((cell.ljust if table.is_left(k) else cell.rjust)(widths[k]) for k, cell in enumerate(row)).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,96 @@
+"""What every result can do: become JSON, text, Markdown, a figure or a page."""
+
+import dataclasses
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from calibrant._base.paths import write_text
+from calibrant._base.types import PathLike
+from calibrant._version import __version__
+from calibrant.output.canvas import draw_chart
+from calibrant.output.document import Chart, Document, plain_text
+from calibrant.output.markup import html_fragment, html_page, markdown
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def jsonable(value: Any) -> Any:
+    """Plain data for strict JSON: what is infinite or undefined becomes None, and `_private` fields are left out."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or type(value) in (int, str, bool):
+        return value
+    if (names := _public_fields(type(value))) is not None:  # type: ignore[arg-type]
+        return {name: jsonable(getattr(value, name)) for name in names}
+    if isinstance(value, (np.generic, np.ndarray)):
+        return jsonable(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [jsonable(item) for item in value]
+    return value
+
+
+@cache
+def _public_fields(kind: type) -> list[str] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return [field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")]
+
+
+class Result(ABC):
+    """The base of frozen dataclasses that show themselves, each by making its own `Document` and `Chart`."""
+
+    SCHEMA: ClassVar[str]
+
+    @abstractmethod
+    def _summary(self) -> Document: ...
+
+    @abstractmethod
+    def _page(self) -> Document: ...
+
+    @abstractmethod
+    def _chart(self) -> Chart: ...
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is strict JSON: an infinite or undefined value is None."""
+        return {"schema": self.SCHEMA, "version": __version__, **jsonable(self)}
+
+    def to_json(self, path: PathLike | None = None) -> str:
+        """`to_dict()` as text, also written to `path` if one is given."""
+        return written(json.dumps(self.to_dict(), indent=2, allow_nan=False), path)
+
+    def to_markdown(self, path: PathLike | None = None) -> str:
+        """The summary as Markdown, also written to `path` if one is given."""
+        return written(markdown(self._summary()), path)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """One self-contained page that works offline, also written to `path` if one is given."""
+        return written(html_page(self._page()), path)
+
+    def plot(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the main figure: on `ax`, into a PNG, SVG or PDF file at `path`, or else as a new pyplot figure."""
+        return draw_chart(self._chart(), path, ax)
+
+    def __str__(self) -> str:
+        return plain_text(self._summary())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return html_fragment(self._summary())
+
+
+def written(plain_text: str, path: PathLike | None) -> str:
+    if path is not None:
+        write_text(path, plain_text + "\n")
+    return plain_text

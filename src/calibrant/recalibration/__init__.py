@@ -1,0 +1,1 @@
+"""Fitted maps from a model's scores to probabilities that can be believed."""

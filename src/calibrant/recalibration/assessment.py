@@ -1,0 +1,286 @@
+"""Before and after a calibrator, on rows that it was not fitted on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from calibrant._base.errors import InputError, by_route, check_fraction, option, takes
+from calibrant._base.progress import Progress
+from calibrant._base.types import Array, Seed
+from calibrant._base.wording import level, listed, number, plural, span
+from calibrant._kernels.jit import blocks
+from calibrant.comparison.compare import Comparison, Difference, Differences, compared
+from calibrant.data.multilabel import given_rows
+from calibrant.data.predictions import Predictions, fingerprint, measured_scores, row_keys, with_probabilities
+from calibrant.evaluation.parts import Finding
+from calibrant.evaluation.report import Report
+from calibrant.output.document import Chart, Document
+from calibrant.output.result import Result
+from calibrant.recalibration import layout
+from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.fitting import Recipe
+from calibrant.recalibration.methods import Candidate, assign_folds, out_of_fold
+from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
+from calibrant.stats.null import generator
+
+
+@dataclass(frozen=True, repr=False)
+class Recalibration(Result):
+    """What a calibrator does to rows that it has not seen.
+
+    Attributes:
+        calibrator: The method and its main parameters, in words.
+        temperature: Where the method has one.
+        judged_on: "test", or "cross-validation" in `folds` folds of the fitted rows.
+        n_fitted: How many rows the calibrator was fitted on.
+        changed: How many rows' predicted class changed; for one probability, at 0.5.
+        differences: After minus before, with paired intervals.
+        selection: After "auto", every candidate with its cross-validated NLL on the fitted rows.
+    """
+
+    SCHEMA = "calibrant.recalibration/1"
+
+    method: str
+    calibrator: str
+    temperature: float | None
+    judged_on: Literal["test", "cross-validation"]
+    folds: int | None
+    n_fitted: int
+    findings: tuple[Finding, ...]
+    changed: int
+    differences: Differences
+    selection: tuple[Candidate, ...]
+    before: Report
+    after: Report
+
+    def _summary(self) -> Document:
+        return layout.recalibration_summary(self)
+
+    def _page(self) -> Document:
+        return layout.recalibration_page(self)
+
+    def _chart(self) -> Chart:
+        return layout.recalibration_chart(self)
+
+
+@dataclass(frozen=True, repr=False)
+class MultiLabelRecalibration(Result):
+    """A `Recalibration` of each label of a multi-label model."""
+
+    SCHEMA = "calibrant.recalibration-labels/1"
+
+    method: str
+    labels: dict[str, Recalibration]
+
+    def _summary(self) -> Document:
+        return layout.labels_summary(self)
+
+    def _page(self) -> Document:
+        return layout.labels_page(self)
+
+    def _chart(self) -> Chart:
+        return layout.labels_chart(self)
+
+
+@takes(BinnedInputs)
+def evaluate_calibrator(
+    calibrator: Calibrator,
+    y: Any,
+    probs: Any = None,
+    *,
+    logits: Any = None,
+    confidence: Any = None,
+    sample_weight: Any = None,
+    by: Any = None,
+    cluster: Any = None,
+    cross_validate: bool = False,
+    ignore_ids: bool = False,
+    n_bins: int = DEFAULT_BINS,
+    strategy: Strategy = "uniform",
+    confidence_level: float = 0.95,
+    rng: Seed = 0,
+    progress: bool = True,
+    **options: Unpack[BinnedInputs],
+) -> Recalibration | MultiLabelRecalibration:
+    """Measure test rows before and after a calibrator, and say whether it helped. The fitted rows are refused.
+
+    Args:
+        calibrator: From `fit_calibrator` or `load_calibrator`.
+        y: Labels; whether each answer was right, with `confidence=`; a `Predictions` or a `MultiLabel`.
+        probs, logits, confidence, sample_weight, by, cluster: As in `evaluate`.
+        cross_validate: These are the fitted rows: predict each fifth of them from the same fit to the rest.
+        ignore_ids: Each set numbers its own rows, so a shared id is not a shared row.
+        progress: Whether long cross-validation says on standard error where it has got to.
+        n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. `rng` also seeds the folds.
+
+    Returns:
+        A `Recalibration`, with the reports `before` and `after`; or, for a `MultiLabel`, one for each label.
+
+    >>> from calibrant import fit_calibrator
+    >>> calibrator = fit_calibrator([1, 0] * 500, [0.8] * 1000, method="isotonic")
+    >>> evaluate_calibrator(calibrator, [1, 0] * 200, [0.8] * 400).findings[0].kind
+    'helped'
+    """
+    check_fraction("confidence_level", confidence_level)
+    binning = Binning.popped(n_bins, strategy, options)
+    rows = given_rows(
+        y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **options
+    )
+    shown = Progress("Fitting" if progress else None)
+
+    def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
+        if cross_validate:
+            (after, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
+        else:
+            after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
+        comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng)
+        return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
+
+    names = [] if isinstance(rows, Predictions) else list(rows.labels)
+    if bool(names) != bool(calibrator.labels) or not set(names) <= set(calibrator.labels):
+        fitted, given = (f"the labels {listed(x)}" if x else "one label per row" for x in (calibrator.labels, names))
+        raise InputError(f"the calibrator is for {fitted}, not {given}", "Give the same model's scores.")
+    if isinstance(rows, Predictions):
+        return judged(calibrator, rows)
+    results = {}
+    for name, predictions in rows.labels.items():
+        with shown.stage(f"label {name}"):
+            results[name] = judged(calibrator.labels[name], predictions)
+    return MultiLabelRecalibration(calibrator.method, results)
+
+
+def _cross_validated(
+    calibrator: Calibrator, rows: Predictions, rng: Seed, progress: Progress
+) -> tuple[Predictions, int | None]:
+    if fingerprint(row_keys(rows)) != calibrator.fingerprint:
+        raise InputError(
+            "these are not the rows that the calibrator was fitted on", "For a test set, leave out cross_validate=."
+        )
+    # A choice among methods is made again inside each fold: the winner's own score is biased by having won.
+    recipe = Recipe("auto" if calibrator.selection else calibrator.method, calibrator.n_bins, rng, progress)
+    folds = assign_folds(rows, generator(rng))
+    probabilities = out_of_fold(rows, folds, lambda training: recipe.fit_one(training)._map, progress)
+    return with_probabilities(rows, probabilities), int(folds.max()) + 1
+
+
+def _judged(
+    calibrator: Calibrator, comparison: Comparison, folds: int | None, changed: int, overlaps: list[str]
+) -> Recalibration:
+    differences, reports = comparison.differences["after"], comparison.reports
+    if folds is not None:
+        differences = Differences(*(_across_folds(difference, folds) for difference in vars(differences).values()))
+    return Recalibration(
+        method=calibrator.method,
+        calibrator=calibrator.describe(),
+        temperature=calibrator.parameters.get("temperature"),
+        judged_on="test" if folds is None else "cross-validation",
+        folds=folds,
+        n_fitted=calibrator.n,
+        findings=(
+            _verdict(calibrator, differences, reports["before"], reports["after"]),
+            *(Finding("overlap", text) for text in overlaps),
+            *_what_remains(reports["after"]),
+            *_changes(changed, reports["before"].view),
+            *(Finding("fit", text) for text in calibrator.notes),
+        ),
+        changed=changed,
+        differences=differences,
+        selection=calibrator.selection,
+        before=reports["before"],
+        after=reports["after"],
+    )
+
+
+def _across_folds(difference: Difference, folds: int) -> Difference:
+    """The folds' fits share rows, so their errors add up: Nadeau and Bengio's correction of the variance."""
+    value, stretch = difference.value, math.sqrt(1 + folds / (folds - 1))
+    low, high = (None if end is None else value + (end - value) * stretch for end in (difference.low, difference.high))
+    return Difference(value, low, high)
+
+
+def _count_changed(before: Predictions, after: Predictions) -> int:
+    if before.view != "top-label":
+        crossed = (before.pairs.values > 0.5) != (after.pairs.values > 0.5)
+        return int(np.count_nonzero(crossed)) if before.view == "positive-class" else 0
+    changed = 0
+    for part in blocks(0, len(before), before.n_classes):
+        old, new = (measured_scores(rows, part).argmax(axis=1) for rows in (before, after))
+        changed += int(np.count_nonzero(old != new))
+    return changed
+
+
+def _verdict(calibrator: Calibrator, differences: Differences, before: Report, after: Report) -> Finding:
+    """One measure decides, so the error rate is the interval's. It is a proper score: a constant has a low ECE too."""
+    if calibrator.method == "none":
+        return Finding("unchanged", "The calibrator leaves the probabilities as they are.")
+    name, change, old, new = "NLL", differences.nll, before.nll, after.nll
+    if before.certain_errors:
+        name, change, old, new = "the Brier score", differences.brier, before.brier, after.brier
+    moved = f"{name} went from {number(old)} to {number(new)}"
+    if change.low is not None and change.high is not None:
+        moved += f" ({level(before.settings.confidence_level)} CI of the change {span(change.low, change.high)})"
+    ece = f"ECE from {number(before.ece.value, 3)} to {number(after.ece.value, 3)}"
+    kind, opening = {
+        -1: ("helped", "It helped"),
+        0: ("undecided", "These rows cannot tell whether it helped"),
+        1: ("harmed", "It made the probabilities worse"),
+    }[change.sign]
+    return Finding(kind, f"{opening}: {moved}, and {ece}.")
+
+
+def _what_remains(after: Report) -> list[Finding]:
+    return [Finding("after", f"Afterwards: {finding.text}") for finding in after.findings[:1]]
+
+
+def _changes(changed: int, view: str) -> list[Finding]:
+    if view == "confidence":
+        return []
+    what = "crossed 0.5" if view == "positive-class" else "changed class"
+    return [Finding("changed", f"{plural(changed, 'prediction') if changed else 'No prediction'} {what}.")]
+
+
+def _shared(fitted: Array | None, tested: Array | None) -> list[str]:
+    if fitted is None or tested is None:
+        return []
+    if fitted.dtype.kind in "iu" and tested.dtype.kind in "iu":
+        tested = fitted = tested[np.isin(tested, fitted)]  # Only these need to become text.
+    return sorted(set(map(str, fitted.tolist())).intersection(map(str, tested.tolist())))
+
+
+def check_other_rows(calibrator: Calibrator, keys: Array) -> None:
+    if fingerprint(keys) == calibrator.fingerprint:
+        in_python = f"pass {option('cross_validate', True)}"
+        instead = by_route(in_python, in_python, f"leave out {option('test')} to cross-validate")
+        problem = "the test rows are the rows that the calibrator was fitted on"
+        raise InputError(problem, f"Figures on them would flatter it. Give other rows, or {instead}.")
+
+
+def check_held_out(calibrator: Calibrator, test: Predictions, ignore_ids: bool) -> list[str]:
+    """Refuse a test set that the fit has seen. Returns a sentence for each sign of overlap."""
+    keys, fitted = row_keys(test), calibrator._rows
+    check_other_rows(calibrator, keys)
+    if fitted is None:
+        return []
+    if not ignore_ids and (ids := _shared(fitted.ids, test.ids)):
+        remedy = f"Remove those rows from one set. If each set numbers its own rows, pass {option('ignore_ids', True)}."
+        raise InputError(
+            f"the test rows share {plural(len(ids), 'id')} with the fitted rows ({listed(ids, 3)})", remedy
+        )
+    signs = []
+    # Every stack of images numbers its cases from 0.
+    if not test.design.clusters_are_cases and (clusters := _shared(fitted.cluster, test.cluster)):
+        signs.append(f"The two sets share {plural(len(clusters), 'cluster')} ({listed(clusters, 3)})")
+    if copies := _copies(fitted.keys, keys):
+        signs.append(f"{copies:,} test rows repeat the label and scores of a fitted row, far more than chance explains")
+    return [f"{sign}, so these figures may flatter the calibrator." for sign in signs]
+
+
+def _copies(fitted: Array, tested: Array) -> int:
+    """How many rows that occur once among the fitted ones recur, if that is ten times what rounding would cause."""
+    values, counts = np.unique(fitted, return_counts=True)
+    singles, tested = values[counts == 1], np.sort(tested)
+    recurring = int(np.count_nonzero(tested.take(np.searchsorted(tested, singles), mode="clip") == singles))
+    by_chance = len(tested) * 2 * (np.count_nonzero(counts == 2) + 1) / len(fitted)  # Good and Turing's estimate.
+    return recurring if recurring > 10 * by_chance + 5 else 0

@@ -1,0 +1,322 @@
+"""A fitted calibrator, and how new scores are held against what it was fitted on."""
+
+import json
+import textwrap
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from calibrant._base.errors import InputError, option
+from calibrant._base.paths import write_text
+from calibrant._base.types import Array, ClassAxis, Kind, PathLike, View
+from calibrant._base.wording import listed, number, plural, printable, quoted, shortened
+from calibrant.data.cases import checked_axis
+from calibrant.data.labels import text_columns, to_classes
+from calibrant.data.multilabel import MultiLabel
+from calibrant.data.predictions import Origin, Predictions, are_other_origins, with_probabilities
+from calibrant.data.scores import Scores, declared_scores, score_rows, shaped_scores, to_scores
+from calibrant.recalibration.maps import Map, Unchanged, recalibrated, unlabelled
+from calibrant.recalibration.methods import METHODS, Candidate
+from calibrant.recalibration.prior import PriorEstimate, adjust_prior, checked_prior, estimate_prior
+from calibrant.recalibration.storage import CALIBRATOR_FORMAT, as_text, calibrator_from_dict, calibrator_to_dict
+
+KIND_WORDS = {"probs": "probabilities", "logits": "logits", "confidence": "confidences"}
+
+
+class FittedRows(NamedTuple):
+    """What tells the rows of a fit from those of a test. It stays in memory, and is never saved."""
+
+    keys: Array
+    ids: Array | None
+    cluster: Array | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Calibrator:
+    """A map from a model's scores to recalibrated probabilities. `fit_calibrator` and `load_calibrator` make one.
+
+    Attributes:
+        method: The method that was fitted; after "auto", the one chosen.
+        kind: The kind of score that it takes.
+        view: "top-label" for a column per class, "positive-class" or "confidence" for one score per row,
+            and "multi-label" for a column per label.
+        n_classes: How many classes, or labels.
+        classes: Their names in column order, if they have any. For one score, (negative, positive).
+        positive_column: Where one score was taken from two columns, which of them was the positive class.
+        source: Where the confidence came from, such as "verbalised confidence", if the fitted rows said.
+        n: How many rows it was fitted on.
+        class_shares: Each class's share of those rows.
+        fingerprint: A hash of those rows, by which a test set is known to be another.
+        n_bins: The number of bins that was asked for.
+        notes: What the fit had to say.
+        selection: After "auto", every candidate with its cross-validated NLL.
+        labels: For a multi-label model, each label's own calibrator.
+    """
+
+    method: str
+    kind: Kind
+    view: View | Literal["multi-label"]
+    n_classes: int
+    classes: tuple[Hashable, ...] | None = None
+    positive_column: int | None = None
+    source: str | None = None
+    n: int
+    class_shares: tuple[float, ...] = ()
+    fingerprint: str | None = None
+    n_bins: int | None = None
+    notes: tuple[str, ...] = ()
+    selection: tuple[Candidate, ...] = ()
+    labels: Mapping[str, "Calibrator"] = field(default_factory=dict)
+    _map: Map = field(default_factory=Unchanged)
+    _rows: FittedRows | None = None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The fitted numbers by name, as floats and arrays. docs/calibrator-format.md gives their formulas."""
+        return self._map.parameters()
+
+    @property
+    def temperature(self) -> float:
+        """What logits are divided by, for the four methods that start with a temperature."""
+        if "temperature" not in self.parameters:
+            raise AttributeError(f"this {self.method} calibrator has no temperature; see its parameters")
+        return float(self.parameters["temperature"])
+
+    @property
+    def class_names(self) -> list[str]:
+        return [str(name) for name in self.classes or range(self.n_classes)]
+
+    def predict_proba(
+        self,
+        probs: Any = None,
+        *,
+        logits: Any = None,
+        confidence: Any = None,
+        classes: Any = None,
+        class_axis: ClassAxis = None,
+        prior: Any = None,
+    ) -> Array:
+        """Recalibrated float64 probabilities, in the shape and column order of the scores.
+
+        Args:
+            probs: Probabilities. Or pass `logits=` or `confidence=`: the kind that it was fitted on.
+            classes: Each column's class, if the order may differ from the fitted one. A data frame's
+                columns are matched by name where they are the classes.
+            class_axis: For images and sequences, the axis of the classes; "none" for one score per position.
+            prior: Also adjust to these class shares, in the order of `self.classes`, from those of the fitted rows.
+        """
+        scores, places, restore = self._read(probs, logits, confidence, classes, class_axis)
+        out = self._recalibrated(scores, places)
+        if prior is not None:
+            out = adjust_prior(out, source=self._source_prior(), target=checked_prior(prior, self.n_classes, "prior"))
+        return restore(_in_columns(out, places))
+
+    def estimate_prior(
+        self,
+        probs: Any = None,
+        *,
+        logits: Any = None,
+        confidence: Any = None,
+        classes: Any = None,
+        class_axis: ClassAxis = None,
+        sample_weight: Any = None,
+    ) -> PriorEstimate:
+        """The classes' shares in unlabelled rows, for `predict_proba(prior=)`, which describes the arguments."""
+        source = self._source_prior()
+        self._check_bias()
+        scores, places, _ = self._read(probs, logits, confidence, classes, class_axis)
+        return estimate_prior(self._recalibrated(scores, places), source=source, sample_weight=sample_weight)
+
+    def apply(self, predictions: Predictions | MultiLabel) -> Predictions:
+        """The same rows, labels, weights and ids with recalibrated probabilities, for `evaluate` or `compare`."""
+        if self.labels or not isinstance(predictions, Predictions):
+            remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
+            raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
+        check_kind(self, predictions.kind)
+        check_source(self, predictions.origin)
+        predictions.check_scores()
+        scores = score_rows(predictions.scores, predictions.kept)
+        # One unnamed score is of class 1, as its labels show.
+        classes = predictions.classes or ((0, 1) if scores.values.ndim == 1 else None)
+        places = places_of_classes(self, scores, classes)
+        return with_probabilities(predictions, _in_columns(self._recalibrated(scores, places), places))
+
+    def _read(
+        self, probs: Any, logits: Any, confidence: Any, classes: Any, class_axis: ClassAxis
+    ) -> tuple[Scores, list[int] | None, Callable[[Array], Array]]:
+        """Rows of scores, each class's column, and how to give rows the shape that the scores came in."""
+        if isinstance(probs, Predictions):
+            raise InputError("it takes scores alone", "For a Predictions, call calibrator.apply(predictions).")
+        kind, given = declared_scores(probs, logits, confidence)
+        check_kind(self, kind)
+        scores, restore = _score_rows(to_scores(given, kind), class_axis, kind)
+        classes = frame_classes(self, given) if classes is None else classes
+        return scores, places_of_classes(self, scores, classes), restore
+
+    def _recalibrated(self, scores: Scores, places: list[int] | None) -> Array:
+        """With the columns in the fitted order."""
+        if self.labels:
+            return self._each_label(scores, places)
+        if places is None:
+            return recalibrated(self._map, scores, self.kind)
+        if scores.choices is not None:
+            raise InputError("rows of uneven length cannot be put in another order", "Give them in the fitted order.")
+        unlabelled(scores, self.kind)  # So that an error names the column as it was given.
+        return recalibrated(self._map, Scores(scores.values[:, places], scores.precision), self.kind)
+
+    def _each_label(self, scores: Scores, places: list[int] | None) -> Array:
+        columns, outputs = scores.values.reshape(len(scores.values), -1).T, []
+        for part, place in zip(self.labels.values(), places or range(self.n_classes), strict=True):
+            try:
+                outputs.append(recalibrated(part._map, Scores(columns[place], scores.precision), self.kind))
+            except InputError as error:
+                error.column = place
+                raise
+        return np.column_stack(outputs).reshape(scores.values.shape)
+
+    def _source_prior(self) -> Array:
+        if self.view in ("confidence", "multi-label"):
+            remedy = "It needs a score for each class, or for the positive one."
+            raise InputError(f"a {self.view} calibrator cannot adjust to a prior", remedy)
+        return checked_prior(self.class_shares, self.n_classes, "the fitted rows", may_be_zero=False)
+
+    def _check_bias(self) -> None:
+        """A map that cannot mend a model's leaning to some classes would pass that leaning off as a shift."""
+        methods = {self.method, *(candidate.method for candidate in self.selection if not candidate.skipped)}
+        families = [METHODS[method] for method in methods]
+        if not any(f.SHIFTS_CLASSES and (f.READS_MATRIX or self.n_classes == 2) for f in families):
+            problem = f"a {self.method} calibrator does not mend each class's share, so the estimate would be biased"
+            raise InputError(problem, f"Fit with {option('method', 'vector' if self.n_classes > 2 else 'beta')}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `save` writes, as plain data."""
+        return calibrator_to_dict(self)
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "Calibrator":
+        """The inverse of `to_dict`."""
+        return calibrator_from_dict(cls, data)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON, whole or not at all. Loading it gives exactly the same outputs."""
+        write_text(path, as_text(self.to_dict()) + "\n")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calibrator) and self.to_dict() == other.to_dict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_rows": None}  # The fitted rows' ids do not travel with a pickled model.
+
+    def describe(self) -> str:
+        """The method and its main parameters, in a few words."""
+        if self.labels:
+            return f"{self.method} for each of {plural(len(self.labels), 'label')}"
+        shown = {
+            "T" if name == "temperature" else name: ", ".join(f"{x:.4g}" for x in np.ravel(value))
+            for name, value in self.parameters.items()
+            if name == "mixture" or (isinstance(value, float) and name not in ("limit", "smoothing"))
+        }
+        return self.method + (f" ({'; '.join(f'{name} = {value}' for name, value in shown.items())})" if shown else "")
+
+    def __repr__(self) -> str:
+        count = f"{self.n_classes:,} " if self.view in ("top-label", "multi-label") else ""
+        scores = f"{count}{KIND_WORDS[self.kind]}{f' ({printable(self.source)})' if self.source else ''}"
+        lines = [f"Calibrator: {self.describe()}, fitted on {plural(self.n, 'row')} of {scores}"]
+        lines += [f"  {shortened(name, 30)}: {part.describe()}" for name, part in self.labels.items()]
+        lines += [
+            textwrap.fill(printable(note), 80, initial_indent="* ", subsequent_indent="  ") for note in self.notes
+        ]
+        lines += ["Cross-validated NLL:"] * bool(self.selection)
+        lines += [f"  {c.method:22}{printable(c.skipped or number(c.nll))}" for c in self.selection]
+        return "\n".join(lines)
+
+
+def _in_columns(probabilities: Array, places: list[int] | None) -> Array:
+    return probabilities if places is None else probabilities[:, np.argsort(places)]
+
+
+def load_calibrator(path: PathLike) -> Calibrator:
+    """Read a calibrator that `save` or `calibrant fit` wrote. The file holds numbers only; nothing in it is run.
+
+    Returns:
+        The `Calibrator`, which gives exactly the outputs that it gave when it was saved.
+
+    >>> from calibrant import fit_calibrator
+    >>> fit_calibrator([1, 0, 1], [0.9, 0.2, 0.1], method="isotonic").save("calibrator.json")
+    >>> load_calibrator("calibrator.json").method
+    'isotonic'
+    """
+    return CALIBRATOR_FORMAT.load(path, lambda text: Calibrator.from_dict(json.loads(text)))
+
+
+def check_kind(fitted: Calibrator, kind: Kind) -> None:
+    if kind != fitted.kind:
+        problem = f"the calibrator was fitted on {KIND_WORDS[fitted.kind]}, not {KIND_WORDS[kind]}"
+        raise InputError(problem, f"Pass the same kind of score with {option(fitted.kind)}, or fit again on this kind.")
+
+
+def check_source(fitted: Calibrator, source: Origin | None) -> None:
+    if are_other_origins(Origin.of(fitted.source), source):
+        problem = f"the calibrator was fitted on {quoted(fitted.source)}, and these rows hold {quoted(str(source))}"
+        raise InputError(
+            problem, f"Choose the same kind of confidence with {option('source')}, or fit again on this kind."
+        )
+
+
+def _score_rows(scores: Scores, class_axis: ClassAxis, kind: Kind) -> tuple[Scores, Callable[[Array], Array]]:
+    """Scores as (n,) or (n, K), and how to give such rows the shape that the scores came in."""
+    values = scores.values
+    if class_axis is None and values.ndim > 2:
+        problem, remedy = (
+            f"the shape {values.shape} does not show which axis holds the classes",
+            f"Name it with {option('class_axis')}.",
+        )
+        raise InputError(problem, remedy, argument=kind)
+    if class_axis is None or class_axis == "none" or not values.size:
+        flat = scores if class_axis is None else Scores(values.reshape(-1), scores.precision)
+        return shaped_scores(flat, kind), lambda out: out.reshape(values.shape)
+    axis = checked_axis(class_axis, values.ndim)
+    moved = np.moveaxis(values, axis, -1)
+    rows = shaped_scores(Scores(moved.reshape(-1, moved.shape[-1]), scores.precision), kind)
+    return rows, lambda out: np.moveaxis(out.reshape(moved.shape), -1, axis)
+
+
+def frame_classes(fitted: Calibrator, given: Any) -> list[str] | None:
+    """A data frame's columns, if any is one of the classes: the others must then be too."""
+    columns = text_columns(given) if fitted.classes else None
+    is_whole = columns and len(columns) == fitted.n_classes and not set(columns).isdisjoint(fitted.class_names)
+    return columns if is_whole else None
+
+
+def places_of_classes(fitted: Calibrator, scores: Scores, classes: Any) -> list[int] | None:
+    """The column of each fitted class; None if they are in order, or if one side has no names to tell by."""
+    _check_width(fitted, scores)
+    is_one_score = scores.values.ndim == 1
+    as_fitted = [1, 0] if fitted.positive_column == 0 and not is_one_score else None
+    if classes is None or fitted.view == "confidence":
+        return as_fitted
+    mine, theirs = fitted.class_names, [str(name) for name in to_classes(classes, fitted.n_classes)]
+    if mine == theirs:
+        return None
+    if set(theirs) == set(mine) and not is_one_score:
+        place = {name: k for k, name in enumerate(theirs)}
+        return [place[name] for name in mine]
+    one_is_unnamed = set(theirs) != set(mine) and [str(k) for k in range(len(mine))] in (mine, theirs)
+    if one_is_unnamed or (is_one_score and theirs[-1] == mine[-1]):
+        return as_fitted
+    if is_one_score:
+        problem = f"the calibrator is for the score of class {quoted(mine[-1])}, not {quoted(theirs[-1])}"
+    else:
+        problem = f"the calibrator's classes are {listed(mine)}, not {listed(theirs)}"
+    raise InputError(problem, "Give the scores of the classes that it was fitted for.")
+
+
+def _check_width(fitted: Calibrator, scores: Scores) -> None:
+    wanted = fitted.n_classes if fitted.view in ("top-label", "multi-label") else 1
+    given = scores.width
+    if given != wanted and not (given == 2 and fitted.positive_column is not None):
+        problem = f"the calibrator was fitted on {plural(wanted, 'score')} per row, not {given:,}"
+        remedy = "Give the scores of the model that it was fitted for, in the same layout."
+        raise InputError(problem, remedy, argument=fitted.kind)

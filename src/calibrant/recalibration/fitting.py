@@ -1,0 +1,142 @@
+"""Predictions in, a calibrator out."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from calibrant._base.errors import InputError, check_choice, check_count, option, takes
+from calibrant._base.progress import Progress
+from calibrant._base.types import Seed
+from calibrant._base.wording import joined
+from calibrant.data.multilabel import MultiLabel, given_rows
+from calibrant.data.predictions import Inputs, Predictions, fingerprint, row_keys
+from calibrant.recalibration.calibrator import Calibrator, FittedRows
+from calibrant.recalibration.maps import FitContext
+from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
+from calibrant.stats.binning import MOST_BINS
+from calibrant.stats.null import generator
+from calibrant.stats.scoring import class_weights
+
+
+class FitWarning(UserWarning):
+    """The rows gave no ordinary optimum. The calibrator's `notes` say the same."""
+
+
+@takes(Inputs)
+def fit_calibrator(
+    y: Any,
+    probs: Any = None,
+    *,
+    logits: Any = None,
+    confidence: Any = None,
+    sample_weight: Any = None,
+    by: Any = None,
+    cluster: Any = None,
+    method: str | None = None,
+    n_bins: int | None = None,
+    rng: Seed = 0,
+    progress: bool = True,
+    **inputs: Unpack[Inputs],
+) -> Calibrator:
+    """Fit a map from scores to calibrated probabilities, on rows that the model was not trained on.
+
+    Args:
+        y: Labels; whether each answer was right, with `confidence=`; a `Predictions`; or a `MultiLabel`,
+            whose labels each get their own map.
+        probs, logits, confidence, sample_weight: As in `evaluate`.
+        by: Groups are refused, since one map is fitted for all rows.
+        cluster: What makes rows dependent. A cluster's rows share a fold.
+        method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
+            score per row, or a matrix's top label: "beta" (the default for one score), "platt", "isotonic",
+            "histogram", "scaling-binning" or "venn-abers". "auto" chooses by cross-validated NLL, and may
+            choose "none", which leaves the probabilities alone.
+        n_bins: The equal-mass bins of "histogram" and "scaling-binning"; 15 by default.
+        rng: Seeds the folds of "auto".
+        progress: Whether a fit that takes over a few seconds says on standard error where it has got to.
+        **inputs: `classes`, `pos_label`, `ignore_index`, `class_axis`, `mask` and `ids`, as in `Predictions`.
+
+    Returns:
+        A `Calibrator`, with `predict_proba` and `save`.
+
+    >>> calibrator = fit_calibrator([1, 0] * 500, [0.8] * 1000, method="isotonic")
+    >>> calibrator.predict_proba([0.8]).tolist()
+    [0.5]
+    """
+    rows = given_rows(
+        y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **inputs
+    )
+    if any(part.by is not None for part in ([rows] if isinstance(rows, Predictions) else rows.labels.values())):
+        remedy = f"For one calibrator per group, fit on each group's rows. To see each, test it with {option('by')}."
+        raise InputError("a fit does not use groups", remedy, argument="by")
+    calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None)).fit(rows)
+    for note in calibrator.notes:
+        warnings.warn(note, FitWarning, stacklevel=3)
+    return calibrator
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to fit, so that cross-validation can do to each fold what was done to the whole."""
+
+    method: str | None
+    n_bins: int | None
+    rng: Seed
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        if self.method is not None:
+            check_choice("method", self.method, [*METHODS, "auto"])
+        if self.n_bins is not None:
+            check_count("n_bins", self.n_bins, MOST_BINS)
+            if self.method not in (binned_methods := methods_that(lambda family: family.TAKES_BINS)):
+                raise InputError(f"only {joined(binned_methods)} are fitted on bins", "Leave their number out.")
+
+    def fit(self, rows: Predictions | MultiLabel) -> Calibrator:
+        if isinstance(rows, Predictions):
+            return self.fit_one(rows)
+        labels = {}
+        for name, predictions in rows.labels.items():
+            with self.progress.stage(f"label {name}"):
+                labels[name] = self.fit_one(predictions)
+        return Calibrator(
+            method=self.method or default_method("positive-class"),
+            kind=rows.kind,
+            view="multi-label",
+            n_classes=len(labels),
+            classes=tuple(labels),
+            n=len(rows),
+            notes=tuple(f"Label {name}: {note}" for name, part in labels.items() for note in part.notes),
+            labels=labels,
+        )
+
+    def fit_one(self, predictions: Predictions) -> Calibrator:
+        method = self.method or default_method(predictions.view)
+        if method != "auto" and METHODS[method].ROWS_PER_CLASS and predictions.view == "confidence":
+            raise InputError(f"{method} scaling needs every class's score", "For confidences, use beta or auto.")
+        selection: tuple[Candidate, ...] = ()
+        if method == "auto":
+            with self.progress.stage("choosing"):
+                method, selection = select_method(predictions, generator(self.rng), self.progress)
+        job = FitContext(self.n_bins, self.progress)
+        with self.progress.stage(method):
+            fitted = fit_map(method, predictions, job)
+        keys, weights = row_keys(predictions), class_weights(predictions)
+        return Calibrator(
+            method=method,
+            kind=predictions.kind,
+            view=predictions.view,
+            n_classes=predictions.n_classes,
+            classes=predictions.classes,
+            positive_column=predictions.positive_column,
+            source=predictions.source,
+            n=len(predictions),
+            class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
+            fingerprint=fingerprint(keys),
+            n_bins=None if self.n_bins is None else int(self.n_bins),
+            notes=tuple(job.notes),
+            selection=selection,
+            _map=fitted,
+            _rows=FittedRows(keys, predictions.ids, predictions.cluster),
+        )

@@ -1,0 +1,143 @@
+"""The methods by name, and the choice among them by cross-validation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibrant._base.errors import InputError
+from calibrant._base.progress import Progress
+from calibrant._base.types import Array
+from calibrant.data.arrays import numbered
+from calibrant.data.predictions import Predictions, predictions_of, row_keys
+from calibrant.data.scores import Scores, score_rows
+from calibrant.recalibration.logistic import Beta, Platt
+from calibrant.recalibration.maps import (
+    FitContext,
+    Map,
+    Unchanged,
+    effective_rows,
+    in_one_column,
+    in_two_columns,
+    recalibrated,
+)
+from calibrant.recalibration.stepwise import Histogram, Isotonic, ScalingBinning, VennAbers
+from calibrant.recalibration.structured import Matrix, Vector
+from calibrant.recalibration.temperature import EnsembleTemperature, Temperature
+
+METHODS: dict[str, type[Map]] = {
+    "none": Unchanged,
+    "temperature": Temperature,
+    "ensemble-temperature": EnsembleTemperature,
+    "vector": Vector,
+    "matrix": Matrix,
+    "platt": Platt,
+    "beta": Beta,
+    "isotonic": Isotonic,
+    "histogram": Histogram,
+    "scaling-binning": ScalingBinning,
+    "venn-abers": VennAbers,
+}
+
+
+def default_method(view: str) -> str:
+    return "temperature" if view == "top-label" else "beta"
+
+
+def methods_that(has_trait: Callable[[type[Map]], object]) -> list[str]:
+    return [name for name, family in METHODS.items() if has_trait(family)]
+
+
+FOLDS = 5
+
+
+def fit_map(method: str, predictions: Predictions, job: FitContext) -> Map:
+    family = METHODS[method]
+    return family.fit((in_two_columns if family.READS_MATRIX else in_one_column)(predictions), job)
+
+
+def _units(predictions: Predictions) -> tuple[Array, int]:
+    """Each row's independent unit, numbered in a way that row order cannot change, and how many there are."""
+    if predictions.cluster is not None:
+        names, numbers = numbered(predictions.cluster, "cluster")
+        return numbers, len(names)
+    keys, weights = row_keys(predictions), predictions.weights
+    numbers = np.empty(len(keys), np.int64)
+    numbers[np.argsort(keys) if weights is None else np.lexsort((weights, keys))] = np.arange(len(keys))
+    return numbers, len(keys)
+
+
+def assign_folds(predictions: Predictions, rng: np.random.Generator) -> Array:
+    """Each row's fold. There are no strata: folds made alike would flatter a map that learnt their noise."""
+    numbers, count = _units(predictions)
+    if count < 2:
+        unit = "rows" if predictions.cluster is None else "clusters"
+        raise InputError(f"cross-validation needs at least 2 {unit}", "Name a method, and judge it on a test set.")
+    return np.asarray(rng.permutation(count)[numbers] % FOLDS)
+
+
+def _scores(predictions: Predictions, rows: Array) -> Scores:
+    return score_rows(predictions.scores, rows if isinstance(predictions.kept, slice) else predictions.kept[rows])
+
+
+def splits(predictions: Predictions, folds: Array, progress: Progress) -> Iterator[tuple[Predictions, Array, Scores]]:
+    """For each fold: the other rows, to fit on, and its own rows' places and scores."""
+    predictions.check_scores()  # While their rows have the numbers that were given
+    count = int(folds.max()) + 1
+    for fold in range(count):
+        others, own = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        training = predictions_of(
+            predictions.labels[others],
+            predictions.kind,
+            _scores(predictions, others),
+            sample_weight=None if predictions.weights is None else predictions.weights[others],
+            cluster=None if predictions.cluster is None else predictions.cluster[others],
+            _check_scores=False,
+        )
+        with progress.stage(f"fold {fold + 1} of {count}"):
+            yield training, own, _scores(predictions, own)
+
+
+def out_of_fold(predictions: Predictions, folds: Array, fit: Callable[[Predictions], Map], progress: Progress) -> Array:
+    out = np.empty((len(predictions), *predictions.scores.values.shape[1:]))
+    for training, rows, scores in splits(predictions, folds, progress):
+        out[rows] = recalibrated(fit(training), scores, predictions.kind)
+    return out
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A method's cross-validated NLL, or why it was `skipped`."""
+
+    method: str
+    nll: float | None
+    skipped: str | None = None
+
+
+def _why_skipped(family: type[Map], predictions: Predictions) -> str | None:
+    n, classes = len(predictions), predictions.n_classes
+    if family.ROWS_PER_CLASS and predictions.view != "top-label":
+        return "needs a column per class"
+    if effective_rows(predictions.weights, n) < (needed := max(family.LEAST_ROWS, family.ROWS_PER_CLASS * classes)):
+        return f"needs {needed:,} rows"
+    return "too slow at this size; name it to fit it" if family.is_slow(n, classes) else None
+
+
+def select_method(
+    predictions: Predictions, rng: np.random.Generator, progress: Progress
+) -> tuple[str, tuple[Candidate, ...]]:
+    """The method of least NLL (the simplest, in a tie), and every candidate. "none" leaves the scores alone."""
+    skipped = {method: _why_skipped(family, predictions) for method, family in METHODS.items()}
+    losses = {method: np.empty(len(predictions)) for method in METHODS if not skipped[method] and method != "none"}
+    for training, rows, scores in splits(predictions, assign_folds(predictions, rng), progress):
+        # The methods that read the same form share its checks and its sort.
+        forms, labels = {True: in_two_columns(training), False: in_one_column(training)}, predictions.labels[rows]
+        for method, loss in losses.items():
+            with progress.stage(method):
+                fitted = METHODS[method].fit(forms[METHODS[method].READS_MATRIX], FitContext(progress=progress))
+            loss[rows] = predictions_of(labels, "probs", recalibrated(fitted, scores, predictions.kind)).log_losses()
+    nll = {
+        method: predictions.pairs.mean(loss) for method, loss in {"none": predictions.log_losses(), **losses}.items()
+    }
+    best = next(method for method, value in nll.items() if value <= min(nll.values()) + 1e-9)
+    return best, tuple(Candidate(method, nll.get(method), skipped[method]) for method in METHODS)

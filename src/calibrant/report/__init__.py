@@ -1,1 +1,0 @@
-"""Measures, intervals and findings, gathered into results that show themselves."""

@@ -1,0 +1,1 @@
+"""When to abstain: risk and coverage, and thresholds with a guarantee."""

@@ -1,0 +1,1 @@
+"""Reports on any number of rows, from running totals."""

@@ -1,0 +1,315 @@
+"""A report on any number of rows, in fixed memory."""
+
+import copy
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from calibrant._base.errors import InputError, NoRowsError, check_fraction, takes
+from calibrant._base.paths import write_text
+from calibrant._base.types import Array, PathLike, Seed
+from calibrant.data.predictions import Inputs, Predictions, as_predictions
+from calibrant.evaluation.builder import Context, Request, build_report
+from calibrant.evaluation.report import Report
+from calibrant.stats.binning import DEFAULT_BINS, Binning, Strategy
+from calibrant.streaming.evidence import TotalsEvidence, point_values
+from calibrant.streaming.state import RowType, State, joined_context
+from calibrant.streaming.storage import as_array, from_array
+
+_SMALL, _MOST_WAITING, _LEAST_COST = 1 << 14, 1 << 17, 1 << 10  # In scores.
+_SUM_SLACK = 1e-4  # Well within what is forgiven.
+_least, _most = np.minimum.reduce, np.maximum.reduce
+
+Form = tuple[str, Any, Any, tuple[int, ...]]
+
+_LOCKS = [threading.RLock() for _ in range(251)]
+
+
+class Accumulator:
+    """Running totals of predictions: `update` with batches, add with `+`, then `report`.
+
+    On fixed edges, the report's binned measures, intervals, noise floor, Brier and NLL are those of `evaluate`
+    on all the rows, whatever the batches. What needs the rows in order comes from a fine grid, and is listed
+    with its error bound in `Report.approximate`. Memory does not grow with the rows. Threads may share one.
+
+    Args:
+        n_bins: How many bins.
+        strategy: "uniform" for bins of equal width, "quantile" for equal mass.
+        edges: Rising edges from 0 to 1, in place of the two above.
+        closed: The side of a bin that includes its edge.
+
+    >>> total = Accumulator(n_bins=10)
+    >>> total.update([1], [0.95])
+    >>> total.update([0], [1.0])
+    >>> round(total.report().ece.value, 3)
+    0.475
+    """
+
+    def __init__(
+        self,
+        n_bins: int = DEFAULT_BINS,
+        *,
+        strategy: Strategy = "uniform",
+        edges: Any = None,
+        closed: Literal["right", "left"] = "right",
+    ) -> None:
+        self.binning = Binning(n_bins, strategy, edges, closed)
+        self._context = Context()
+        self._added: State | None = None
+        self._small = SmallBatches()
+
+    @property
+    def _state(self) -> State | None:
+        """The totals of every row so far. The caller holds the lock."""
+        if self._small.waiting and self._added is not None:
+            self._added.add_rows(self._small.joined(), self._added.row_type)
+        return self._added
+
+    @classmethod
+    def on(cls, binning: Binning) -> "Accumulator":
+        """An empty accumulator on these bins."""
+        if binning.ties == "split":
+            raise InputError("rows that come in batches have no order to split ties by", "Keep ties together.")
+        return cls(binning.n_bins, strategy=binning.strategy, edges=binning.edges, closed=binning.closed)
+
+    @property
+    def n(self) -> int:
+        """The rows so far."""
+        with lock_of(self):
+            return 0 if self._state is None else int(self._state.overall.bin_totals().rows.sum())
+
+    @takes(Inputs)
+    def update(
+        self,
+        y: Any,
+        probs: Any = None,
+        *,
+        logits: Any = None,
+        confidence: Any = None,
+        sample_weight: Any = None,
+        by: Any = None,
+        cluster: Any = None,
+        **inputs: Unpack[Inputs],
+    ) -> None:
+        """Add a batch, given as to `evaluate`. One that is refused changes nothing; one with no rows is fine.
+
+        Every batch has the same kind of score and the same classes, and all or none have weights, groups or
+        clusters. A cluster's rows may lie in several batches. Each image or sequence is a new cluster.
+        Only a `Predictions`' values per row are read, so its scores may have been reduced on another device.
+        """
+        keywords: dict[str, Any] = dict(
+            inputs,
+            probs=probs,
+            logits=logits,
+            confidence=confidence,
+            sample_weight=sample_weight,
+            by=by,
+            cluster=cluster,
+        )
+        given, form = {name: value for name, value in keywords.items() if value is not None}, None
+        if len(given) == 1:  # Nothing but the scores.
+            ((kind, scores),) = given.items()
+            form = form_of(y, kind, scores)
+            with lock_of(self):
+                if form and self._small.take(form, y, scores):
+                    return
+        if isinstance(by, str):
+            raise InputError("each batch would number its cases from 0", "Give each case's name.", argument="by")
+        try:
+            rows = as_predictions(y, **given) if isinstance(y, Predictions) else Predictions(y, **given, _is_batch=True)
+        except NoRowsError as error:
+            self.leave_out(error.left_out)
+            return
+        row_type = RowType.of(rows)
+        if row_type.clusters and self.binning.strategy == "quantile":
+            problem = "equal-mass bins of clustered rows, images or sequences need all the rows at once"
+            raise InputError(problem, "Use equal-width bins, or give the edges.")
+        with lock_of(self):
+            state, context = (
+                self._state or State(self.binning, row_type),
+                joined_context(self._context, Context.of(rows)),
+            )
+            state.add_rows(rows, state.row_type.joined(row_type))
+            self._added, self._context, self._small.form = state, context, form
+
+    def leave_out(self, counts: Mapping[str, int]) -> None:
+        """Count rows that were removed beforehand, by reason, for the report to state."""
+        with lock_of(self):
+            self._context = joined_context(self._context, Context(left_out=dict(counts)))
+
+    def __iadd__(self, other: "Accumulator") -> "Accumulator":
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        if other.binning != self.binning:
+            words = (str(self.binning), str(other.binning))
+            problem = f"accumulators on {words[0]} and on {'other ' * (words[0] == words[1])}{words[1]} cannot be added"
+            raise InputError(problem, "Make every one with the same settings.")
+        with holding(self, other):
+            context, theirs = joined_context(self._context, other._context), other._state
+            if self._state is None:
+                self._added = copy.deepcopy(theirs)
+            elif theirs is not None:
+                theirs = copy.deepcopy(theirs) if other is self else theirs
+                self._state.add(theirs, self._state.row_type.joined(theirs.row_type))
+            self._context = context
+        return self
+
+    def __add__(self, other: "Accumulator") -> "Accumulator":
+        """The totals of both. Neither is changed."""
+        return copy.deepcopy(self).__iadd__(other)
+
+    def __radd__(self, other: int) -> "Accumulator":
+        """For `sum`, which starts from 0."""
+        return copy.deepcopy(self) if isinstance(other, int) and other == 0 else NotImplemented
+
+    def _filled(self) -> State:
+        if self._state is None:
+            raise NoRowsError.after(self._context.left_out)
+        return self._state
+
+    def point_values(self) -> dict[str, float]:
+        """`ece`, `mce`, `brier`, `nll`, `accuracy` and `mean_confidence`, cheaply: with no interval or test."""
+        with lock_of(self):
+            return point_values(self._filled(), self.binning)
+
+    def report(
+        self,
+        *,
+        group_order: Sequence[object] | None = None,
+        referral_thresholds: Sequence[float] | None = None,
+        confidence_level: float = 0.95,
+        rng: Seed = 0,
+    ) -> Report:
+        """The report on the rows so far, without its classwise part. The keywords are those of `evaluate`."""
+        check_fraction("confidence_level", confidence_level)
+        with lock_of(self):
+            request = Request(
+                self.binning,
+                float(confidence_level),
+                rng,
+                group_order=group_order,
+                referral_thresholds=referral_thresholds,
+            )
+            return build_report(TotalsEvidence(self._filled(), self._context, request))
+
+    def to_array(self) -> Array:
+        """The totals as one float64 array, for frameworks that sum state across processes.
+
+        Its length depends only on the constructor's arguments, and it is all zeros before the first row.
+        Arrays add elementwise, and `with_array` rebuilds an accumulator from any such sum: the view, the kind
+        of score and the number of classes travel inside. It takes about 9 MB, so make it to synchronise and not
+        for each batch. Groups and named clusters do not fit in it, and are refused. A sum pools each process's
+        k-th image or sequence into one cluster; rebuilding each array and adding with `+` keeps them apart.
+        """
+        with lock_of(self):
+            return as_array(self.binning, self._state, self._context)
+
+    def with_array(self, array: Any) -> "Accumulator":
+        """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
+        rebuilt = Accumulator.on(self.binning)
+        rebuilt._added, rebuilt._context = from_array(self.binning, array)
+        return rebuilt
+
+    def save(self, path: PathLike) -> None:
+        """Write the totals as JSON, whole or not at all. docs/scale.md gives the format."""
+        from calibrant.streaming.storage import as_json
+
+        with lock_of(self):
+            text = as_json(self.binning, self._state, self._context)
+        write_text(path, text)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Accumulator":
+        """Read what `save` wrote. It can be updated and added to as before."""
+        from calibrant.streaming.storage import from_json
+
+        binning, state, context = from_json(path)
+        loaded = cls.on(binning)
+        loaded._added, loaded._context = state, context
+        return loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, since another thread may add rows while it is pickled."""
+        with lock_of(self):
+            return copy.deepcopy(vars(self) | {"_added": self._state, "_small": SmallBatches()})
+
+    def __deepcopy__(self, _: object) -> "Accumulator":
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"Accumulator({self.n:,} rows; {self.binning})"
+
+
+def form_of(y: Any, kind: str, scores: Any) -> Form | None:
+    """What batches must share to be joined; None for those that are not small, plain arrays."""
+    if type(y) is not np.ndarray or type(scores) is not np.ndarray or y.shape != scores.shape[:1]:
+        return None
+    is_plain = y.dtype.char in "?Bilq" and scores.dtype.char in "fd" and y.dtype.isnative and 1 <= scores.ndim <= 2
+    return (kind, y.dtype, scores.dtype, scores.shape[1:]) if is_plain and 0 < scores.size <= _SMALL else None
+
+
+class SmallBatches:
+    """`form` is that of a batch which was read in full and added, so that only the values of its like can be wrong."""
+
+    def __init__(self) -> None:
+        self.form: Form | None = None
+        self.waiting: list[tuple[Array, Array]] = []
+        self._size = 0
+
+    def take(self, form: Form, y: Array, scores: Array) -> bool:
+        """Keep a copy, unless there is no room or the batch needs a closer look."""
+        if form != self.form or self._size >= _MOST_WAITING:
+            return False
+        y, scores, n_classes = y.copy(), scores.copy(), max(scores.size // len(y), 2)
+        low, high = float(_least(scores, None)), float(_most(scores, None))
+        if form[0] == "logits":
+            is_valid = low > -np.inf and high < np.inf
+        else:
+            is_valid = low >= 0 and high <= 1 and (scores.ndim == 1 or _most(abs(scores.sum(1) - 1)) <= _SUM_SLACK)
+        if not (is_valid and int(_most(y.view(f"u{y.itemsize}"))) < n_classes):  # Unsigned, a negative label is large.
+            return False
+        self.waiting.append((y, scores))
+        self._size += max(scores.size, _LEAST_COST)
+        return True
+
+    def joined(self) -> Predictions:
+        """The rows that were waiting."""
+        y, scores = map(np.concatenate, zip(*self.waiting, strict=True))
+        self.waiting, self._size = [], 0
+        inputs: Any = {self.form and self.form[0]: scores}
+        return Predictions(y, **inputs)
+
+
+def _number(owner: object) -> int:
+    return id(owner) % len(_LOCKS)
+
+
+def lock_of(owner: object) -> threading.RLock:
+    return _LOCKS[_number(owner)]
+
+
+@contextmanager
+def holding(*owners: object) -> Iterator[None]:
+    """Locks are always taken in one order, so `a += b` and `b += a` cannot wait for each other."""
+    with ExitStack() as held:
+        for owner in sorted(owners, key=_number):
+            held.enter_context(lock_of(owner))
+        yield
+
+
+def _acquire_all() -> None:
+    for lock in _LOCKS:
+        lock.acquire()
+
+
+def _release_all() -> None:
+    for lock in _LOCKS:
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):  # Or a child could inherit half an update, and a lock that nobody will release.
+    os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)
