@@ -33,7 +33,7 @@ def assert_agree(streamed, whole, unless=()):
     for k, point in enumerate(whole["sweep"]):
         if point["strategy"] == "quantile" and "sweep.quantile" in bounds:
             bounds |= {f"sweep.{k}.ece": None, f"sweep.{k}.ece.value": bounds["sweep.quantile"]}
-    bounds |= dict.fromkeys(["settings.accumulated", "classwise", *unless])
+    bounds |= dict.fromkeys(["settings.accumulated", "classwise", "top_label_ece", *unless])
     found = leaves(streamed)
     for path, expected in leaves(whole).items():
         covering = [key for key in bounds if f"{path}.".startswith(f"{key}.")]

@@ -1,7 +1,7 @@
 """Type aliases, and the two helpers that go with them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ PathLike = str | os.PathLike[str]
 
 Paths = PathLike | Sequence[PathLike]
 
+ColumnRoles = Mapping[str, str | list[str]]  # The columns that were read, by their role.
 Kind = Literal["probs", "logits", "confidence"]
 
 View = Literal["top-label", "positive-class", "confidence"]

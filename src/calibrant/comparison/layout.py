@@ -74,7 +74,7 @@ def _comparison_document(comparison: Comparison, sections: list[Section]) -> Doc
         str(first.settings.binning),
     ]
     opening = Section(None, [Bullets(remarks), comparison_chart(comparison)])
-    return Document(f"Comparison of {len(reports)} models", "; ".join(subtitle), [opening, *sections])
+    return Document(f"Comparison of {len(reports)} models", "; ".join(subtitle), [opening, *sections], first.columns)
 
 
 def _differences(comparison: Comparison) -> list[Section]:
@@ -164,7 +164,7 @@ def _check_document(check: Check, sections: list[Section]) -> Document:
     )
     title = "Calibration check" if check.report.name is None else f"Calibration check of {check.report.name}"
     opening = [Section(None, [Bullets(remarks)]), Section(None, [table, check_chart(check)])]
-    return Document(title, subtitle(check.report), [*opening, *sections])
+    return Document(title, subtitle(check.report), [*opening, *sections], check.report.columns)
 
 
 def draw_criterion(ax: Axes, criterion: Criterion) -> None:

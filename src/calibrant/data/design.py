@@ -99,6 +99,10 @@ class Design:
     measured: slice | Array = slice(None)
     weights: Array | None = None
     by: Array | None = None
+    by_is_asked = True  # False for groups that came with the rows, such as a log's tasks.
+    unasked = 0  # How many of the rows left out the user did not ask to leave out, such as replies with no confidence.
+    unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
+    is_in_sample = False  # Whether these are the rows that their calibrator was fitted on.
     _find_ids: Callable[[], Array | None] | None = None
 
     def __init__(
@@ -200,7 +204,8 @@ class Design:
         for name in ("weights", "ids", "cluster"):
             setattr(part, name, None if (column := getattr(self, name)) is None else column[chosen])
         if rows is None:
-            part.by, part.left_out = self.by, self.left_out
+            for name in ("by", "by_is_asked", "left_out", "unasked", "unasked_correct", "is_in_sample"):
+                setattr(part, name, getattr(self, name))
         return part
 
 

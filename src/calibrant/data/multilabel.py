@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calibrant._base.errors import InputError, by_route, option
-from calibrant._base.types import Array
+from calibrant._base.types import Array, ColumnRoles
 from calibrant._base.wording import listed, quoted
 from calibrant.data.arrays import check_row_order, missing, to_array
 from calibrant.data.cases import checked_axis
@@ -26,7 +26,7 @@ class MultiLabel:
         ignore_index: A further value of `y` that marks a label as not known, such as -1.
         class_axis: The axis of the labels, where the arrays have more than two, as in (n, L, H, W).
         mask: True for the rows to measure; or, in the shape of `y`, for the entries.
-        sample_weight, ids, by, cluster, name, notes: As in `Predictions`.
+        sample_weight, ids, by, cluster, name, columns, notes: As in `Predictions`.
 
     Attributes:
         labels: Each label's binary `Predictions`, of the rows where it is known.
@@ -50,11 +50,12 @@ class MultiLabel:
         by: Any = None,
         cluster: Any = None,
         name: str | None = None,
+        columns: ColumnRoles | None = None,
         notes: Sequence[str] = (),
         _leave_out: Sequence[tuple[str, Array]] = (),
     ) -> None:
         rows = {"sample_weight": sample_weight, "ids": ids, "by": by, "cluster": cluster}
-        self.name, self.notes = name, tuple(notes)
+        self.name, self.columns, self.notes = name, dict(columns or {}), tuple(notes)
         self.kind, given = declared_scores(probs, logits, None)
         check_row_order(y=y, **{self.kind: given}, mask=mask, **rows)
         scores, truth = to_scores(given, self.kind), to_labels(y)

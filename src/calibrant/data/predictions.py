@@ -1,5 +1,6 @@
 """A model's scores and the labels that they are judged by."""
 
+import copy
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +8,8 @@ from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
-from calibrant._base.types import Array, ClassAxis, Kind, View, cached_property, read_only
+from calibrant._base.errors import InputError, check_choice, option
+from calibrant._base.types import Array, ClassAxis, ColumnRoles, Kind, View, cached_property, read_only
 from calibrant._base.wording import listed, quoted
 from calibrant._kernels.hashing import hash_rows
 from calibrant._kernels.jit import map_spans
@@ -26,8 +27,9 @@ from calibrant.data.labels import (
     to_labels,
     two_classes,
 )
+from calibrant.data.names import YES_OR_NO, folded
 from calibrant.data.rows import DoubtError, Pairs, Rows, checked_rows, map_rows, precision_of
-from calibrant.data.scores import Scores, declared_scores, one_class, shaped_scores, to_scores
+from calibrant.data.scores import FLOAT64, Scores, declared_scores, one_class, shaped_scores, to_scores, two_columns
 
 _R = TypeVar("_R")
 _KERNEL_LABELS = np.dtype(np.int64), np.dtype(np.uint8)
@@ -38,6 +40,7 @@ class Inputs(TypedDict, total=False):
 
     classes: Any
     pos_label: Any
+    view: View | None
     ignore_index: Any
     class_axis: ClassAxis
     mask: Any
@@ -87,7 +90,8 @@ class Predictions:
         sample_weight: Sampling weights. Only their ratios matter; a row of weight 0 is left out.
         classes: Each column's label, in order, or names for classes that are numbered from 0.
             For one score per row, [negative, positive].
-        pos_label: The positive class. Two columns are then viewed as that class's probability.
+        pos_label: The positive one of two classes. By default it is the one named 1, yes or true, or else the second.
+        view: Two columns are viewed as the positive class's probability, unless this is "top-label".
         ignore_index: Rows with this label are left out, whatever their scores.
         class_axis: The scores' axis of classes, where the shapes leave doubt; "none" for one score per position.
         mask: True for the rows or positions to measure.
@@ -98,6 +102,7 @@ class Predictions:
         name: What reports call these predictions.
         left_out: Counts of rows that were removed beforehand, by reason, for reports to state.
         source: Where the confidence came from, such as "token probability", for reports to name.
+        columns: The columns that were read, by their role, for reports to name.
         notes: Sentences about how the rows were read, for reports to repeat.
 
     >>> Predictions([1, 0, 1], [0.9, 0.2, 0.6], name="risk")
@@ -111,7 +116,8 @@ class Predictions:
     origin: Origin | None
     cases: Cases | None
     classes: tuple[Hashable, ...] | None
-    positive_column: int | None = None  # Where `pos_label` took one of two columns, which.
+    positive_column: int | None = None  # Where the positive class's score was taken from two columns, which.
+    _both_columns: Scores | None = None
     name: str | None
     notes: tuple[str, ...]
 
@@ -125,6 +131,7 @@ class Predictions:
         sample_weight: Any = None,
         classes: Any = None,
         pos_label: Any = None,
+        view: View | None = None,
         ignore_index: Any = None,
         class_axis: ClassAxis = None,
         mask: Any = None,
@@ -134,6 +141,7 @@ class Predictions:
         name: str | None = None,
         left_out: Mapping[str, int] | None = None,
         source: str | Origin | None = None,
+        columns: ColumnRoles | None = None,
         notes: Sequence[str] = (),
         _check_scores: bool = True,
         _is_batch: bool = False,
@@ -141,6 +149,7 @@ class Predictions:
         _design: Design | None = None,
     ) -> None:
         self.name, self.origin, self.notes = name, Origin.of(source), tuple(notes)
+        self.columns = dict(columns or {})
         self.kind, given = declared_scores(probs, logits, confidence)
         check_row_order(y=y, **{self.kind: given}, sample_weight=sample_weight, by=by, cluster=cluster, mask=mask)
         read_scores = to_scores if getattr(given, "is_cpu", True) else scores_in_place
@@ -168,6 +177,7 @@ class Predictions:
             cluster=cluster,
         )
         self._name_classes(given, classes, pos_label, _is_batch)
+        self._choose_view(view, pos_label)
         if _check_scores:
             self.check_scores()
 
@@ -226,23 +236,56 @@ class Predictions:
             raise InputError(f"it needs two classes, not {self.n_classes:,}", remedy, argument="pos_label")
         if self.classes is None and not is_matrix:
             self.classes = two_classes(self._y, pos_label, self.design.skipped, is_batch)
-        names = self.classes or (0, 1)
+        self.classes = names = self.classes or (0, 1)
         if pos_label not in names:
             remedy = (
                 f"Name the two classes in order with {option('classes')}, and one of them with {option('pos_label')}."
             )
             problem = f"{quoted(pos_label)} is not one of {listed(names)}"
             raise InputError(problem, remedy, argument="pos_label")
-        positive = names.index(pos_label)
-        self.classes = names
-        if is_matrix:
-            self.check_scores()  # Both columns are checked before one is set aside.
-            self.scores, self.view = one_class(self.scores, self.kind, positive), "positive-class"
-            del self._rows
-            self.positive_column = positive
+
+    def _choose_view(self, view: View | None, pos_label: Any) -> None:
+        if view is not None and view != self.view:
+            _check_view(view, self)
+        if view == "top-label":
+            if pos_label is not None:
+                raise InputError("the top label has no positive class", "Leave one of them out.", argument="pos_label")
+            if self.view == "positive-class":
+                self.check_scores()
+                self._view_as("top-label", Scores(two_columns(self.scores.block(), self.kind), FLOAT64))
+            return
+        is_choice = self.scores.choices is not None and pos_label is None and view is None
+        if self.n_classes > 2 or is_choice or (self.view != "top-label" and pos_label is None):
+            return
+        names = self.classes or (0, 1)
+        positive = _usual_positive(names) if pos_label is None else names.index(one_label(pos_label, "pos_label"))
+        if self.view == "top-label":
+            self.map_rows(lambda *_: None)  # Both columns are checked before one is set aside.
+            self._both_columns, self.positive_column = self.scores, positive
+            self._view_as("positive-class", one_class(self.scores, self.kind, positive))
         if positive == 0:
-            self._numbers = read_only(np.where(self._numbers < 0, -1, 1 - self._numbers))
-            self.classes = names[::-1]
+            self._swap_classes()
+
+    def _view_as(self, view: View, scores: Scores) -> None:
+        self.view, self.scores = view, scores
+        for name in ("_rows", "_losses", "pairs"):
+            vars(self).pop(name, None)
+
+    def _swap_classes(self) -> None:
+        self._numbers = read_only(np.where(self._numbers < 0, -1, 1 - self._numbers))
+        self.classes = (self.classes or (0, 1))[::-1]
+        vars(self).pop("class_numbers", None)
+
+    def top_label(self) -> "Predictions":
+        """These rows in the top-label view, if they came as two columns. Any others are returned as they are."""
+        if self._both_columns is None:
+            return self
+        other = copy.copy(self)
+        other._view_as("top-label", self._both_columns)
+        if self.positive_column == 0:
+            other._swap_classes()
+        other._both_columns = other.positive_column = None
+        return other
 
     @property
     def n_classes(self) -> int:
@@ -329,6 +372,18 @@ class Predictions:
         return {name: value for name, value in vars(self).items() if name not in ("_rows", "_losses")}
 
 
+def _check_view(view: View, rows: Predictions) -> None:
+    check_choice("view", view, ("top-label", "positive-class"))
+    if rows.kind == "confidence" or rows.n_classes > 2:
+        scores = "confidences" if rows.kind == "confidence" else f"scores of {rows.n_classes:,} classes"
+        raise InputError(f"{scores} have no {view} view", "Leave it out.", argument="view")
+
+
+def _usual_positive(classes: Sequence[Hashable]) -> int:
+    """The place of the class that is named 1, yes or true; or else of the second."""
+    return 0 if [YES_OR_NO.get(folded(str(name))) for name in classes] == [1, 0] else 1
+
+
 def as_predictions(y: Any, probs: Any = None, **inputs: Any) -> Predictions:
     """A public function's arguments as `Predictions`. Scores are checked by the first pass that reads them."""
     if not isinstance(y, Predictions):
@@ -349,8 +404,10 @@ def measured_scores(predictions: Predictions, rows: slice = slice(None)) -> Arra
 
 
 def predictions_of(labels: Array, kind: Kind, scores: Array | Scores, **inputs: Any) -> Predictions:
-    """`Predictions` of scores whose kind is held in a variable."""
-    return Predictions(labels, **{kind: scores}, **inputs)  # type: ignore[arg-type]
+    """`Predictions` of scores whose kind is held in a variable. Two columns stay two."""
+    values = scores.values if isinstance(scores, Scores) else scores
+    view: View | None = "top-label" if values.shape[1:] == (2,) else None
+    return Predictions(labels, **{kind: scores}, view=view, **inputs)  # type: ignore[arg-type]
 
 
 def with_probabilities(predictions: Predictions, probabilities: Array) -> Predictions:
@@ -363,6 +420,7 @@ def with_probabilities(predictions: Predictions, probabilities: Array) -> Predic
         probabilities,
         classes=names,
         name=predictions.name,
+        columns=predictions.columns,
         source=predictions.origin,
         notes=predictions.notes,
         _design=predictions.design.take(),
@@ -376,6 +434,7 @@ def as_confidence(model: Predictions, rows: Array | None = None) -> Predictions:
         pairs.outcomes,
         confidence=pairs.values,
         name=model.name,
+        columns=model.columns,
         source=model.origin,
         notes=notes,
         _design=model.design.take(rows),

@@ -109,6 +109,14 @@ class Schema:
     def id_columns(self) -> list[str]:
         return self.roles["id"].names if "id" in self.roles else self.usual_ids
 
+    def by_role(self) -> dict[str, str | list[str]]:
+        """The columns that are read, for a report to name."""
+        found: dict[str, str | list[str]] = {self.scores.kind: self.scores.names}
+        found |= {
+            role: chosen.names if len(chosen.names) > 1 else chosen.names[0] for role, chosen in self.roles.items()
+        }
+        return found | ({} if self.repeated_id is None else {"cluster": self.repeated_id})
+
     @property
     def cluster_candidates(self) -> list[str]:
         return [] if self.is_independent or "cluster" in self.roles else cluster_candidates(self.id_columns)

@@ -272,3 +272,14 @@ def not_a_number(scores: Scores, rows: Array, argument: str) -> InputError:
         column=column if scores.values.ndim == 2 else None,
         count=rows.size,
     )
+
+
+def two_columns(scores: Array, kind: Kind) -> Array:
+    """The positive class's probability, or log-odds, as a column for each class."""
+    out = np.empty((len(scores), 2))
+    if kind == "logits":
+        np.minimum(-scores, 0, out=out[:, 0])
+        np.minimum(scores, 0, out=out[:, 1])
+    else:
+        np.subtract(1, np.clip(scores, 0, 1, out=out[:, 1]), out=out[:, 0])
+    return out

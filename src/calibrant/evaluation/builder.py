@@ -40,10 +40,11 @@ class Context:
     source: str | None = None
     notes: tuple[str, ...] = ()
     left_out: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, str | list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Predictions) -> Self:
-        return cls(rows.name, rows.source, rows.notes, rows.left_out)
+        return cls(rows.name, rows.source, rows.notes, rows.left_out, rows.columns)
 
 
 class Subject(NamedTuple):
@@ -112,6 +113,9 @@ class Evidence(Protocol):
 
     def classwise(self, rng: np.random.Generator) -> Classwise | None: ...
 
+    def top_label_ece(self) -> float | None:
+        """Of two columns that are viewed as the positive class."""
+
 
 def isotonic_of(levels: Levels, unbinned: Unbinned | None) -> ranked.IsotonicFit:
     """The unbinned part has made the fit already, if there is one."""
@@ -126,6 +130,7 @@ def build_report(evidence: Evidence) -> Report:
     (report,) = _reports(evidence, {context.name: overall}, stacked_totals([overall.sample]), rng)
     parts: dict[str, Any] = {"approximate": dict(report.approximate), "classwise": evidence.classwise(rng)}
     if request.has_sweep:
+        parts["top_label_ece"] = evidence.top_label_ece()
         estimates, bound = evidence.sweep()
         parts["sweep"] = tuple(SweepPoint(b.n_bins, b.strategy, e) for b, e in zip(SWEEP, estimates, strict=True))
         if bound is not None:
@@ -138,7 +143,9 @@ def build_report(evidence: Evidence) -> Report:
         parts |= {"groups": groups, "group_summary": summary}
         if not strata.is_exact:
             parts["approximate"]["group_summary"] = None
-    return with_findings(replace(report, notes=context.notes, left_out=dict(context.left_out), **parts))
+    return with_findings(
+        replace(report, notes=context.notes, left_out=dict(context.left_out), columns=context.columns, **parts)
+    )
 
 
 def _reports(

@@ -69,7 +69,7 @@ def _document(report: Report, sections: Sequence[Section]) -> Document:
     title = "Calibration report" if report.name is None else f"Calibration of {report.name}"
     points = [*(finding.text for finding in report.findings), *report.notes, *approximation_words(report)]
     opening = Section(None, [Bullets(points), report_chart(report)])
-    return Document(title, subtitle(report), [opening, *sections])
+    return Document(title, subtitle(report), [opening, *sections], report.columns)
 
 
 def _noise_words(estimate: Estimate) -> list[str]:
@@ -108,6 +108,8 @@ def _measures(report: Report, in_full: bool = False) -> Table:
         ("Brier", report.brier, f"base rate {number(base.brier)}"),
         ("NLL", report.nll, f"{others if report.certain_errors else ''}base rate {number(base.nll)}"),
     ]
+    if report.top_label_ece is not None:
+        rows.insert(1, ("Top-label ECE", report.top_label_ece, "of the more probable class's confidence"))
     if in_full:
         parts = report.decomposition
         rows += [

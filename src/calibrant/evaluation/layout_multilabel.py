@@ -52,7 +52,7 @@ def _document(report: MultiLabelReport, sections: list[Section]) -> Document:
     title = "Calibration of each label" if report.name is None else f"Calibration of each label in {report.name}"
     rows = f"{plural(report.n, 'row')} of {labels_words(list(report.labels.values()))}"
     opening = Section(None, [Bullets([*map(str, report.findings), *report.notes]), multilabel_chart(report)])
-    return Document(title, f"{rows}; {report.settings.binning}", [opening, *sections])
+    return Document(title, f"{rows}; {report.settings.binning}", [opening, *sections], report.columns)
 
 
 def _shown(report: MultiLabelReport, most: int) -> list[str]:

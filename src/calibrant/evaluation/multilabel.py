@@ -47,6 +47,7 @@ class MultiLabelReport(Result):
     SCHEMA = "calibrant.multilabel/1"
 
     name: str | None
+    columns: dict[str, str | list[str]]
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
     n: int
@@ -127,6 +128,7 @@ def report_on_labels(y: MultiLabel, request: Request) -> MultiLabelReport:
     groups = dict.fromkeys(name for report in reports for name in report.groups)
     return MultiLabelReport(
         name=y.name,
+        columns=y.columns,
         notes=y.notes,
         findings=tuple(_findings(labels, adjusted, macro, request.confidence_level)),
         n=len(y),

@@ -27,6 +27,7 @@ class Report(Result):
 
     name: str | None
     source: str | None
+    columns: dict[str, str | list[str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     n: int
@@ -40,6 +41,7 @@ class Report(Result):
     observed_rate: float
     signed_gap: float
     ece: Estimate
+    top_label_ece: float | None = None
     rms_error: RmsError
     mce: float
     overconfidence_error: float

@@ -21,7 +21,7 @@ from calibrant.stats.classwise import TACE_THRESHOLD, ClassProbabilities, class_
 from calibrant.stats.clusters import MOST_UNITS, ClusterSums, Units, jackknifed, residuals_by_unit
 from calibrant.stats.sample import RowSample, Sample, sample_of, stacked_totals
 from calibrant.stats.scoring import Losses, LossSums
-from calibrant.stats.totals import count_binnings, count_groups, ratio
+from calibrant.stats.totals import count_binnings, count_groups, ratio, totals_of
 
 # The classwise part sorts every class's column, and draws a thousand labels for each of many rows,
 # so by default it is made only up to these sizes.
@@ -113,6 +113,10 @@ class RowEvidence:
             None if sample.units is None else ClusterSums.count_binnings(sample.pairs, sample.units, SWEEP, totals)
         )
         return untested_estimates(Sample(sample.binning, totals, clusters), self.request.confidence_level), None
+
+    def top_label_ece(self) -> float | None:
+        top = self._rows.top_label()
+        return None if top is self._rows else float(binned.ece(totals_of(top, self.request.binning)))
 
     def classwise(self, rng: np.random.Generator) -> Classwise | None:
         return (

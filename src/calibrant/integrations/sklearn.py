@@ -8,8 +8,9 @@ import numpy as np
 import calibrant
 from calibrant._base.errors import InputError, check_choice, needing
 from calibrant._base.types import Array, Kind
+from calibrant.data.scores import two_columns
 from calibrant.recalibration.fitting import fit_calibrator
-from calibrant.recalibration.maps import positive_score, short_of_certain, two_columns
+from calibrant.recalibration.maps import positive_score, short_of_certain
 
 with needing("sklearn"):
     from sklearn import get_config

@@ -55,6 +55,7 @@ class ReadOptions(LogOptions):
         kind: What the scores are, for a bare array or a column whose name does not say.
         classes: Each score column's label, in order, as a comma list.
         pos_label: The positive class, where there are two. With --correct, the one word that means right.
+        view: Two columns are viewed as the positive class's probability, unless this is top-label.
         ignore_index: Leave out rows with this label, and count them.
         weight: The column of sampling weights.
         id: The column that identifies each row.
@@ -78,6 +79,7 @@ class ReadOptions(LogOptions):
     kind: Literal["probs", "logits", "confidence"] | None = None
     classes: str | None = None
     pos_label: str | None = None
+    view: Literal["top-label", "positive-class"] | None = None
     ignore_index: str | None = None
     weight: str | None = None
     id: str | None = None

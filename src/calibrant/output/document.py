@@ -2,10 +2,11 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from calibrant._base.wording import printable
+from calibrant._base.types import ColumnRoles
+from calibrant._base.wording import printable, quoted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,10 +68,21 @@ class Document:
     title: str
     subtitle: str
     sections: Sequence[Section]
+    columns: ColumnRoles = field(default_factory=dict)
+
+    @property
+    def columns_line(self) -> str:
+        """Which columns were read as what. Of many, the first and the last are named."""
+        parts = []
+        for role, given in self.columns.items():
+            names = [quoted(name) for name in ([given] if isinstance(given, str) else given)]
+            parts.append(f"{role} {', '.join(names) if len(names) <= 3 else f'{names[0]} to {names[-1]}'}")
+        return f"Columns: {'; '.join(parts)}" if parts else ""
 
 
 def plain_text(document: Document) -> str:
-    parts = [f"{printable(document.title)}\n{_wrapped(document.subtitle)}"]
+    head = printable(document.title), _wrapped(document.subtitle), _wrapped(document.columns_line)
+    parts = ["\n".join(filter(None, head))]
     for section in document.sections:
         blocks = [lines for block in section.blocks if (lines := _block(block))]
         if blocks and section.heading:

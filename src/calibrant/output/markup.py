@@ -32,7 +32,7 @@ _ESCAPES = str.maketrans(
 
 
 def markdown(document: Document) -> str:
-    parts = [f"## {_inline(document.title)}", markdown_paragraph(document.subtitle)]
+    parts = [f"## {_inline(document.title)}", *map(markdown_paragraph, (document.subtitle, document.columns_line))]
     for section in document.sections:
         blocks = [text for block in section.blocks if (text := _block(block))]
         if blocks and section.heading:

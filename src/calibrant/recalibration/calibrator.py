@@ -134,6 +134,7 @@ class Calibrator:
         if self.labels or not isinstance(predictions, Predictions):
             remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
             raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
+        predictions = predictions.top_label() if self.view == "top-label" else predictions
         check_kind(self, predictions.kind)
         check_source(self, predictions.origin)
         predictions.check_scores()

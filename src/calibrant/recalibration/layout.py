@@ -47,7 +47,10 @@ def _document(result: Recalibration, more: Sequence[Section]) -> Document:
         *_selection(result),
     ]
     return Document(
-        f"Recalibration by {result.calibrator}", f"{_basis(result)}: {subtitle(result.before)}", [*sections, *more]
+        f"Recalibration by {result.calibrator}",
+        f"{_basis(result)}: {subtitle(result.before)}",
+        [*sections, *more],
+        result.before.columns,
     )
 
 

@@ -26,7 +26,7 @@ from calibrant._kernels.softmax import (
 )
 from calibrant.data.predictions import Predictions, measured_scores, predictions_of
 from calibrant.data.rows import Rows
-from calibrant.data.scores import Scores, sum_slack
+from calibrant.data.scores import Scores, sum_slack, two_columns
 
 _CELLS_PER_BLOCK = 1 << 16
 
@@ -83,16 +83,6 @@ def short_of_certain(probabilities: Array) -> Array:
     """Never exactly 0 or 1, so that no outcome is impossible. Changes its argument, which is C-contiguous."""
     keep_from_certainty(probabilities.ravel())
     return probabilities
-
-
-def two_columns(scores: Array, kind: Kind) -> Array:
-    out = np.empty((len(scores), 2))
-    if kind == "logits":
-        np.minimum(-scores, 0, out=out[:, 0])
-        np.minimum(scores, 0, out=out[:, 1])
-    else:
-        np.subtract(1, as_probabilities(scores, kind, out[:, 1]), out=out[:, 0])
-    return out
 
 
 def positive_score(scores: Array, kind: Kind) -> Array:

@@ -51,7 +51,7 @@ def curve_page(curve: RiskCoverage) -> Document:
 def _curve_document(curve: RiskCoverage, closing: list[Section]) -> Document:
     notes = ["These rates are as observed. For a threshold with a guarantee, give a maximum risk.", *curve.notes]
     opening = Section(None, [Bullets(notes), curve_chart(curve), areas(curve), deciles(curve)])
-    return Document(titled("Risk and coverage", curve), _subtitle(curve), [opening, *closing])
+    return Document(titled("Risk and coverage", curve), _subtitle(curve), [opening, *closing], curve.columns)
 
 
 def titled(title: str, curve: RiskCoverage) -> str:
@@ -119,7 +119,7 @@ def _rule_document(rule: Rule, sections: list[Section]) -> Document:
         findings += [_tested(rule, rule.test), *(f"Test rows: {note}" for note in rule.test.notes)]
     opening = Section(None, [Bullets([*findings, *rule.curve.notes]), rule_chart(rule)])
     title = titled("Abstention threshold", rule.curve)
-    return Document(title, _subtitle(rule.curve), [opening, *sections])
+    return Document(title, _subtitle(rule.curve), [opening, *sections], rule.curve.columns)
 
 
 def _sureness(rule: Rule) -> str:

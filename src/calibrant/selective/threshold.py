@@ -81,6 +81,7 @@ class RiskCoverage(Result):
 
     name: str | None
     source: str | None
+    columns: dict[str, str | list[str]]
     notes: tuple[str, ...]
     n: int
     n_clusters: int | None
@@ -284,6 +285,7 @@ def _risk_coverage(predictions: Predictions, answers: Answers) -> RiskCoverage:
     return RiskCoverage(
         name=predictions.name,
         source=predictions.source,
+        columns=predictions.columns,
         notes=predictions.notes,
         n=len(predictions),
         n_clusters=answers.n_clusters,

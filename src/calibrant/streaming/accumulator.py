@@ -11,7 +11,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, NoRowsError, check_fraction, takes
 from calibrant._base.paths import write_text
-from calibrant._base.types import Array, PathLike, Seed
+from calibrant._base.types import Array, PathLike, Seed, View
 from calibrant.data.predictions import Inputs, Predictions, as_predictions
 from calibrant.evaluation.builder import Context, Request, build_report
 from calibrant.evaluation.report import Report
@@ -66,7 +66,7 @@ class Accumulator:
     def _state(self) -> State | None:
         """The totals of every row so far. The caller holds the lock."""
         if self._small.waiting and self._added is not None:
-            self._added.add_rows(self._small.joined(), self._added.row_type)
+            self._added.add_rows(self._small.joined(self._added.row_type.view), self._added.row_type)
         return self._added
 
     @classmethod
@@ -124,6 +124,8 @@ class Accumulator:
         except NoRowsError as error:
             self.leave_out(error.left_out)
             return
+        if self._added is not None and self._added.row_type.view == "top-label" and "view" not in inputs:
+            rows = rows.top_label()  # Totals keep the view that they began with.
         row_type = RowType.of(rows)
         if row_type.clusters and self.binning.strategy == "quantile":
             problem = "equal-mass bins of clustered rows, images or sequences need all the rows at once"
@@ -276,12 +278,12 @@ class SmallBatches:
         self._size += max(scores.size, _LEAST_COST)
         return True
 
-    def joined(self) -> Predictions:
+    def joined(self, view: View) -> Predictions:
         """The rows that were waiting."""
         y, scores = map(np.concatenate, zip(*self.waiting, strict=True))
         self.waiting, self._size = [], 0
         inputs: Any = {self.form and self.form[0]: scores}
-        return Predictions(y, **inputs)
+        return Predictions(y, **inputs, view=view)
 
 
 def _number(owner: object) -> int:

@@ -102,6 +102,9 @@ class TotalsEvidence:
                 estimates += untested_estimates(sample, self.request.confidence_level)
         return estimates, bound if grid.is_mixed.any() else None
 
+    def top_label_ece(self) -> None:
+        """Running totals keep one view."""
+
     def classwise(self, rng: np.random.Generator) -> None:
         """Running totals keep only each row's top label."""
 

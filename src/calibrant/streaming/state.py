@@ -131,7 +131,9 @@ def joined_context(first: Context, second: Context) -> Context:
         raise InputError(problem, "Keep one accumulator for each.")
     notes = tuple(dict.fromkeys(first.notes + second.notes))[:_MOST_NOTES]
     left_out = dict(Counter(first.left_out) + Counter(second.left_out)) if second.left_out else first.left_out
-    return Context(first.name or second.name, first.source or second.source, notes, left_out)
+    return Context(
+        first.name or second.name, first.source or second.source, notes, left_out, first.columns or second.columns
+    )
 
 
 class State:

@@ -47,7 +47,7 @@ def test_the_last_exam(data):
 
 def test_a_batch_and_its_failures(data, tmp_path):
     output, errors = data / "openai_batch_output.jsonl", data / "openai_batch_error.jsonl"
-    with pytest.raises(cb.InputError, match=r"12 answers.*--label-file"):
+    with pytest.raises(cb.InputError, match=r"12 answers.*label_file="):
         cb.read(output)
     key = tmp_path / "key.json"
     key.write_text(json.dumps({json.loads(line)["custom_id"]: "3" for line in output.read_text().splitlines()}))

@@ -141,7 +141,7 @@ def choice_matrix(ledger: Ledger) -> dict[str, Any] | None:
     padded, start = np.full((len(y), width), -np.inf), 0
     for logits, _ in ledger.choices:
         padded[start : (start := start + len(logits)), : logits.shape[1]] = logits
-    return {"y": y, "logits": padded}
+    return {"y": y, "logits": padded, "view": "top-label"}
 
 
 def check_choice_count(rows: int, width: int, ledger: Ledger) -> None:

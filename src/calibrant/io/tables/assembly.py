@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from calibrant._base.errors import FILL_OR_DROP, InputError, NoRowsError, option, spelled
-from calibrant._base.types import Array
+from calibrant._base.types import Array, ColumnRoles
 from calibrant._base.wording import listed
 from calibrant.data.arrays import is_one_hot, missing, one_per_row
 from calibrant.data.cases import as_rows
@@ -37,7 +37,7 @@ from calibrant.io.tables.labels import (
     yes_or_no,
 )
 from calibrant.io.tables.scores import ReadScores, as_lists, read_score_columns
-from calibrant.io.tables.source import Batch, Column, Source
+from calibrant.io.tables.source import BARE, Batch, Column, Source
 
 _MOST_CLASSES_TO_LIST = 20  # Beyond this, a wrong order cannot go unseen: it leaves almost no answer right.
 _ROLES_OF: dict[str, tuple[Role, ...]] = {
@@ -73,6 +73,16 @@ class Assembly:
         chosen = self.schema.roles[role]
         return [(self.labels if chosen.is_apart else self.batch).columns[name] for name in chosen.names]
 
+    def _named_columns(self) -> ColumnRoles:
+        """A bare array has no columns to name."""
+        bare: list[str] = [self.schema.scores.kind] if list(self.batch.columns) == [BARE] else []
+        bare += [
+            role
+            for role, chosen in self.schema.roles.items()
+            if chosen.is_apart and list(self.labels.columns) == [BARE]
+        ]
+        return {role: names for role, names in self.schema.by_role().items() if role not in bare}
+
     def _build(self, name: str, notes: Sequence[str], mask: Any) -> Predictions | MultiLabel:
         scores = read_score_columns(self.schema.scores, self.batch, self.options, self.schema.contents)
         if not scores.values.size:
@@ -82,7 +92,12 @@ class Assembly:
         is_multilabel = self.options.multilabel
         if is_matrix and not is_multilabel and scores.kind != "confidence" and self.class_axis != "none":
             labels, is_multilabel = self._classes_if_one_hot(labels, scores)
-        keywords: dict[str, Any] = {scores.kind: scores.as_scores(), "name": name, "class_axis": self.class_axis}
+        keywords: dict[str, Any] = {
+            scores.kind: scores.as_scores(),
+            "name": name,
+            "columns": self._named_columns(),
+            "class_axis": self.class_axis,
+        }
         if is_multilabel:
             if self.options.pos_label is not None:
                 raise InputError(
@@ -93,6 +108,9 @@ class Assembly:
         else:
             y, keywords["classes"], keywords["pos_label"], note = self._outcome(labels, scores)
             self._notes += [note] if note else []
+            # Letters name the options of a question, not classes.
+            is_choice = keywords["classes"] == ["A", "B"] and scores.classes is None and keywords["pos_label"] is None
+            keywords["view"] = self.options.view or ("top-label" if is_choice and scores.values.ndim > 1 else None)
         if self.options.drop_missing:
             self._drop_missing(scores, y, is_multilabel)
         has_cases = (
