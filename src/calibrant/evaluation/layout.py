@@ -33,7 +33,7 @@ from calibrant.evaluation.plots import (
     small_diagram,
     small_multiples,
 )
-from calibrant.output.document import Block, Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
@@ -67,8 +67,8 @@ def report_page(report: Report) -> Document:
 
 def _document(report: Report, sections: Sequence[Section]) -> Document:
     title = "Calibration report" if report.name is None else f"Calibration of {report.name}"
-    points = [*(finding.text for finding in report.findings), *report.notes, *approximation_words(report)]
-    opening = Section(None, [Bullets(points), report_chart(report)])
+    findings = Bullets([finding.text for finding in report.findings])
+    opening = Section(None, [findings, Notes([*report.notes, *approximation_words(report)]), report_chart(report)])
     return Document(title, subtitle(report), [opening, *sections], report.columns)
 
 

@@ -9,7 +9,7 @@ from calibrant.evaluation.findings import surest_first
 from calibrant.evaluation.phrases import estimate_cells, labels_words, p_cell
 from calibrant.evaluation.plots import MOST_DIAGRAMS, side_by_side, small_diagram, small_multiples
 from calibrant.evaluation.report import Report
-from calibrant.output.document import Block, Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
     from calibrant.evaluation.multilabel import Macro, MultiLabelReport
@@ -51,7 +51,7 @@ def multilabel_chart(report: MultiLabelReport) -> Chart:
 def _document(report: MultiLabelReport, sections: list[Section]) -> Document:
     title = "Calibration of each label" if report.name is None else f"Calibration of each label in {report.name}"
     rows = f"{plural(report.n, 'row')} of {labels_words(list(report.labels.values()))}"
-    opening = Section(None, [Bullets([*map(str, report.findings), *report.notes]), multilabel_chart(report)])
+    opening = Section(None, [Bullets([*map(str, report.findings)]), Notes(report.notes), multilabel_chart(report)])
     return Document(title, f"{rows}; {report.settings.binning}", [opening, *sections], report.columns)
 
 

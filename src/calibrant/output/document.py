@@ -33,6 +33,13 @@ class Bullets:
     items: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Notes:
+    """Bookkeeping, such as how a file was read. It follows the findings, and looks quieter than they do."""
+
+    items: Sequence[str]
+
+
 class Margins(NamedTuple):
     left: float
     bottom: float
@@ -54,7 +61,7 @@ class Chart:
     margins: Margins | None = None
 
 
-Block = str | Table | Bullets | Chart
+Block = str | Table | Bullets | Notes | Chart
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,10 @@ def plain_text(document: Document) -> str:
     head = printable(document.title), _wrapped(document.subtitle), _wrapped(document.columns_line)
     parts = ["\n".join(filter(None, head))]
     for section in document.sections:
-        blocks = [lines for block in section.blocks if (lines := _block(block))]
+        blocks: list[str] = []
+        for block in section.blocks:
+            if lines := _block(block):
+                blocks.append(f"{blocks.pop()}\n{lines}" if blocks and isinstance(block, Notes) else lines)
         if blocks and section.heading:
             blocks[0] = f"{printable(section.heading)}\n{blocks[0]}"
         parts += blocks
@@ -103,6 +113,8 @@ def _block(block: Block) -> str:
         return _wrapped(block)
     if isinstance(block, Bullets):
         return "\n".join(_wrapped(item, "* ") for item in block.items)
+    if isinstance(block, Notes):
+        return "\n".join(_wrapped(f"Note: {item}", "  ") for item in block.items)
     return _table(block) if isinstance(block, Table) else ""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from calibrant._base.wording import printable
 from calibrant._version import __version__
 from calibrant.output.canvas import svg
-from calibrant.output.document import Block, Bullets, Chart, Document, Table
+from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Table
 
 # Markup, formulas, entities, and what a site would turn into a link, a mention or an emoji.
 _MARKUP = re.compile(r"[\\`*\[\]|~$&#@]|<(?! )|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -54,6 +54,8 @@ def _block(block: Block) -> str:
         return markdown_paragraph(block)
     if isinstance(block, Bullets):
         return "\n".join(f"- {markdown_paragraph(item)}" for item in block.items)
+    if isinstance(block, Notes):
+        return "\n>\n".join(f"> Note: {_inline(item)}" for item in block.items)
     return _table(block) if isinstance(block, Table) and block.rows and not block.terminal_only else ""
 
 
