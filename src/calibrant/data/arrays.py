@@ -31,9 +31,11 @@ def to_array(data: Any, argument: str) -> Array:
         return data
     if is_tensor(data):
         is_exotic = data.is_floating_point() and data.element_size() < 4 and str(data.dtype) != "torch.float16"
-        return np.asarray((data.float() if is_exotic else data).detach().cpu().numpy())
+        return np.asarray((data.float() if is_exotic else data).detach().cpu().to_dense().numpy())
     if type(data).__module__.startswith(("pandas", "polars")) and hasattr(data, "to_numpy"):
         return _from_frame(data)
+    if type(data).__module__.startswith("scipy.sparse"):
+        return np.asarray(data.toarray())
     if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
         return np.where(data.mask, np.nan if data.dtype.kind in "biuf" else None, np.asarray(data))  # type: ignore[arg-type]
     if isinstance(data, (list, tuple)) and data:
@@ -147,7 +149,7 @@ def one_per_row(array: Array, rows: int, argument: str) -> Array:
         remedy = "Give one value per row."
         if argument == "y" and array.ndim == 2:
             remedy = (
-                "Labels come first, one per row: swap the arguments, use y.argmax(1) if they are one-hot, "
+                "Labels come first, one per row: swap the arguments, "
                 "or call cb.evaluate_multilabel if a row can have several."
             )
         problem = f"the shape is {array.shape}"

@@ -7,9 +7,10 @@ import numpy as np
 
 from calibrant._base.errors import InputError, by_route, option
 from calibrant._base.types import Array, ColumnRoles
-from calibrant._base.wording import listed, quoted
+from calibrant._base.wording import listed
 from calibrant.data.arrays import check_row_order, missing, to_array
 from calibrant.data.cases import checked_axis
+from calibrant.data.frames import in_order_of, label_places
 from calibrant.data.labels import one_label, rows_labelled, text_columns, to_classes, to_labels
 from calibrant.data.predictions import Predictions, as_predictions
 from calibrant.data.scores import Scores, declared_scores, to_scores
@@ -58,6 +59,7 @@ class MultiLabel:
         self.name, self.columns, self.notes = name, dict(columns or {}), tuple(notes)
         self.kind, given = declared_scores(probs, logits, None)
         check_row_order(y=y, **{self.kind: given}, mask=mask, **rows)
+        given = in_order_of(classes, given)
         scores, truth = to_scores(given, self.kind), to_labels(y)
         axis = _label_axis(scores.values, truth, class_axis)
         mask = None if mask is None else to_array(mask, "mask")
@@ -119,13 +121,11 @@ def _label_axis(scores: Array, truth: Array, class_axis: int | None) -> int:
 
 def _names(scores: Any, y: Any, classes: Any, count: int) -> list[tuple[str, int]]:
     """Each score column's name, and its column of `y`: the one of that name, if two frames share their names."""
-    of_scores, of_y = text_columns(scores), text_columns(y)
-    places = list(range(count))
-    if of_scores and of_y and set(of_scores) & set(of_y):
-        if stray := [name for name in of_scores if name not in of_y]:
-            raise InputError(f"no column is named {quoted(stray[0])}, as one of the scores' is", argument="y")
-        places = [of_y.index(name) for name in of_scores]
-    names = ([of_y[k] for k in places] if of_y else of_scores or places) if classes is None else classes
+    places = label_places(y, scores, None if classes is None else to_classes(classes, count)) or list(range(count))
+    of_y = text_columns(y)
+    names = (
+        ([of_y[k] for k in places] if of_y else text_columns(scores) or range(count)) if classes is None else classes
+    )
     return list(zip(map(str, to_classes(names, count)), places, strict=True))
 
 

@@ -13,16 +13,16 @@ from calibrant._base.types import Array, ClassAxis, ColumnRoles, Kind, View, cac
 from calibrant._base.wording import listed, quoted
 from calibrant._kernels.hashing import hash_rows
 from calibrant._kernels.jit import map_spans
-from calibrant.data.arrays import check_row_order, one_per_row
+from calibrant.data.arrays import check_row_order, is_one_hot, one_per_row
 from calibrant.data.cases import Cases, as_rows
 from calibrant.data.design import Design, placing
 from calibrant.data.device import DeviceRows, DeviceTensor, scores_in_place
+from calibrant.data.frames import as_class, frame_classes, from_one_hot, in_order_of, respelt
 from calibrant.data.labels import (
     check_choices,
     class_numbers,
     one_label,
     rows_labelled,
-    text_columns,
     to_classes,
     to_labels,
     two_classes,
@@ -82,14 +82,14 @@ class Predictions:
     """Checked scores and labels, accepted wherever the arrays are. The arrays are not copied or changed.
 
     Args:
-        y: One label per row; with `confidence`, whether each answer was right.
+        y: One label per row; with `confidence`, whether each answer was right. One-hot rows are read too.
         probs: Probabilities, (n, K), or (n,) for the positive class. Rows may differ in their number of choices.
             For images or sequences, such as (n, K, H, W) or (n, tokens, K), each position is a row.
         logits: Logits or log-probabilities, (n, K); or (n,) log-odds of the positive class.
         confidence: The stated probability that each answer is right.
         sample_weight: Sampling weights. Only their ratios matter; a row of weight 0 is left out.
         classes: Each column's label, in order, or names for classes that are numbered from 0.
-            For one score per row, [negative, positive].
+            For one score per row, [negative, positive]. A data frame's columns, such as prob_cat, name their own.
         pos_label: The positive one of two classes. By default it is the one named 1, yes or true, or else the second.
         view: Two columns are viewed as the positive class's probability, unless this is "top-label".
         ignore_index: Rows with this label are left out, whatever their scores.
@@ -152,6 +152,7 @@ class Predictions:
         self.columns = dict(columns or {})
         self.kind, given = declared_scores(probs, logits, confidence)
         check_row_order(y=y, **{self.kind: given}, sample_weight=sample_weight, by=by, cluster=cluster, mask=mask)
+        given = in_order_of(classes, given)
         read_scores = to_scores if getattr(given, "is_cpu", True) else scores_in_place
         scores, labels = read_scores(given, self.kind), to_labels(y)
         self.cases = None
@@ -161,10 +162,14 @@ class Predictions:
         elif isinstance(scores.values, DeviceTensor):
             scores = scores._replace(values=scores.values.rows(-1))
         self.scores = shaped_scores(scores, self.kind)
+        if labels.ndim == 2 and labels.shape == self.scores.values.shape and is_one_hot(labels, 1):
+            labels = from_one_hot(labels, y, given, classes)
         self._y = one_per_row(labels, len(self.scores.values), "y")
         if ignore_index is not None:
             ignored = rows_labelled(self._y, one_label(ignore_index, "ignore_index"))
             _leave_out = [*_leave_out, ("ignored label", ignored)]
+        if classes is None and self.scores.values.ndim == 2 and (classes := frame_classes(given, self._y)):
+            self._y, pos_label = respelt(self._y, classes), as_class(pos_label, classes, self._y)
         self.design = _design or Design(
             len(self._y),
             self.cases,
@@ -176,7 +181,7 @@ class Predictions:
             by=by,
             cluster=cluster,
         )
-        self._name_classes(given, classes, pos_label, _is_batch)
+        self._name_classes(classes, pos_label, _is_batch)
         self._choose_view(view, pos_label)
         if _check_scores:
             self.check_scores()
@@ -220,13 +225,11 @@ class Predictions:
         """Where the confidence came from, in words."""
         return None if self.origin is None else str(self.origin)
 
-    def _name_classes(self, given: Any, classes: Any, pos_label: Any, is_batch: bool) -> None:
+    def _name_classes(self, classes: Any, pos_label: Any, is_batch: bool) -> None:
         is_matrix = self.scores.values.ndim == 2
         self.view = "top-label" if is_matrix else "confidence" if self.kind == "confidence" else "positive-class"
         if self.kind == "confidence" and (classes is not None or pos_label is not None):
             raise InputError("confidences have no classes", "Leave out classes= and pos_label=.")
-        if classes is None and is_matrix and self._y.dtype.kind in "OUT":
-            classes = text_columns(given)
         self.classes = None if classes is None else to_classes(classes, self.n_classes)
         if pos_label is None:
             return
