@@ -188,20 +188,25 @@ def _on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
     return named if len(views) == 1 else {name: as_confidence(model) for name, model in named.items()}
 
 
-def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -> Differences:
+def _difference(samples: list[RowSample], value: float, low: float, high: float) -> Difference:
     is_supported = all(sample.can_be_compared for sample in samples)
+    return Difference(value, low, high) if is_supported else Difference(value, None, None)
 
-    def difference(value: float, low: float, high: float) -> Difference:
-        return Difference(value, low, high) if is_supported else Difference(value, None, None)
 
+def ece_difference(samples: list[RowSample], alpha: float) -> Difference:
+    """The first sample's ECE less the second's."""
+    return _difference(samples, *ece_contrast(samples, (1, -1), alpha))
+
+
+def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -> Differences:
     def of_means(per_row: list[Array], step: float = 0.0) -> Difference:
         mine, theirs = (sample.pairs.mean(values) for sample, values in zip(samples, per_row, strict=True))
         if not math.isfinite(mine + theirs):
             return Difference(mine - theirs, None, None)
-        return difference(*mean_interval(samples, per_row, (1, -1), alpha, step))
+        return _difference(samples, *mean_interval(samples, per_row, (1, -1), alpha, step))
 
     return Differences(
-        ece=difference(*ece_contrast(samples, (1, -1), alpha)),
+        ece=ece_difference(samples, alpha),
         brier=of_means([own.brier for own in losses]),
         nll=of_means([own.nll for own in losses]),
         accuracy=of_means([own.correct for own in losses], step=1),

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions
-from calibrant.data.rows import Pairs
+from calibrant.evaluation.groups import group_names
 from calibrant.stats.binning import Binning
 from calibrant.stats.sample import RowSample, sample_of
 from calibrant.stats.totals import count_pairs
@@ -95,13 +95,71 @@ def _clusters_of(models: list[Predictions]) -> list[Array]:
 
 def _have_same_rows(models: list[Predictions], is_claimed: bool) -> bool:
     first = models[0]
-    if all(np.array_equal(model.labels, first.labels) for model in models):
+    has_same_labels = all(np.array_equal(model.labels, first.labels) for model in models)
+    # Models differ in which answers they get right, so confidences may still be of the same rows.
+    if not (has_same_labels or (first.view == "confidence" and all(len(model) == len(first) for model in models))):
+        return False
+    if is_claimed or (has_same_labels and not _are_in_blocks(first.labels)):
         return True
-    # Models differ in which answers they get right, so confidences may still be of the same rows. But if each is
-    # sorted by its own results they are not, and would seem to agree row by row, which narrows the intervals.
-    is_alike = first.view == "confidence" and all(len(model) == len(first) for model in models)
-    return is_alike and (is_claimed or sum(_is_sorted(model.pairs) for model in models) < 2)
+    # Files that are each sorted by their own results would seem to agree row by row, which narrows the intervals.
+    by_own_results = [
+        model
+        for model in models
+        if _is_sorted(model.pairs.values) or (first.view == "confidence" and _is_sorted(model.pairs.outcomes))
+    ]
+    return all(are_copies(model, by_own_results[0]) for model in by_own_results[1:])
 
 
-def _is_sorted(pairs: Pairs) -> bool:
-    return any((own[1:] >= own[:-1]).all() != (own[1:] <= own[:-1]).all() for own in (pairs.values, pairs.outcomes))
+def _are_in_blocks(labels: Array) -> bool:
+    """Whether rows are ordered by label, so that the same order does not show that they are the same rows."""
+    shares = np.bincount(labels) / len(labels)
+    if_shuffled = len(labels) * (1 - shares @ shares)
+    return bool(np.count_nonzero(labels[1:] != labels[:-1]) < max(np.count_nonzero(shares), if_shuffled / 20))
+
+
+def _is_sorted(values: Array) -> bool:
+    """Whether they rise or fall, perhaps within blocks. Shuffled values turn at two steps in three or more."""
+    rises = (values[1:] > values[:-1])[values[1:] != values[:-1]]
+    return len(rises) > 0 and np.count_nonzero(rises[1:] != rises[:-1]) < len(rises) / 3
+
+
+def are_copies(first: Predictions, second: Predictions) -> bool:
+    """Whether two models say the same of every row, but for rounding."""
+    if len(first) != len(second):
+        return False
+    has_ids = first.ids is not None and second.ids is not None
+
+    def columns(model: Predictions) -> Array:
+        pairs = model.pairs
+        weights = np.ones(len(pairs)) if pairs.weights is None else pairs.weights / pairs.weights.mean()
+        table = np.array([weights, pairs.values, pairs.outcomes])
+        return table[:, np.lexsort((*table, np.asarray(model.ids).astype(str)))] if has_ids else table
+
+    return np.allclose(columns(first), columns(second), rtol=1e-6, atol=0)
+
+
+def group_rows(by: Array | None) -> dict[str, Array]:
+    """The numbers of each group's rows, under the name that a report gives it."""
+    if by is None:
+        return {}
+    values, numbers = numbered(by, "by")
+    rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    return dict(zip(group_names(values), rows, strict=True))
+
+
+def baseline_groups(model: Predictions, baseline: Predictions, pairing: Pairing) -> dict[str, Array]:
+    """The baseline's rows in each group. If it names no groups, its rows are in those of the model's same rows."""
+    if baseline.by is not None or model.by is None:
+        return group_rows(baseline.by)
+    if pairing == "row":
+        return group_rows(model.by)
+    if pairing == "id" and model.ids is not None and baseline.ids is not None:
+        (mine, theirs), n_ids = _numbered_together([model.ids, baseline.ids], "ids")
+        row_of = np.empty(n_ids, np.intp)
+        row_of[mine] = np.arange(len(mine))
+        if np.array_equal(model.by[row_of[mine]], model.by):  # No id is in two groups.
+            return group_rows(model.by[row_of[theirs]])
+    if not model.design.by_is_asked:
+        return {}
+    problem = "it has no groups, and its rows do not match the model's one for one"
+    raise InputError(problem, f"Give it {option('by')} too.", argument="baseline")

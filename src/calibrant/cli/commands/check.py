@@ -12,10 +12,12 @@ def check(
     /,
     *,
     max_ece: float | None = None,
+    max_relative_ece: float | None = None,
     min_accuracy: float | None = None,
     max_brier: float | None = None,
     baseline: Path | None = None,
     margin: float | None = None,
+    max_left_out: float = 0.05,
     confidence_level: float = 0.95,
     reading: Reading = DEFAULT_READING,
     bins: Bins = DEFAULT_BINS,
@@ -25,11 +27,14 @@ def check(
 
     Args:
         files: The predictions; several files are read as one.
-        max_ece: The most ECE allowed. With --by, in each group too.
-        min_accuracy: The least accuracy allowed.
+        max_ece: The most ECE allowed. With --by, in each group too. If it is at or above a risk model's rate
+            of the rarer outcome, half that rate is used.
+        max_relative_ece: The most ECE allowed, as a share of the rarer outcome's rate.
+        min_accuracy: The least accuracy allowed, over every scored answer.
         max_brier: The highest Brier score allowed.
-        baseline: Another model's predictions, whose ECE this one's may exceed by at most --margin.
-        margin: 0.02 by default.
+        baseline: Another model's predictions, whose ECE this one's may exceed by at most --margin, in each group too.
+        margin: By default 0.02, or a quarter of a risk model's rate of the rarer outcome if that is less.
+        max_left_out: The largest share of rows that may be left out unasked, such as replies with no confidence.
         confidence_level: Of the intervals.
     """
     from calibrant.cli.output import check_output, emit
@@ -42,10 +47,12 @@ def check(
     result = check(
         models[0],
         max_ece=max_ece,
+        max_relative_ece=max_relative_ece,
         min_accuracy=min_accuracy,
         max_brier=max_brier,
         baseline=None if baseline is None else models[1],
         margin=margin,
+        max_left_out=max_left_out,
         confidence_level=confidence_level,
         **bins.keywords(),
     )

@@ -1,0 +1,228 @@
+"""A gate's limits, and the verdict on each."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from calibrant._base.types import Array
+from calibrant.comparison.compare import Comparison, ece_difference
+from calibrant.comparison.pairing import are_copies, baseline_groups, group_rows, matched
+from calibrant.data.design import cluster_numbers
+from calibrant.data.predictions import Predictions, as_confidence
+from calibrant.evaluation.findings import hidden_error
+from calibrant.evaluation.parts import Estimate
+from calibrant.evaluation.report import Report
+from calibrant.stats import binned, scoring
+from calibrant.stats.binning import Binning
+from calibrant.stats.contrasts import mean_interval
+from calibrant.stats.sample import sample_of
+
+Status = Literal["pass", "fail", "inconclusive"]
+Side = Literal["at most", "at least"]
+
+DEFAULT_MARGIN = 0.02
+ECE = "ECE"
+LEFT_OUT = "Share of rows left out"
+_MOST_GROWTH = 10_000  # Past this many times the rows, the truth is in effect at the limit.
+
+
+class Figure(NamedTuple):
+    """A value and its interval, if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One limit, on all rows or on one `group`.
+
+    Attributes:
+        rows_needed: A rough total that would settle an inconclusive one, if any number would.
+        lowered_from: The limit that was asked for, where the rarer outcome's rate called for a lower one.
+        baseline: The baseline's ECE, where the value is a difference from it.
+    """
+
+    measure: str
+    side: Side
+    limit: float
+    value: float
+    low: float | None
+    high: float | None
+    status: Status
+    rows_needed: int | None
+    group: str | None = None
+    lowered_from: float | None = None
+    baseline: float | None = None
+    _heading: str = field(default="", repr=False)  # The measure without its group.
+
+    def of_group(self, group: str | None) -> "Criterion":
+        if group is None:
+            return self
+        return replace(self, measure=f"{self.measure} of group {group}", group=group, _heading=self.measure)
+
+
+def judge(measure: str, side: Side, limit: float, figure: Figure, n: int, best_guess: float | None = None) -> Criterion:
+    """The verdict on a figure from `n` rows. `best_guess` is the truth to plan for, where noise biases the value."""
+    value, low, high = figure
+    status: Status = "inconclusive"
+    rows = None
+    if low is not None and high is not None:
+        is_under, is_over = (high <= limit, low > limit) if side == "at most" else (high < limit, low >= limit)
+        if is_under or is_over:
+            status = "pass" if is_under == (side == "at most") else "fail"
+        else:
+            rows = _rows_needed(min(max(value if best_guess is None else best_guess, low), high), low, high, limit, n)
+    return Criterion(measure, side, limit, value, low, high, status, rows)
+
+
+def _rows_needed(truth: float, low: float, high: float, limit: float, n: int) -> int | None:
+    """An interval closes in on the truth with the square root of the rows."""
+    reach, room = (high - truth, limit - truth) if truth < limit else (truth - low, truth - limit)
+    if reach**2 >= _MOST_GROWTH * room**2:
+        return None
+    rows = n * max((reach / room) ** 2, 1.1)
+    unit: int = 10 ** max(math.floor(math.log10(rows)) - 1, 0)
+    return math.ceil(rows / unit) * unit
+
+
+def rarer_rate(report: Report) -> float:
+    """The rate of the rarer outcome, which is the ECE of a model that rules it out."""
+    return max(min(report.observed_rate, 1 - report.observed_rate), 0.0)
+
+
+def _guess(ece: Estimate) -> float:
+    """A guess at the true ECE, good enough to plan a sample size by."""
+    return math.sqrt(max(ece.value**2 - (ece.noise_floor or 0) ** 2, 0))
+
+
+def _eces(report: Report) -> dict[str | None, tuple[Report, Figure]]:
+    """Of all rows, and of each group. The groups' intervals are joint, so that many do not add up to a failure."""
+    found: dict[str | None, tuple[Report, Figure]] = {None: (report, _figure(report.ece))}
+    for name, verdict in report.group_summary.verdicts.items() if report.group_summary else ():
+        found[name] = report.groups[name], Figure(report.groups[name].ece.value, verdict.low, verdict.high)
+    return found
+
+
+def _figure(ece: Estimate) -> Figure:
+    return Figure(ece.value, ece.low, ece.high)
+
+
+def ece_criteria(report: Report, asked: float) -> list[Criterion]:
+    criteria = []
+    for name, (own, figure) in _eces(report).items():
+        is_void = report.view == "positive-class" and asked >= rarer_rate(own)
+        limit = rarer_rate(own) / 2 if is_void else asked
+        criterion = judge(ECE, "at most", limit, figure, report.n, _guess(own.ece))
+        criteria.append(replace(criterion, lowered_from=asked if is_void else None).of_group(name))
+    if finer := hidden_error(report):
+        criteria += _if_hidden(criteria[0], finer.binning, _figure(finer.ece))
+    return criteria
+
+
+def _if_hidden(overall: Criterion, binning: Binning, finer: Figure) -> list[Criterion]:
+    """Bins can only hide error, so any binning's lower limit holds for the model."""
+    criterion = judge(f"{overall.measure} on {binning}", "at most", overall.limit, finer, 1)
+    return [criterion] if criterion.status == "fail" and overall.status != "fail" else []
+
+
+def relative_criteria(predictions: Predictions, report: Report, limit: float) -> list[Criterion]:
+    alpha, criteria, rates = 1 - report.settings.confidence_level, [], {}
+    rows = group_rows(predictions.by)
+    for name, (own, figure) in _eces(report).items():
+        part = predictions if name is None else as_confidence(predictions, rows[name])
+        is_rarer = part.pairs.outcomes == (own.observed_rate < 0.5)
+        rates[name] = rate = _mean(part, is_rarer, 1, alpha if name is None else alpha / len(rows))
+        guess = _quotient(_guess(own.ece), rate.value)
+        criteria.append(judge("Relative ECE", "at most", limit, _over(figure, rate), report.n, guess).of_group(name))
+    if finer := hidden_error(report):
+        criteria += _if_hidden(criteria[0], finer.binning, _over(_figure(finer.ece), rates[None]))
+    return criteria
+
+
+def _over(ece: Figure, rate: Figure) -> Figure:
+    """A shortfall of events raises the ECE and lowers the rate at once, so the intervals' far ends are paired."""
+    if ece.low is None or ece.high is None or rate.low is None or rate.high is None:
+        return Figure(_quotient(ece.value, rate.value))
+    return Figure(_quotient(ece.value, rate.value), _quotient(ece.low, rate.high), _quotient(ece.high, rate.low))
+
+
+def _quotient(ece: float, rate: float) -> float:
+    return ece / rate if rate else math.inf if ece else 0.0
+
+
+def accuracy_criterion(predictions: Predictions, limit: float, alpha: float) -> Criterion:
+    """Over every scored answer, whether or not it has a confidence to measure."""
+    correct, others = scoring.correct(predictions), predictions.design.unasked_correct
+    figure = _mean(predictions, correct, 1, alpha)
+    if not len(others):
+        return judge("Accuracy", "at least", limit, figure, len(correct))
+    # The other answers' weights and clusters are not known, so they are taken to be like the measured ones'.
+    repeated, every = np.arange(len(others)) % len(correct), np.concatenate([correct, others])
+    weights, cluster = (
+        None if column is None else np.concatenate([column, column[repeated]])
+        for column in (predictions.weights, predictions.cluster)
+    )
+    answers = Predictions(every, confidence=np.ones(len(every)), sample_weight=weights, cluster=cluster)
+    return judge("Accuracy of all answers", "at least", limit, _mean(answers, every, 1, alpha), len(correct))
+
+
+def brier_criterion(predictions: Predictions, limit: float, alpha: float) -> Criterion:
+    most = 2 if predictions.view == "top-label" else 1
+    return judge(
+        "Brier", "at most", limit, _mean(predictions, predictions.brier_losses(), most, alpha), len(predictions)
+    )
+
+
+def left_out_criterion(predictions: Predictions, limit: float) -> Criterion:
+    """The share is a count, and so has no noise."""
+    share = predictions.design.unasked / (predictions.design.unasked + len(predictions))
+    return judge(LEFT_OUT, "at most", limit, Figure(share, share, share), len(predictions))
+
+
+def _mean(rows: Predictions, per_row: Array, most: float, alpha: float) -> Figure:
+    sample = sample_of(rows.pairs, Binning(), *cluster_numbers(rows.cluster))
+    value, low, high = mean_interval([sample], [per_row], [1], alpha, step=most)
+    return Figure(value, max(low, 0), min(high, most)) if sample.can_be_compared else Figure(value)
+
+
+def baseline_criteria(
+    model: Predictions, baseline: Predictions, comparison: Comparison, margin: float | None
+) -> list[Criterion]:
+    """The rise in ECE over the baseline's, in all rows and in each of the model's groups."""
+    report, before = comparison.reports["model"], comparison.reports["baseline"]
+
+    def criterion(own: Report, rise: Figure, base: float | None, guess: float | None = None) -> Criterion:
+        is_lowered = margin is None and own.view == "positive-class" and rarer_rate(own) / 4 < DEFAULT_MARGIN
+        limit = rarer_rate(own) / 4 if is_lowered else DEFAULT_MARGIN if margin is None else margin
+        judged = judge(
+            "ECE less the baseline's" if own is report else "Rise in ECE", "at most", limit, rise, report.n, guess
+        )
+        return replace(judged, baseline=base, lowered_from=DEFAULT_MARGIN if is_lowered else None)
+
+    rise = Figure(**vars(comparison.differences["model"].ece))
+    rise = _unless_copies(rise, model, baseline)
+    criteria = [criterion(report, rise, before.ece.value, _guess(report.ece) - _guess(before.ece))]
+    groups, theirs = group_rows(model.by), baseline_groups(model, baseline, comparison.pairing)
+    for name, rows in groups.items():
+        own = report.groups[name]
+        if name not in theirs:
+            criteria.append(criterion(own, Figure(math.nan), None).of_group(name))
+            continue
+        parts = [as_confidence(model, rows), as_confidence(baseline, theirs[name])]
+        are_apart = comparison.pairing == "none" or (
+            comparison.pairing == "row" and not np.array_equal(rows, theirs[name])
+        )
+        samples = matched(parts, report.settings.binning, False if are_apart else None)[2]
+        rise = Figure(**vars(ece_difference(samples, (1 - comparison.confidence_level) / len(groups))))
+        base = float(binned.ece(samples[1].totals))
+        criteria.append(criterion(own, _unless_copies(rise, *parts), base).of_group(name))
+    return criteria
+
+
+def _unless_copies(rise: Figure, model: Predictions, baseline: Predictions) -> Figure:
+    """A model differs from itself by nothing, however few the rows."""
+    return Figure(0.0, 0.0, 0.0) if abs(rise.value) < 1e-6 and are_copies(model, baseline) else rise
