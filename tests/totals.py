@@ -41,7 +41,7 @@ def assert_agree(streamed, whole, unless=()):
         if bound is not None:
             is_number = isinstance(expected, float)
             # A p-value's law is worked out on a grid whose rounding moves with the totals' last digits.
-            slack = 1e-6 if path.endswith("p_value") else 1e-10
+            slack = 1e-6 if "p_value" in path else 1e-10
             assert found[path] == (pytest.approx(expected, abs=bound + slack, rel=1e-10) if is_number else expected), (
                 path
             )

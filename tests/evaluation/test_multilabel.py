@@ -40,8 +40,9 @@ def test_each_label_and_the_mean():
     assert (report.macro.ece.value, report.macro.brier) == approx(
         (np.mean([*ECES.values()]), np.mean((PROBS - Y) ** 2))
     )
-    adjusted = false_discovery_control([one.ece.p_value for one in report.labels.values()])
+    adjusted = false_discovery_control([one.p_value for one in report.labels.values()])
     assert list(report.adjusted_p_values.values()) == approx(adjusted)
+    assert report.p_value == approx(min(adjusted))
 
 
 def test_missing_labels_are_masked_label_by_label():

@@ -120,7 +120,7 @@ def test_gaps_that_cancel_inside_a_bin_are_flagged():
 def test_errors_below_the_top_label_are_flagged():
     y = np.repeat([0, 1, 2], [600, 100, 300])
     report = cb.evaluate(y, np.tile([0.6, 0.3, 0.1], (1_000, 1)))
-    assert kinds(report)[:2] == ["not-distinguishable", "classwise"]
+    assert kinds(report)[:2] == ["classes-off", "classwise"]
 
 
 def test_only_movement_beyond_noise_is_flagged():

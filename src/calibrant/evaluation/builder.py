@@ -30,6 +30,7 @@ from calibrant.stats.null import generator
 from calibrant.stats.sample import Sample, stacked_totals, uncertainty_of
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
+from calibrant.stats.verdict import Cells, curve_tests, joint_p_value, own_p_value
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Stratum(NamedTuple):
 
     Attributes:
         fit: The isotonic fit. With `auroc` it is all that is kept of the rows' order.
+        cells: For the tests that see inside the bins. Very many groups go without.
         approximate: A bound on the error of each field that is not exact.
     """
 
@@ -85,6 +87,7 @@ class Stratum(NamedTuple):
     fit: ranked.IsotonicFit
     unbinned: Unbinned | None
     n_clusters: int | None
+    cells: Cells | None
     approximate: dict[str, float | None]
 
 
@@ -143,9 +146,35 @@ def build_report(evidence: Evidence) -> Report:
         parts |= {"groups": groups, "group_summary": summary}
         if not strata.is_exact:
             parts["approximate"]["group_summary"] = None
-    return with_findings(
-        replace(report, notes=context.notes, left_out=dict(context.left_out), columns=context.columns, **parts)
-    )
+    report = replace(report, notes=context.notes, left_out=dict(context.left_out), columns=context.columns, **parts)
+    return with_findings(_with_every_test(report))
+
+
+def _with_every_test(report: Report) -> Report:
+    """Join the tests of the report's parts to its own. No group is named on evidence that the verdict finds weak."""
+    if report.p_value is None:
+        return report
+    summary = report.group_summary
+    of_groups = [p for v in summary.verdicts.values() if (p := v.adjusted_p_value) is not None] if summary else []
+    others = {"classwise": report.classwise and report.classwise.ece.p_value, "groups": min(of_groups, default=None)}
+    p_values = report.p_values | {name: p for name, p in others.items() if p is not None}
+    p_value = joint_p_value(p_values)
+    if summary and not report.rejects(p_value):
+        summary = replace(summary, worst=None)
+    return replace(report, p_value=p_value, p_values=p_values, group_summary=summary)
+
+
+def _own_tests(ece: Estimate, cells: Cells | None, confidence_level: float) -> dict[str, Any]:
+    """The fields of `Report` that follow from the tests on what is binned."""
+    if ece.p_value is None:
+        return {}
+    curve, p_values = cells and curve_tests(cells), {"ece": ece.p_value}
+    if curve:
+        p_values |= {"likelihood_ratio": curve.likelihood_ratio, "scan": curve.scan}
+    p_value = own_p_value(p_values)
+    if ece.low and p_value > 1 - confidence_level:  # The interval must not rule out what the verdict allows.
+        ece = replace(ece, low=0.0)
+    return {"ece": ece, "p_value": p_value, "p_values": p_values, "_curve": curve}
 
 
 def _reports(
@@ -171,7 +200,7 @@ def _reports(
             n_clusters=stratum.n_clusters,
             n_classes=None if view == "confidence" else n_classes,
             positive_class=positive_class if view == "positive-class" else None,
-            **binned_part,
+            **binned_part | _own_tests(binned_part["ece"], stratum.cells, request.confidence_level),
             **stratum.losses.means(),
             auroc=stratum.auroc,
             base_rate=scoring.base_rate(stratum.class_weights, view),

@@ -12,6 +12,7 @@ from calibrant._base.types import Array
 from calibrant._base.wording import listed
 from calibrant.data.arrays import numbered
 from calibrant.data.schema import MOST_GROUPS
+from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.parts import LEAST_ROWS, GroupSummary, GroupVerdict, Trend
 from calibrant.evaluation.report import Report
 from calibrant.stats.binning import Binning, check_size
@@ -96,19 +97,16 @@ def group_summary(
     groups: dict[str, Report], samples: Sequence[Sample], totals: BinTotals, positions: Array | None, level: float
 ) -> GroupSummary:
     reports, alpha = list(groups.values()), 1 - level
-    judged = [
-        k for k, report in enumerate(reports) if report.effective_n >= LEAST_ROWS and report.ece.p_value is not None
-    ]
+    judged = [k for k, report in enumerate(reports) if report.effective_n >= LEAST_ROWS and report.p_value is not None]
     joint_level = 1 - alpha / max(len(judged), 1)
     intervals = ece_limits(samples, totals, joint_level).T[judged].tolist()
-    adjusted = holm(np.array([reports[k].ece.p_value for k in judged])).tolist()
+    adjusted = holm(np.array([reports[k].p_value for k in judged])).tolist()
     names = list(groups)
     verdicts = dict.fromkeys(names, GroupVerdict(True, None, None, None))
     verdicts |= {
         names[k]: GroupVerdict(False, p, *ends) for k, p, ends in zip(judged, adjusted, intervals, strict=True)
     }
-    # A raw ECE is largest in the smallest group. What a group is sure to have is its lower limit.
-    off = [(ends[0], -p, names[k]) for k, p, ends in zip(judged, adjusted, intervals, strict=True) if p <= alpha]
+    worst = worst_first(groups, verdicts)[0]
     trend = None
     if positions is not None and len(set(positions[judged].tolist())) >= 3:
         scaled = positions[judged] / np.abs(positions[judged]).max()
@@ -117,4 +115,4 @@ def group_summary(
         trend = Trend(
             names[judged[0]], names[judged[-1]], *ece_contrast([samples[k] for k in judged], factors.tolist(), alpha)
         )
-    return GroupSummary(verdicts, max(off)[2] if off else None, trend)
+    return GroupSummary(verdicts, worst if groups[worst].rejects(verdicts[worst].adjusted_p_value) else None, trend)

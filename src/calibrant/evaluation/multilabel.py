@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant._base.errors import check_fraction, takes
 from calibrant._base.types import Seed
-from calibrant._base.wording import level, number, p_value, percent, plural, shortened
+from calibrant._base.wording import level, number, p_value, plural, shortened
 from calibrant.data.arrays import numbered
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.evaluation import layout_multilabel
@@ -41,6 +41,7 @@ class Macro:
 class MultiLabelReport(Result):
     """A report for each label, and their macro mean: for all rows, and for each group of `by=`.
 
+    `p_value` tests that every label is calibrated, from each label's own verdict.
     Beyond 100 labels, their reports have no sweep, and no unbinned part unless referral thresholds are given.
     """
 
@@ -50,6 +51,7 @@ class MultiLabelReport(Result):
     columns: dict[str, str | list[str]]
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
+    p_value: float | None
     n: int
     macro: Macro
     adjusted_p_values: dict[str, float | None]
@@ -122,15 +124,17 @@ def report_on_labels(y: MultiLabel, request: Request) -> MultiLabelReport:
     labels = {name: report_on(one, request) for name, one in y.labels.items()}
     reports = list(labels.values())
     adjusted, macro = (
-        dict(zip(labels, benjamini_hochberg([r.ece.p_value for r in reports]), strict=True)),
+        dict(zip(labels, benjamini_hochberg([r.p_value for r in reports]), strict=True)),
         macro_of(reports),
     )
+    joint = min((p for p in adjusted.values() if p is not None), default=None)
     groups = dict.fromkeys(name for report in reports for name in report.groups)
     return MultiLabelReport(
         name=y.name,
         columns=y.columns,
         notes=y.notes,
-        findings=tuple(_findings(labels, adjusted, macro, request.confidence_level)),
+        findings=tuple(_findings(labels, adjusted, joint, macro, request.confidence_level)),
+        p_value=joint,
         n=len(y),
         macro=macro,
         adjusted_p_values=adjusted,
@@ -165,29 +169,28 @@ def _named(names: Sequence[str]) -> str:
 
 
 def _findings(
-    labels: dict[str, Report], adjusted: dict[str, float | None], macro: Macro, confidence_level: float
+    labels: dict[str, Report],
+    adjusted: dict[str, float | None],
+    joint: float | None,
+    macro: Macro,
+    confidence_level: float,
 ) -> Iterator[Finding]:
     ece = macro.ece
     off = [name for name in surest_first(labels) if (p := adjusted[name]) is not None and p <= 1 - confidence_level]
-    if off and ece.p_value is not None:
+    if off and joint is not None:
         count = f"{len(off):,} of {plural(len(labels), 'label')}"
-        yield Finding(
-            "miscalibrated", f"Miscalibrated beyond noise in {count} ({p_value(ece.p_value)}): {_named(off)}."
-        )
+        yield Finding("miscalibrated", f"Miscalibrated beyond noise in {count} ({p_value(joint)}): {_named(off)}.")
         worst = labels[off[0]]
-        yield Finding(
-            "worst-label",
-            f"{shortened(off[0], 30)} is surest to be off, with an ECE of {number(worst.ece.value, 3)}: "
-            f"it averages {percent(worst.mean_confidence)}, and {percent(worst.observed_rate)} of rows have it.",
-        )
-    elif ece.p_value is None or ece.high is None:
+        text = f"{shortened(off[0], 30)} is surest to be off, with an ECE of {number(worst.ece.value, 3)}."
+        yield Finding("worst-label", f"{text} {worst.findings[0]}")
+    elif joint is None or ece.high is None:
         name = next(name for name, report in labels.items() if report.ece.high is None)
         text = f"The mean ECE has no interval, because {shortened(name, 30)} has no interval or test"
         yield Finding("no-interval", f"{text}: {why_no_interval(labels[name])}.")
     else:
         yield Finding(
             "not-distinguishable",
-            f"No label is distinguishable from calibrated on these bins ({p_value(ece.p_value)}): the mean binned ECE "
+            f"No label is distinguishable from calibrated ({p_value(joint)}): the mean binned ECE "
             f"is at most {number(ece.high, 3)}, with {level(confidence_level)} confidence.",
         )
     high, low = ([name for name in off if labels[name].findings[0].kind == kind] for kind in ("too-high", "too-low"))

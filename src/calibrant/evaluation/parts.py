@@ -127,7 +127,7 @@ class Trend:
 
 @dataclass(frozen=True)
 class GroupSummary:
-    """`worst` is the group with the highest lower limit, among those that are miscalibrated beyond noise."""
+    """`worst` is the group that is sure to be furthest off, among those that are miscalibrated beyond noise."""
 
     verdicts: dict[str, GroupVerdict]
     worst: str | None

@@ -13,6 +13,7 @@ from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.stats.ranked import Decomposition
 from calibrant.stats.scoring import BaseRate
+from calibrant.stats.verdict import CurveTests
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +31,8 @@ class Report(Result):
     columns: dict[str, str | list[str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    p_value: float | None = None
+    p_values: dict[str, float] = field(default_factory=dict)
     n: int
     effective_n: float
     n_clusters: int | None = None
@@ -61,10 +64,15 @@ class Report(Result):
     group_summary: GroupSummary | None = None
     approximate: dict[str, float | None] = field(default_factory=dict)
     settings: Settings
+    _curve: CurveTests | None = field(default=None, compare=False)
 
     @property
     def view(self) -> View:
         return self.settings.view
+
+    def rejects(self, p_value: float | None) -> bool:
+        """Whether a p-value is small enough, at this report's confidence level, to reject calibration."""
+        return p_value is not None and p_value <= 1 - self.settings.confidence_level
 
     def plot_classes(self, path: PathLike | None = None, *, classes: Sequence[object] | None = None) -> "Figure":
         """A reliability diagram for each of `classes`; by default all, or the 12 with the largest ECE."""

@@ -22,6 +22,7 @@ from calibrant.stats.clusters import MOST_UNITS, ClusterSums, Units, jackknifed,
 from calibrant.stats.sample import RowSample, Sample, sample_of, stacked_totals
 from calibrant.stats.scoring import Losses, LossSums
 from calibrant.stats.totals import count_binnings, count_groups, ratio, totals_of
+from calibrant.stats.verdict import Cells
 
 # The classwise part sorts every class's column, and draws a thousand labels for each of many rows,
 # so by default it is made only up to these sizes.
@@ -60,15 +61,15 @@ class RowEvidence:
 
     def _stratum(
         self,
-        sample: Sample,
+        sample: RowSample,
         pairs: Pairs,
         labels: Array,
         losses: LossSums,
         clusters: tuple[Array | None, int | None],
-        has_unbinned: bool,
+        is_one_of_few: bool,
     ) -> Stratum:
         unbinned = None
-        if has_unbinned and self.request.has_unbinned:
+        if is_one_of_few and self.request.has_unbinned:
             unbinned = unbinned_part(
                 pairs,
                 is_risk_model=self._rows.view == "positive-class",
@@ -77,12 +78,13 @@ class RowEvidence:
                 referral_thresholds=self.request.referral_thresholds,
             )
         ranking = ranked.auroc(pairs.ranking), isotonic_of(pairs.levels, unbinned)
-        return Stratum(sample, losses, np.bincount(labels, pairs.weights), *ranking, unbinned, clusters[1], {})
+        cells = Cells.of(pairs, sample.units) if is_one_of_few else None
+        return Stratum(sample, losses, np.bincount(labels, pairs.weights), *ranking, unbinned, clusters[1], cells, {})
 
     def overall(self) -> Stratum:
         (sums,) = self._losses.sums([0], stacked_totals([self._sample]))
         clusters = self._clusters, self._n_clusters
-        return self._stratum(self._sample, self._rows.pairs, self._losses.labels, sums, clusters, has_unbinned=True)
+        return self._stratum(self._sample, self._rows.pairs, self._losses.labels, sums, clusters, is_one_of_few=True)
 
     def strata(self) -> Strata | None:
         if self._rows.by is None:
@@ -93,7 +95,7 @@ class RowEvidence:
         order = np.argsort(groups.numbers.astype(np.int16), kind="stable")
         bounds = [0, *np.cumsum(groups.sizes).tolist()]
         losses, clusters = self._losses.take(order), None if self._clusters is None else self._clusters[order]
-        strata, has_unbinned = {}, len(groups.names) <= MOST_WITH_UNBINNED
+        strata, are_few = {}, len(groups.names) <= MOST_WITH_UNBINNED
         for k, (span, sums) in enumerate(zip(pairwise(bounds), losses.sums(bounds[:-1], totals), strict=True)):
             rows = slice(*span)
             own = None if clusters is None else clusters[rows]
@@ -102,7 +104,7 @@ class RowEvidence:
             sample = RowSample.of(losses.pairs.take(rows), binning, units, totals[k])
             pairs = losses.pairs.take(rows)  # The sample outlives the sort, which this copy keeps.
             strata[groups.names[k]] = self._stratum(
-                sample, pairs, losses.labels[rows], sums, cluster_numbers(own), has_unbinned
+                sample, pairs, losses.labels[rows], sums, cluster_numbers(own), are_few
             )
         return Strata(strata, totals, groups.positions)
 

@@ -76,11 +76,13 @@ def degrees_of_freedom(shares: Array) -> float:
 def residuals_by_unit(pairs: Pairs, units: Units, binning: Binning, edges: Array) -> tuple[Array, Array]:
     """The residuals as `[unit, bin]`, and the units' shares of the weight."""
     if binning.ties == "split":
-        return _by_unit(bin_numbers(pairs, binning).astype(np.float64), np.arange(binning.n_bins - 1.0), pairs, units)
-    return _by_unit(pairs.values, binning.thresholds(edges, pairs.precision, pairs.values.dtype), pairs, units)
+        return residuals_between(
+            bin_numbers(pairs, binning).astype(np.float64), np.arange(binning.n_bins - 1.0), pairs, units
+        )
+    return residuals_between(pairs.values, binning.thresholds(edges, pairs.precision, pairs.values.dtype), pairs, units)
 
 
-def _by_unit(values: Array, cuts: Array, pairs: Pairs, units: Units) -> tuple[Array, Array]:
+def residuals_between(values: Array, cuts: Array, pairs: Pairs, units: Units) -> tuple[Array, Array]:
     terms = np.subtract(pairs.outcomes, pairs.values, dtype=np.float64)
     if pairs.weights is not None:
         terms *= pairs.weights
@@ -114,7 +116,7 @@ class ClusterSums:
             for binning, edges in zip(binnings, totals.edges, strict=True)
         ]
         all_cuts = np.unique(np.concatenate(cuts))
-        fine, shares = _by_unit(pairs.values, all_cuts, pairs, units)
+        fine, shares = residuals_between(pairs.values, all_cuts, pairs, units)
         below = np.zeros((fine.shape[1] + 1, len(fine)))
         np.cumsum(jackknifed(fine, shares).T, axis=0, out=below[1:])
         influence = np.zeros((*totals.weight.shape, len(fine)))

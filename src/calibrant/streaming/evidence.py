@@ -20,12 +20,14 @@ from calibrant.stats.residual_tests import DECILES, PooledRows
 from calibrant.stats.sample import Sample, stacked_totals
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
+from calibrant.stats.verdict import Cells
 from calibrant.streaming.state import RowType, State, sketched_count
-from calibrant.streaming.totals import Cuts, Grid, RunningTotals
+from calibrant.streaming.totals import SWEEP_BINS, Cuts, Grid, RunningTotals
 
 Bounds = dict[str, float | None]
 
-_ON_THE_BINS = "ece", "rms_error", "mce", "overconfidence_error", "bins"
+_VERDICT = "p_value", "p_values"
+_ON_THE_BINS = *_VERDICT, "ece", "rms_error", "mce", "overconfidence_error", "bins"
 _CLUSTER_NOTE = "Running totals keep clusters only on fixed bins, so nothing else has an interval or a test."
 
 
@@ -130,13 +132,24 @@ class TotalsEvidence:
         clusters = ClusterSums.of(totals, residuals, sums[:, -1] / sums[:, -1].sum())
         return Sample(binning, totals, clusters, places, MOST_UNITS)
 
+    def _cells(self, running: RunningTotals, k: int, grid: Grid) -> Cells:
+        if not self._is_clustered:
+            return Cells.merging(grid.totals, (grid.low + grid.high) / 2)
+        # The grid does not keep clusters, so the finest bins that do stand in for its cells.
+        is_overall, n_bins = running is self._state.overall, self.request.binning.n_bins
+        totals = running.sweep_totals(SWEEP_BINS) if is_overall else running.bin_totals(k)
+        by_unit = running.tables["units"][k, :, slice(n_bins, -1) if is_overall else slice(n_bins)]
+        return Cells(BinTotals(totals.edges, totals.sums[totals.rows > 0]), by_unit[:, totals.rows > 0])
+
     def _stratum(
         self, running: RunningTotals, k: int, grid: Grid, binning: Binning, totals: BinTotals, cuts: Cuts | None
     ) -> Stratum:
         is_counted = self._is_clustered or running is self._state.overall
         n_clusters, bounds = self._count_clusters(running, k) if is_counted else (None, {})
         rows, unbinned = self._state.row_type, None
-        if self.request.has_unbinned and (running.layout.n_groups or 1) <= MOST_WITH_UNBINNED:
+        is_one_of_few = (running.layout.n_groups or 1) <= MOST_WITH_UNBINNED
+        cells = self._cells(running, k, grid) if is_one_of_few else None
+        if self.request.has_unbinned and is_one_of_few:
             unbinned = unbinned_from(
                 grid,
                 rows,
@@ -152,13 +165,15 @@ class TotalsEvidence:
             bounds |= unbinned_bounds(grid, unbinned) if unbinned else {}
             bounds |= {"auroc": grid.auroc_bound}
             bounds |= dict.fromkeys(["decomposition.mcb", "decomposition.dsc"], grid.isotonic_bound)
+        if self._is_clustered:
+            bounds |= dict.fromkeys(_VERDICT)
         if cuts is not None and cuts.is_inexact.any():
             bounds |= {"ece.value": grid.ece_bound(cuts), **dict.fromkeys(_ON_THE_BINS)}
         sample, losses = (
             self._sample(running, k, binning, totals, slice(binning.n_bins)),
             _loss_sums(running, k, totals),
         )
-        return Stratum(sample, losses, running.tables["classes"][k], *ranking, unbinned, n_clusters, bounds)
+        return Stratum(sample, losses, running.tables["classes"][k], *ranking, unbinned, n_clusters, cells, bounds)
 
 
 class _PooledCells(PooledRows):
