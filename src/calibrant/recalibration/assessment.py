@@ -159,7 +159,8 @@ def _cross_validated(
             "these are not the rows that the calibrator was fitted on", "For a test set, leave out cross_validate=."
         )
     # A choice among methods is made again inside each fold: the winner's own score is biased by having won.
-    recipe = Recipe("auto" if calibrator.selection else calibrator.method, calibrator.n_bins, rng, progress)
+    method = None if calibrator.is_default else "auto" if calibrator.selection else calibrator.method
+    recipe = Recipe(method, calibrator.n_bins, rng, progress)
     folds = assign_folds(rows, generator(rng))
     probabilities = out_of_fold(rows, folds, lambda training: recipe.fit_one(training)._map, progress)
     return with_probabilities(rows, probabilities), int(folds.max()) + 1

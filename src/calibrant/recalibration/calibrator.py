@@ -52,6 +52,7 @@ class Calibrator:
         n_bins: The number of bins that was asked for.
         notes: What the fit had to say.
         selection: After "auto", every candidate with its cross-validated NLL.
+        is_default: Whether no method was named, so that the fit was guarded against harm.
         labels: For a multi-label model, each label's own calibrator.
     """
 
@@ -68,6 +69,7 @@ class Calibrator:
     n_bins: int | None = None
     notes: tuple[str, ...] = ()
     selection: tuple[Candidate, ...] = ()
+    is_default: bool = False
     labels: Mapping[str, "Calibrator"] = field(default_factory=dict)
     _map: Map = field(default_factory=Unchanged)
     _rows: FittedRows | None = None

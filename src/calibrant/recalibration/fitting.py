@@ -13,6 +13,7 @@ from calibrant._base.wording import joined
 from calibrant.data.multilabel import MultiLabel, given_rows
 from calibrant.data.predictions import Inputs, Predictions, fingerprint, row_keys
 from calibrant.recalibration.calibrator import Calibrator, FittedRows
+from calibrant.recalibration.default import HELD_BACK, fit_default
 from calibrant.recalibration.maps import FitContext
 from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
 from calibrant.stats.binning import MOST_BINS
@@ -51,7 +52,8 @@ def fit_calibrator(
         method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
             score per row, or a matrix's top label: "beta" (the default for one score), "platt", "isotonic",
             "histogram", "scaling-binning" or "venn-abers". "auto" chooses by cross-validated NLL, and may
-            choose "none", which leaves the probabilities alone.
+            choose "none", which leaves the probabilities alone. A named method is fitted exactly; the default is
+            held back where the rows have few errors, and fits what an exact 0 is worth.
         n_bins: The equal-mass bins of "histogram" and "scaling-binning"; 15 by default.
         rng: Seeds the folds of "auto".
         progress: Whether a fit that takes over a few seconds says on standard error where it has got to.
@@ -72,7 +74,8 @@ def fit_calibrator(
         raise InputError("a fit does not use groups", remedy, argument="by")
     calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None)).fit(rows)
     for note in calibrator.notes:
-        warnings.warn(note, FitWarning, stacklevel=3)
+        if not note.endswith(HELD_BACK):  # That is the default at work, and no trouble.
+            warnings.warn(note, FitWarning, stacklevel=3)
     return calibrator
 
 
@@ -121,7 +124,7 @@ class Recipe:
                 method, selection = select_method(predictions, generator(self.rng), self.progress)
         job = FitContext(self.n_bins, self.progress)
         with self.progress.stage(method):
-            fitted = fit_map(method, predictions, job)
+            fitted = fit_map(method, predictions, job) if self.method else fit_default(predictions, job)
         keys, weights = row_keys(predictions), class_weights(predictions)
         return Calibrator(
             method=method,
@@ -137,6 +140,7 @@ class Recipe:
             n_bins=None if self.n_bins is None else int(self.n_bins),
             notes=tuple(job.notes),
             selection=selection,
+            is_default=self.method is None,
             _map=fitted,
             _rows=FittedRows(keys, predictions.ids, predictions.cluster),
         )

@@ -82,7 +82,7 @@ def _log_odds(predictions: Predictions, job: FitContext) -> tuple[Array, float]:
     predictions.check_scores()
     odds = read_only(np.asarray(as_logits(measured_scores(predictions), predictions.kind), np.float64))
     largest = float(max(-odds.min(), odds.max()))
-    if largest < UNDERFLOW:
+    if largest < UNDERFLOW and job.limit is None:
         return odds, max(largest, _CERTAIN)
     sizes = np.abs(odds[np.isfinite(odds)])
     mask = least_mask(float(np.quantile(sizes, 0.25)) if sizes.size else 0)

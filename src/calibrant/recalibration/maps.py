@@ -116,11 +116,12 @@ def in_one_column(predictions: Predictions) -> Predictions:
 
 @dataclass
 class FitContext:
-    """What one fit is told besides its rows, and what it has to say."""
+    """What one fit is told besides its rows, and what it has to say. `limit` is the gap in logits to read a 0 as."""
 
     n_bins: int | None = None
     progress: Progress = field(default_factory=Progress)
     notes: list[str] = field(default_factory=list)
+    limit: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,11 +202,11 @@ def certain_errors(predictions: Predictions, mask: float = math.inf) -> tuple[in
 def limit_on_gaps(n_errors: int, largest_loss: float, n_classes: int, job: FitContext) -> float | None:
     """Where an outcome had probability 0, the gap in logits to read such a 0 as: no scaling could mend it otherwise.
 
-    It makes that outcome half as likely as the least likely of the others, and at most 0.01 / K.
+    Unless the job names one, it makes that outcome half as likely as the least likely other, and at most 0.01 / K.
     """
     if not n_errors:
-        return None
-    limit = max(largest_loss + math.log(2), math.log(100 * n_classes))
+        return job.limit
+    limit = job.limit or max(largest_loss + math.log(2), math.log(100 * n_classes))
     job.notes.append(
         f"The outcome had probability 0 in {plural(n_errors, 'row')}, "
         f"so odds longer than exp({limit:.3g}) to 1 are read as those odds."

@@ -80,22 +80,26 @@ def _scores(predictions: Predictions, rows: Array) -> Scores:
     return score_rows(predictions.scores, rows if isinstance(predictions.kept, slice) else predictions.kept[rows])
 
 
+def some_rows(predictions: Predictions, rows: Array) -> Predictions:
+    """What a fit needs of some of the measured rows, whose scores have been checked."""
+    return predictions_of(
+        predictions.labels[rows],
+        predictions.kind,
+        _scores(predictions, rows),
+        sample_weight=None if predictions.weights is None else predictions.weights[rows],
+        cluster=None if predictions.cluster is None else predictions.cluster[rows],
+        _check_scores=False,
+    )
+
+
 def splits(predictions: Predictions, folds: Array, progress: Progress) -> Iterator[tuple[Predictions, Array, Scores]]:
     """For each fold: the other rows, to fit on, and its own rows' places and scores."""
     predictions.check_scores()  # While their rows have the numbers that were given
     count = int(folds.max()) + 1
     for fold in range(count):
         others, own = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        training = predictions_of(
-            predictions.labels[others],
-            predictions.kind,
-            _scores(predictions, others),
-            sample_weight=None if predictions.weights is None else predictions.weights[others],
-            cluster=None if predictions.cluster is None else predictions.cluster[others],
-            _check_scores=False,
-        )
         with progress.stage(f"fold {fold + 1} of {count}"):
-            yield training, own, _scores(predictions, own)
+            yield some_rows(predictions, others), own, _scores(predictions, own)
 
 
 def out_of_fold(predictions: Predictions, folds: Array, fit: Callable[[Predictions], Map], progress: Progress) -> Array:

@@ -29,7 +29,7 @@ _FLAT = 1e-4  # The mean gap that is left to logits with no information.
 
 _SEPARABLE = (
     "Every row is right, so the NLL falls without end as the temperature nears 0. "
-    "The temperature allows for about one error in as many rows again."
+    "The fit stops at one that allows for about one error in as many rows again, or sooner."
 )
 _NO_BETTER = (
     "The scores are no better than chance, so the best temperature is infinite. "

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 CALIBRATOR_FORMAT = SavedFormat("calibrator", 1, "fit again")
 
+_IF_SET = "columns", "is_default", "effective_n"  # Written only where they say something.
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _Weight = Annotated[float, Meta(gt=-1e100, lt=1e100)]  # No fit comes near, and sums of products cannot overflow.
 _Count = Annotated[int, Meta(ge=1, lt=2**62)]
@@ -52,6 +53,7 @@ class _Fit(Struct):
     n_bins: Annotated[int, Meta(ge=1, le=MOST_BINS)] | None
     notes: tuple[str, ...]
     selection: tuple[_Candidate, ...]
+    is_default: bool = False
 
 
 class _File(Struct):
@@ -67,7 +69,10 @@ def _name(value: object) -> object:
 
 
 def calibrator_to_dict(calibrator: "Calibrator") -> dict[str, Any]:
-    given, fit = ({name: getattr(calibrator, name) for name in part.__struct_fields__} for part in (_Input, _Fit))
+    given, fit = (
+        {name: value for name in part.__struct_fields__ if (value := getattr(calibrator, name)) or name not in _IF_SET}
+        for part in (_Input, _Fit)
+    )
     selection = [vars(c) | {"nll": None if c.nll == math.inf else c.nll} for c in calibrator.selection]
     return {
         "schema": CALIBRATOR_FORMAT.schema,

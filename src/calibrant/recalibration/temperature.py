@@ -145,7 +145,7 @@ def _fit(predictions: Predictions, job: FitContext) -> tuple[float, float | None
         return solve_temperature(one_pass, rows.start(n), last_step)
 
     temperature, note, limit = math.inf, None, None
-    if predictions.kind == "logits":  # The passes check logits as they go.
+    if predictions.kind == "logits" and job.limit is None:  # The passes check logits as they go.
         with suppress(NoOptimum):
             temperature, note = solve(None)
     if temperature > _SUSPECT:  # One masked outcome can outweigh every other row.
