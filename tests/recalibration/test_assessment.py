@@ -108,9 +108,7 @@ def test_signs_of_overlap_are_reported():
 
     assert overlaps(slice(600), slice(500, None), z).startswith("100 test rows repeat")
     assert overlaps(slice(500), slice(500, None), z.round()) == ""
-    assert "share 1 cluster (71)" in overlaps(slice(500), slice(500, None), z, cluster=np.arange(1_000) // 7).replace(
-        "'", ""
-    )
+    assert "share 1 cluster, so" in overlaps(slice(500), slice(500, None), z, cluster=np.arange(1_000) // 7)
 
 
 @pytest.mark.parametrize("cross_validate", [False, True])

@@ -174,7 +174,7 @@ def test_constant_scores_give_the_base_rate(method):
 )
 def test_a_degenerate_fit_says_so(y, p, says):
     with pytest.warns(FitWarning) as caught:
-        fitted = cb.fit_calibrator(y, p)
+        fitted = cb.fit_calibrator(y, p, method="beta")
     assert says in " ".join(fitted.notes) and len(caught) == len(fitted.notes)
 
 
@@ -319,7 +319,7 @@ def test_a_bad_score_in_any_block_is_refused_by_its_row(method, kind, bad, messa
 @pytest.mark.parametrize("spoil", [np.asarray, np.float32, np.float16, np.asfortranarray])
 def test_any_width_and_layout_is_tempered_exactly(classes, spoil):
     y, z = multiclass(301, classes)
-    fitted, wide = cb.fit_calibrator(y, logits=spoil(z)), spoil(z).astype(float)
+    fitted, wide = cb.fit_calibrator(y, logits=spoil(z), method="temperature"), spoil(z).astype(float)
     assert fitted.fingerprint == cb.fit_calibrator(y, logits=wide).fingerprint
     wanted = softmax(wide / fitted.temperature, axis=1)
     np.testing.assert_allclose(fitted.predict_proba(logits=spoil(z)), wanted, rtol=1e-12)

@@ -1,7 +1,7 @@
 """Before and after a calibrator, on rows that it was not fitted on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -14,14 +14,17 @@ from calibrant._kernels.jit import blocks
 from calibrant.comparison.compare import Comparison, Difference, Differences, compared
 from calibrant.data.multilabel import given_rows
 from calibrant.data.predictions import Predictions, fingerprint, measured_scores, row_keys, with_probabilities
+from calibrant.evaluation.builder import Request
+from calibrant.evaluation.findings import with_findings
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.report import Report
+from calibrant.evaluation.rows import report_on
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.recalibration import layout
-from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows
 from calibrant.recalibration.fitting import Recipe
-from calibrant.recalibration.methods import Candidate, assign_folds, out_of_fold
+from calibrant.recalibration.methods import METHODS, Candidate, assign_folds, out_of_fold
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
 from calibrant.stats.null import generator
 
@@ -131,11 +134,16 @@ def evaluate_calibrator(
     shown = Progress("Fitting" if progress else None)
 
     def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
+        before = in_fitted_view(calibrator, before)
         if cross_validate:
             (after, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
         else:
             after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
         comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng)
+        if cross_validate:
+            folded = comparison.reports["after"]
+            request = Request(folded.settings.binning, confidence_level, rng, has_sweep=False, has_unbinned=False)
+            comparison.reports["after"] = _corroborated(folded, report_on(calibrator.apply(before), request))
         return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
 
     names = [] if isinstance(rows, Predictions) else list(rows.labels)
@@ -166,6 +174,24 @@ def _cross_validated(
     return with_probabilities(rows, probabilities), int(folds.max()) + 1
 
 
+def _corroborated(folded: Report, fitted: Report) -> Report:
+    """The cross-validated report, sure of no more error than the saved map also shows on its own rows.
+
+    A fold with more events gets a map fitted to fewer. Bins sort the folds apart, and take that for miscalibration.
+    """
+    ece, own = folded.ece, fitted.ece
+    if ece.p_value is None or own.p_value is None:
+        return folded
+    return with_findings(
+        replace(
+            folded,
+            ece=replace(ece, low=min(ece.low or 0.0, own.low or 0.0), p_value=max(ece.p_value, own.p_value)),
+            rms_error=replace(folded.rms_error, low=min(folded.rms_error.low or 0.0, fitted.rms_error.low or 0.0)),
+            groups={name: _corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()},
+        )
+    )
+
+
 def _judged(
     calibrator: Calibrator, comparison: Comparison, folds: int | None, changed: int, overlaps: list[str]
 ) -> Recalibration:
@@ -182,9 +208,9 @@ def _judged(
         findings=(
             _verdict(calibrator, differences, reports["before"], reports["after"]),
             *(Finding("overlap", text) for text in overlaps),
-            *_what_remains(reports["after"]),
+            *_what_remains(calibrator, reports["after"]),
             *_changes(changed, reports["before"].view),
-            *(Finding("fit", text) for text in calibrator.notes),
+            *(Finding("fit", text) for text in calibrator.notes if calibrator.method != "none"),
         ),
         changed=changed,
         differences=differences,
@@ -215,7 +241,9 @@ def _count_changed(before: Predictions, after: Predictions) -> int:
 def _verdict(calibrator: Calibrator, differences: Differences, before: Report, after: Report) -> Finding:
     """One measure decides, so the error rate is the interval's. It is a proper score: a constant has a low ECE too."""
     if calibrator.method == "none":
-        return Finding("unchanged", "The calibrator leaves the probabilities as they are.")
+        return Finding(
+            "unchanged", " ".join(["The calibrator leaves the probabilities as they are.", *calibrator.notes])
+        )
     name, change, old, new = "NLL", differences.nll, before.nll, after.nll
     if before.certain_errors:
         name, change, old, new = "the Brier score", differences.brier, before.brier, after.brier
@@ -231,8 +259,20 @@ def _verdict(calibrator: Calibrator, differences: Differences, before: Report, a
     return Finding(kind, f"{opening}: {moved}, and {ece}.")
 
 
-def _what_remains(after: Report) -> list[Finding]:
-    return [Finding("after", f"Afterwards: {finding.text}") for finding in after.findings[:1]]
+def _what_remains(calibrator: Calibrator, after: Report) -> list[Finding]:
+    findings = [Finding("after", f"Afterwards: {finding.text}") for finding in after.findings[:1]]
+    if after.ece.p_value is None or after.ece.p_value > 1 - after.settings.confidence_level:
+        return findings
+    if calibrator.selection:
+        advice = "No other method did better here. Fit on more rows, and on rows like those that it will be used on."
+    elif after.view == "top-label" and not METHODS[calibrator.method].SHIFTS_CLASSES:
+        advice = (
+            f"Next, try {option('method', 'vector')}, which can mend a leaning to some classes, "
+            f"or {option('method', 'auto')}."
+        )
+    else:
+        advice = f"Next, try {option('method', 'auto')}, which also tries maps of other shapes."
+    return [*findings, Finding("next", advice)]
 
 
 def _changes(changed: int, view: str) -> list[Finding]:
@@ -272,16 +312,7 @@ def check_held_out(calibrator: Calibrator, test: Predictions, ignore_ids: bool) 
     signs = []
     # Every stack of images numbers its cases from 0.
     if not test.design.clusters_are_cases and (clusters := _shared(fitted.cluster, test.cluster)):
-        signs.append(f"The two sets share {plural(len(clusters), 'cluster')} ({listed(clusters, 3)})")
-    if copies := _copies(fitted.keys, keys):
+        signs.append(f"The two sets share {plural(len(clusters), 'cluster')}")
+    if copies := repeated_rows(fitted.keys, keys):
         signs.append(f"{copies:,} test rows repeat the label and scores of a fitted row, far more than chance explains")
     return [f"{sign}, so these figures may flatter the calibrator." for sign in signs]
-
-
-def _copies(fitted: Array, tested: Array) -> int:
-    """How many rows that occur once among the fitted ones recur, if that is ten times what rounding would cause."""
-    values, counts = np.unique(fitted, return_counts=True)
-    singles, tested = values[counts == 1], np.sort(tested)
-    recurring = int(np.count_nonzero(tested.take(np.searchsorted(tested, singles), mode="clip") == singles))
-    by_chance = len(tested) * 2 * (np.count_nonzero(counts == 2) + 1) / len(fitted)  # Good and Turing's estimate.
-    return recurring if recurring > 10 * by_chance + 5 else 0

@@ -1,8 +1,9 @@
 """A fitted calibrator, and how new scores are held against what it was fitted on."""
 
+import copy
 import json
 import textwrap
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -13,9 +14,11 @@ from calibrant._base.paths import write_text
 from calibrant._base.types import Array, ClassAxis, Kind, PathLike, View
 from calibrant._base.wording import listed, number, plural, printable, quoted, shortened
 from calibrant.data.cases import checked_axis
+from calibrant.data.frames import column_classes, column_places
 from calibrant.data.labels import text_columns, to_classes
 from calibrant.data.multilabel import MultiLabel
-from calibrant.data.predictions import Origin, Predictions, are_other_origins, with_probabilities
+from calibrant.data.names import class_suffixes
+from calibrant.data.predictions import Origin, Predictions, are_other_origins, fingerprint, row_keys, with_probabilities
 from calibrant.data.scores import Scores, declared_scores, score_rows, shaped_scores, to_scores
 from calibrant.recalibration.maps import Map, Unchanged, recalibrated, unlabelled
 from calibrant.recalibration.methods import METHODS, Candidate
@@ -45,8 +48,10 @@ class Calibrator:
         n_classes: How many classes, or labels.
         classes: Their names in column order, if they have any. For one score, (negative, positive).
         positive_column: Where one score was taken from two columns, which of them was the positive class.
+        columns: The name of each class's column of scores, if the fitted rows came from a table.
         source: Where the confidence came from, such as "verbalised confidence", if the fitted rows said.
         n: How many rows it was fitted on.
+        effective_n: How many unweighted rows those are worth, if they had weights.
         class_shares: Each class's share of those rows.
         fingerprint: A hash of those rows, by which a test set is known to be another.
         n_bins: The number of bins that was asked for.
@@ -62,8 +67,10 @@ class Calibrator:
     n_classes: int
     classes: tuple[Hashable, ...] | None = None
     positive_column: int | None = None
+    columns: tuple[str, ...] = ()
     source: str | None = None
     n: int
+    effective_n: float | None = None
     class_shares: tuple[float, ...] = ()
     fingerprint: str | None = None
     n_bins: int | None = None
@@ -105,7 +112,7 @@ class Calibrator:
         Args:
             probs: Probabilities. Or pass `logits=` or `confidence=`: the kind that it was fitted on.
             classes: Each column's class, if the order may differ from the fitted one. A data frame's
-                columns are matched by name where they are the classes.
+                columns are matched by name, to the classes or to the columns of the fit.
             class_axis: For images and sequences, the axis of the classes; "none" for one score per position.
             prior: Also adjust to these class shares, in the order of `self.classes`, from those of the fitted rows.
         """
@@ -129,22 +136,27 @@ class Calibrator:
         source = self._source_prior()
         self._check_bias()
         scores, places, _ = self._read(probs, logits, confidence, classes, class_axis)
-        return estimate_prior(self._recalibrated(scores, places), source=source, sample_weight=sample_weight)
+        probabilities, n = self._recalibrated(scores, places), self.effective_n or self.n
+        return estimate_prior(probabilities, source=source, n_source=n, sample_weight=sample_weight)
 
     def apply(self, predictions: Predictions | MultiLabel) -> Predictions:
-        """The same rows, labels, weights and ids with recalibrated probabilities, for `evaluate` or `compare`."""
+        """The same rows, labels, weights and ids with recalibrated probabilities, for `evaluate` or `compare`.
+
+        The rows that it was fitted on are marked as such, and pass no `check`.
+        """
         if self.labels or not isinstance(predictions, Predictions):
             remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
             raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
-        predictions = predictions.top_label() if self.view == "top-label" else predictions
         check_kind(self, predictions.kind)
         check_source(self, predictions.origin)
-        predictions.check_scores()
-        scores = score_rows(predictions.scores, predictions.kept)
-        # One unnamed score is of class 1, as its labels show.
-        classes = predictions.classes or ((0, 1) if scores.values.ndim == 1 else None)
-        places = places_of_classes(self, scores, classes)
-        return with_probabilities(predictions, _in_columns(self._recalibrated(scores, places), places))
+        viewed = in_fitted_view(self, predictions)
+        rows = viewed.top_label()  # Two columns stay two.
+        rows.check_scores()
+        scores = score_rows(rows.scores, rows.kept)
+        places = places_of_classes(self, scores, _classes_of(self, rows), any_width=rows is not viewed)
+        out = with_probabilities(rows, _in_columns(self._recalibrated(scores, places), places))
+        out.design.is_in_sample = _are_fitted_rows(self, viewed)
+        return out if viewed.positive_column is None else _as_positive(out, viewed.positive_column)
 
     def _read(
         self, probs: Any, logits: Any, confidence: Any, classes: Any, class_axis: ClassAxis
@@ -155,7 +167,7 @@ class Calibrator:
         kind, given = declared_scores(probs, logits, confidence)
         check_kind(self, kind)
         scores, restore = _score_rows(to_scores(given, kind), class_axis, kind)
-        classes = frame_classes(self, given) if classes is None else classes
+        classes = _frame_classes(self, given) if classes is None else classes
         return scores, places_of_classes(self, scores, classes), restore
 
     def _recalibrated(self, scores: Scores, places: list[int] | None) -> Array:
@@ -286,16 +298,78 @@ def _score_rows(scores: Scores, class_axis: ClassAxis, kind: Kind) -> tuple[Scor
     return rows, lambda out: np.moveaxis(out.reshape(moved.shape), -1, axis)
 
 
-def frame_classes(fitted: Calibrator, given: Any) -> list[str] | None:
-    """A data frame's columns, if any is one of the classes: the others must then be too."""
-    columns = text_columns(given) if fitted.classes else None
-    is_whole = columns and len(columns) == fitted.n_classes and not set(columns).isdisjoint(fitted.class_names)
-    return columns if is_whole else None
+def classes_of_columns(fitted: Calibrator, names: Sequence[str] | None) -> list[Hashable] | None:
+    """The class that each of these columns held in the fit. None if they are other columns altogether."""
+    if names is None or len(names) != len(fitted.columns) or set(names).isdisjoint(fitted.columns):
+        return None
+    if set(names) != set(fitted.columns):
+        problem = f"the calibrator was fitted on the columns {listed(fitted.columns)}, not {listed(names)}"
+        raise InputError(problem, f"Give those columns, or name each one's class with {option('classes')}.")
+    return [(fitted.classes or range(fitted.n_classes))[fitted.columns.index(name)] for name in names]
 
 
-def places_of_classes(fitted: Calibrator, scores: Scores, classes: Any) -> list[int] | None:
-    """The column of each fitted class; None if they are in order, or if one side has no names to tell by."""
-    _check_width(fitted, scores)
+def _frame_classes(fitted: Calibrator, frame: Any) -> list[Hashable] | None:
+    """By the names of the fitted classes, or failing that of the fitted columns."""
+    classes = fitted.classes or range(fitted.n_classes)
+    if places := column_places(frame, classes) or column_places(frame, class_suffixes(fitted.class_names) or ()):
+        return [classes[k] for k in np.argsort(places)]
+    return classes_of_columns(fitted, text_columns(frame)) or column_classes(frame, classes)
+
+
+def score_columns(predictions: Predictions) -> tuple[str, ...]:
+    """The name of each class's column of scores, where they were read from such columns."""
+    names = predictions.columns.get(predictions.kind, ())
+    if isinstance(names, str) or len(names) != predictions.n_classes:
+        return ()
+    return tuple(names[:: -1 if predictions.positive_column == 0 else 1])
+
+
+def in_fitted_view(fitted: Calibrator, predictions: Predictions) -> Predictions:
+    """Two columns as the calibrator saw them: by their top label, or as the score of its own positive class."""
+    if fitted.view == "top-label":
+        return predictions.top_label()
+    if predictions.positive_column is None:
+        return predictions
+    both = predictions.top_label()
+    positive = (places_of_classes(fitted, both.scores, _classes_of(fitted, both), any_width=True) or (0, 1))[1]
+    return predictions if positive == predictions.positive_column else _as_positive(both, positive)
+
+
+def _as_positive(both: Predictions, column: int) -> Predictions:
+    rows = copy.copy(both)
+    rows._choose_view("positive-class", (both.classes or (0, 1))[column])
+    return rows
+
+
+def _classes_of(fitted: Calibrator, predictions: Predictions) -> Sequence[Hashable] | None:
+    if predictions.scores.values.ndim == 1:  # One unnamed score is of class 1, as its labels show.
+        return predictions.classes or (0, 1)
+    return predictions.classes or classes_of_columns(fitted, score_columns(predictions))
+
+
+def repeated_rows(fitted: Array, tested: Array) -> int:
+    """How many rows that occur once among the fitted ones recur, if that is ten times what rounding would cause."""
+    values, counts = np.unique(fitted, return_counts=True)
+    singles, tested = values[counts == 1], np.sort(tested)
+    recurring = int(np.count_nonzero(tested.take(np.searchsorted(tested, singles), mode="clip") == singles))
+    by_chance = len(tested) * 2 * (np.count_nonzero(counts == 2) + 1) / len(fitted)  # Good and Turing's estimate.
+    return recurring if recurring > 10 * by_chance + 5 else 0
+
+
+def _are_fitted_rows(fitted: Calibrator, predictions: Predictions) -> bool:
+    """Whether these are the rows of the fit, or mostly some of them."""
+    if fingerprint(keys := row_keys(predictions)) == fitted.fingerprint:
+        return True
+    return fitted._rows is not None and 2 * repeated_rows(fitted._rows.keys, keys) > len(keys)
+
+
+def places_of_classes(fitted: Calibrator, scores: Scores, classes: Any, any_width: bool = False) -> list[int] | None:
+    """The column of each fitted class; None if they are in order, or if one side has no names to tell by.
+
+    `any_width` lets a calibrator of one score take both classes' columns, whose labels show which is which.
+    """
+    if not (any_width and fitted.view == "positive-class"):
+        _check_width(fitted, scores)
     is_one_score = scores.values.ndim == 1
     as_fitted = [1, 0] if fitted.positive_column == 0 and not is_one_score else None
     if classes is None or fitted.view == "confidence":

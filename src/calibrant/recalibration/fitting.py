@@ -12,9 +12,9 @@ from calibrant._base.types import Seed
 from calibrant._base.wording import joined
 from calibrant.data.multilabel import MultiLabel, given_rows
 from calibrant.data.predictions import Inputs, Predictions, fingerprint, row_keys
-from calibrant.recalibration.calibrator import Calibrator, FittedRows
+from calibrant.recalibration.calibrator import Calibrator, FittedRows, score_columns
 from calibrant.recalibration.default import HELD_BACK, fit_default
-from calibrant.recalibration.maps import FitContext
+from calibrant.recalibration.maps import FitContext, effective_rows
 from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
 from calibrant.stats.binning import MOST_BINS
 from calibrant.stats.null import generator
@@ -50,7 +50,7 @@ def fit_calibrator(
         by: Groups are refused, since one map is fitted for all rows.
         cluster: What makes rows dependent. A cluster's rows share a fold.
         method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
-            score per row, or a matrix's top label: "beta" (the default for one score), "platt", "isotonic",
+            score per row, or a matrix's top label: "beta" (the default for two classes), "platt", "isotonic",
             "histogram", "scaling-binning" or "venn-abers". "auto" chooses by cross-validated NLL, and may
             choose "none", which leaves the probabilities alone. A named method is fitted exactly; the default is
             held back where the rows have few errors, and fits what an exact 0 is worth.
@@ -133,8 +133,10 @@ class Recipe:
             n_classes=predictions.n_classes,
             classes=predictions.classes,
             positive_column=predictions.positive_column,
+            columns=score_columns(predictions),
             source=predictions.source,
             n=len(predictions),
+            effective_n=None if predictions.weights is None else effective_rows(predictions.weights, len(predictions)),
             class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
             fingerprint=fingerprint(keys),
             n_bins=None if self.n_bins is None else int(self.n_bins),

@@ -170,7 +170,7 @@ def labels_summary(result: MultiLabelRecalibration) -> Document:
         f"{name}: {f.text}"
         for name, part in result.labels.items()
         for f in part.findings
-        if f.kind in ("fit", "overlap")
+        if f.kind in ("fit", "overlap", "unchanged")
     ]
     calibration = [
         (

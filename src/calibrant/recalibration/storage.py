@@ -38,6 +38,7 @@ class _Input(Struct):
     classes: tuple[str | bool | int | _Finite, ...] | None
     positive_column: Literal[0, 1] | None
     source: str | None = None
+    columns: tuple[str, ...] = ()
 
 
 class _Candidate(Struct):
@@ -54,6 +55,7 @@ class _Fit(Struct):
     notes: tuple[str, ...]
     selection: tuple[_Candidate, ...]
     is_default: bool = False
+    effective_n: Annotated[float, Meta(gt=0, lt=2**62)] | None = None
 
 
 class _File(Struct):
@@ -78,7 +80,7 @@ def calibrator_to_dict(calibrator: "Calibrator") -> dict[str, Any]:
         "schema": CALIBRATOR_FORMAT.schema,
         "version": __version__,
         "method": calibrator.method,
-        "input": given | {"classes": calibrator.classes and list(map(_name, calibrator.classes))},
+        "input": given | {name: list(map(_name, given[name])) for name in ("classes", "columns") if given.get(name)},
         "parameters": {name: np.asarray(value).tolist() for name, value in calibrator.parameters.items()},
         "labels": [calibrator_to_dict(part) for part in calibrator.labels.values()],
         "fit": fit | {"class_shares": list(fit["class_shares"]), "notes": list(fit["notes"]), "selection": selection},
@@ -110,6 +112,7 @@ def _file(data: Any) -> _File:
         "n_classes": has_labels or (count >= 2 if given.view == "top-label" else count == 2),
         "classes": not has_labels if names is None else len(names) == len(set(map(str, names))) == count,
         "positive_column": given.positive_column is None or given.view == "positive-class",
+        "columns": not given.columns or len(given.columns) == len(set(given.columns)) == count,
         "labels": len(file.labels) == count * has_labels,
         "class_shares": len(file.fit.class_shares) == count * (not has_labels),
         "selection": all(row.method in METHODS for row in file.fit.selection),

@@ -35,8 +35,8 @@ def fit(
     Args:
         validation: The predictions to fit on, of rows that the model was not trained on.
         out: Where to save the calibrator, as JSON.
-        method: temperature (the default for a column per class), ensemble-temperature, vector, matrix,
-            beta (the default for one score), platt, isotonic, histogram, scaling-binning, venn-abers,
+        method: temperature (the default for more than two classes), ensemble-temperature, vector, matrix,
+            beta (the default otherwise), platt, isotonic, histogram, scaling-binning, venn-abers,
             or auto to choose by cross-validation.
         fit_bins: The bins of histogram and scaling-binning; 15 by default.
         confidence_level: Of the intervals and the bands.

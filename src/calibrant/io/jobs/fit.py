@@ -27,7 +27,7 @@ from calibrant.recalibration.assessment import (
 )
 from calibrant.recalibration.calibrator import Calibrator
 from calibrant.recalibration.fitting import Recipe
-from calibrant.recalibration.maps import FitContext
+from calibrant.recalibration.maps import FitContext, Unchanged
 from calibrant.recalibration.methods import default_method, methods_that
 from calibrant.recalibration.temperature import Census, OverBatches, fit_in_passes
 
@@ -60,7 +60,7 @@ def fit_on_files(
     with ExitStack() as stack:
         hold = partial(_held, seed=settings["rng"], scratch=scratch)
         first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe.method)))
-        second = None if test is None else stack.enter_context(hold(test.path, _for_scores_like(first, test)))
+        second = test and stack.enter_context(hold(test.path, _for_scores_like(first, test), like=first.rows))
         if second and isinstance(first.rows, Predictions) and isinstance(second.rows, Predictions):
             check_one_scale([first.rows, second.rows], fitted.options)
         calibrator, result = _fit_and_judge(recipe, first, second, **settings)
@@ -83,9 +83,21 @@ def _named(calibrator: Calibrator, score_class: str | None) -> Calibrator:
 
 @contextmanager
 def _held(
-    path: Path, options: ReadOptions, seed: int, scratch: Path, obstacle: Callable[[Any], str | None] = lambda _: None
+    path: Path,
+    options: ReadOptions,
+    seed: int,
+    scratch: Path,
+    obstacle: Callable[[Any], str | None] = lambda _: None,
+    like: Predictions | MultiLabel | None = None,
 ) -> Iterator[_Held]:
+    """Columns that have the names of those of `like` are read in its order, which numbered labels refer to."""
     opened = open_input(path, options)
+    if isinstance(opened, Table) and isinstance(like, Predictions):
+        scores = opened.schema.scores
+        fitted = list(like.columns.get(scores.kind, ()))
+        if scores.names != fitted and sorted(scores.names) == sorted(fitted):
+            in_order: dict[str, Any] = {"probs": None, "logits": None, scores.kind: ",".join(fitted)}
+            opened = open_input(path, dataclasses.replace(options, **in_order))
     score_class = opened.schema.scores.lone_class if isinstance(opened, Table) else None
     if (stream := streamed(opened, obstacle)) is not None:
         with stream.spooled(scratch):
@@ -108,16 +120,28 @@ def _beyond_passes(method: str | None, first: Predictions | None) -> str | None:
     return f"{method}, unlike {option('method', 'temperature')},"
 
 
+def _without_harm(calibrator: Calibrator, result: Recalibration | MultiLabelRecalibration) -> Calibrator:
+    """A default map that its own check shows to be worse gives way to one that changes nothing."""
+    if isinstance(result, MultiLabelRecalibration):
+        parts = {name: _without_harm(calibrator.labels[name], part) for name, part in result.labels.items()}
+        return dataclasses.replace(calibrator, labels={**calibrator.labels, **parts})
+    if not calibrator.is_default or (verdict := result.findings[0]).kind != "harmed":
+        return calibrator
+    note = f"The default, {calibrator.describe()}, was not saved. {verdict.text}"
+    return dataclasses.replace(calibrator, method="none", _map=Unchanged(), is_default=False, notes=(note,))
+
+
 def _fit_and_judge(
     recipe: Recipe, fitted: _Held, test: _Held | None, **settings: Any
 ) -> tuple[Calibrator, Recalibration | MultiLabelRecalibration]:
     calibrator = of_sample = recipe.fit(fitted.rows)
     if (census := fitted.census) is not None and fitted.over_batches is not None:
-        job = FitContext(None, recipe.progress)
+        job = FitContext(None, recipe.progress, limit=of_sample.parameters["limit"] if of_sample.is_default else None)
         calibrator = dataclasses.replace(
             of_sample,
             _map=fit_in_passes(fitted.over_batches, census, of_sample.temperature, job),
             n=census.n,
+            effective_n=of_sample.effective_n and of_sample.effective_n * census.n / of_sample.n,
             class_shares=tuple(np.divide(census.class_weights, np.sum(census.class_weights)).tolist()),
             fingerprint=fingerprint(census.keys),
             notes=tuple(job.notes),
@@ -126,8 +150,14 @@ def _fit_and_judge(
         check_other_rows(calibrator, test.census.keys)
     # Cross-validation takes only the method from the calibrator, and insists on the rows that it was fitted on.
     judged = test or fitted
-    shown = calibrator if test else dataclasses.replace(calibrator, fingerprint=of_sample.fingerprint)
-    result = evaluate_calibrator(shown, judged.rows, cross_validate=test is None, **settings)
+
+    def judge(saved: Calibrator) -> Recalibration | MultiLabelRecalibration:
+        shown = saved if test else dataclasses.replace(saved, fingerprint=of_sample.fingerprint)
+        return evaluate_calibrator(shown, judged.rows, cross_validate=test is None, **settings)
+
+    result = judge(calibrator)
+    if (harmless := _without_harm(calibrator, result)) != calibrator:
+        calibrator, result = harmless, judge(harmless)
     if isinstance(result, Recalibration) and (fitted.census or judged.census):
         text = f"The calibrator is fitted on all {calibrator.n:,} rows."
         if judged.census is not None:
