@@ -3,13 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, Parameter
 
 from calibrant._version import __version__
 from calibrant.cli import process
 from calibrant.cli.commands import apply, check, compare, fit, report, threshold
-
-BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
 app = App(
     name="calibrant",
@@ -31,13 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         code = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:
+    except BaseException as error:  # Python's own exit code would be 1, which says that a check failed.
+        code = process.ended_by(error, with_traceback=arguments is not None or sys.flags.dev_mode)
         process.abandon_output()
-        return PIPE_CLOSED
-    except (CycloptsError, ValueError, OSError, MemoryError) as error:
-        process.complain(error)
-        process.abandon_output()
-        return BAD_INPUT
     return int(code)

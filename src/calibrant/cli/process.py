@@ -4,12 +4,28 @@ import atexit
 import faulthandler
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 
 from cyclopts import CycloptsError
 
+BAD_INPUT, UNEXPECTED, PIPE_CLOSED = 2, 70, 141
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Terminated(KeyboardInterrupt):
+    """A signal to end, which unwinds as Ctrl-C does, so that scratch files are removed."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _terminate(number: int, _: object) -> None:
+    for each in _ENDING_SIGNALS:  # `timeout` sends two, and the second would cut the tidying short.
+        signal.signal(each, lambda *_: None)
+    raise Terminated(number)
 
 
 def prepare() -> None:
@@ -20,6 +36,9 @@ def prepare() -> None:
         if getattr(sys, name) is None:  # It was closed, as by 2>&-.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     _keep_standard_error_for_python()
+    for number in _ENDING_SIGNALS:
+        if signal.getsignal(number) == signal.SIG_DFL:  # One that `nohup` ignores stays ignored.
+            signal.signal(number, _terminate)
 
 
 def _keep_standard_error_for_python() -> None:
@@ -42,18 +61,30 @@ def _discard(descriptor: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
-def complain(error: Exception) -> None:
-    """Word an error that the user can mend. Any other is a fault of ours, and keeps its traceback."""
+def ended_by(error: BaseException, with_traceback: bool) -> int:
+    """Say what stopped the command, and give an exit code that no verdict has."""
     from calibrant._base.errors import InputError
     from calibrant._base.progress import note
 
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + (error.number if isinstance(error, Terminated) else signal.SIGINT)
+    if isinstance(error, BrokenPipeError):
+        return PIPE_CLOSED
+    code = BAD_INPUT
     if isinstance(error, InputError):
         message = error.message("command line")
     elif isinstance(error, CycloptsError):
         message = f"{' '.join(str(error).split())} See --help."
-    elif isinstance(error, ValueError):
-        raise error
-    else:
+    elif isinstance(error, (OSError, MemoryError)):
         message = "there is not enough memory." if isinstance(error, MemoryError) else str(error)
+    else:
+        code = UNEXPECTED
+        message = (
+            f"an unexpected error stopped it ({type(error).__name__}: {' '.join(str(error).split())[:300]}). "
+            "If memory or threads did not run out, this is a fault in Calibrant. PYTHONDEVMODE=1 shows where."
+        )
     with suppress(OSError):  # Standard error may be what failed.
+        if code == UNEXPECTED and with_traceback:
+            sys.excepthook(type(error), error, error.__traceback__)
         note(f"calibrant: {message}")
+    return code

@@ -4,11 +4,12 @@ import io
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Lock
+from threading import Event, Lock
 from typing import IO, Any
 
 import numpy as np
@@ -66,11 +67,11 @@ def _sunk(frames: _Frames, file: IO[bytes], sink: Callable[[pl.LazyFrame, IO[byt
     schema = first.schema
     rows = min(_GROUP_BYTES * len(first) // max(int(first.estimated_size()), 1) + 1, _MOST_GROUP_ROWS)
 
-    waiting, pulling = [chain([first], frames)], Lock()
+    waiting, pulling, stop = chain([first], frames), Lock(), Event()
 
     def next_frame() -> pl.DataFrame | None:
         with pulling:
-            return next(waiting[0], None) if waiting else None
+            return None if stop.is_set() else next(waiting, None)
 
     def pulled(*_: object) -> _Frames:
         try:
@@ -80,11 +81,13 @@ def _sunk(frames: _Frames, file: IO[bytes], sink: Callable[[pl.LazyFrame, IO[byt
         except (Exception, KeyboardInterrupt) as failure:  # Polars would raise an error of its own in their place.
             failures.append(failure)
 
-    try:
-        sink(register_io_source(pulled, schema=schema), file, rows)
-    finally:
-        with pulling:  # After Ctrl-C, Polars' thread may still be at work on a piece.
-            waiting.clear()
+    with ThreadPoolExecutor(1) as pool:  # Python hears no signal while its main thread is inside Polars.
+        try:
+            pool.submit(sink, register_io_source(pulled, schema=schema), file, rows).result()
+        finally:
+            stop.set()
+            with pulling:  # After Ctrl-C, Polars' thread may still be at work on a piece.
+                pass
     if failures:
         raise failures[0]
 
