@@ -6,11 +6,12 @@ import pytest
 import sklearn
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import brier_score_loss, log_loss
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_predict, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit, cross_val_predict, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -114,6 +115,48 @@ def test_folds_may_lack_a_class_overlap_or_use_a_kernel():
 def test_scores_of_pairs_of_classes_are_refused():
     with pytest.raises(cb.InputError, match="ovr"):
         CalibratedClassifier(SVC(decision_function_shape="ovo")).fit(*animals(3, 100))
+    pairs = SVC(decision_function_shape="ovo")
+    for model in (pairs, make_pipeline(StandardScaler(), pairs), GridSearchCV(pairs, {"C": [1]}, cv=2)):
+        with pytest.raises(cb.InputError, match="ovr"):
+            CalibratedClassifier(FrozenEstimator(model.fit(*animals(3, 100)))).fit(*animals(3, 100))
+
+
+def test_weights_that_the_estimator_cannot_take_still_weight_the_calibrator():
+    (X, y), model = animals(2), make_pipeline(StandardScaler(), KNeighborsClassifier(25))
+    weights = np.where(y == "owl", 5.0, 1.0)
+    with pytest.warns(UserWarning, match="only the calibrator"):
+        ours = CalibratedClassifier(model, method="platt").fit(X, y, sample_weight=weights)
+    with pytest.warns(UserWarning, match="sample_weight"):
+        theirs = CalibratedClassifierCV(model, ensemble=False).fit(X, y, sample_weight=weights)
+    assert ours.predict_proba(X)[:, 1].mean() == pytest.approx(theirs.predict_proba(X)[:, 1].mean(), abs=0.02)
+
+
+def test_routed_groups_reach_the_folds_and_a_search_inside():
+    (X, y), groups = animals(2, 300), np.arange(300) // 10
+    expected = CalibratedClassifier(GaussianNB(), cv=GroupKFold(3)).fit(X, y, groups=groups).predict_proba(X)
+    with sklearn.config_context(enable_metadata_routing=True):
+        for model in (GaussianNB(), GridSearchCV(GaussianNB(), {}, cv=GroupKFold(2))):
+            routed = make_pipeline(CalibratedClassifier(model, cv=GroupKFold(3))).fit(X, y, groups=groups)
+            np.testing.assert_allclose(routed.predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("names", [np.array([0, 1]), np.array([1, 2]), np.array(["cat", "owl"])])
+def test_a_scorers_labels_are_those_of_y(names):
+    X, y = animals(2)
+    y, weights = names[(y == "owl").astype(int)], np.linspace(1, 2, len(y))
+    model = GaussianNB().fit(X, y)
+    probs = model.predict_proba(X)
+    for column, name in enumerate(names.tolist()):
+        expected = brier_score_loss(y, probs[:, column], pos_label=name)
+        assert scorer("brier", pos_label=name)(model, X, y) == pytest.approx(-expected)
+    gap = probs.max(1).mean() - model.score(X, y)
+    assert scorer(n_bins=1, view="top-label")(model, X, y) == pytest.approx(-abs(gap))
+    unknown = "?" if names.dtype.kind == "U" else -1
+    marked = np.where(np.arange(len(y)) < 100, unknown, y)
+    expected = log_loss(y[100:], probs[100:], sample_weight=weights[100:])
+    assert scorer("nll", ignore_index=unknown)(model, X, marked, weights) == pytest.approx(-expected)
+    with pytest.raises(cb.InputError, match="not one of the classes"):
+        scorer(pos_label=7)(model, X, y)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

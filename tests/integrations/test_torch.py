@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -189,7 +190,7 @@ def test_the_layer_gives_the_calibrators_probabilities(torch, method):
     assert torch.autograd.gradcheck(model, logits[2:5].double().requires_grad_())
 
 
-@pytest.mark.parametrize("method", ["temperature", "vector", "matrix"])
+@pytest.mark.parametrize("method", ["temperature", "vector", "matrix", "platt", "beta"])
 def test_the_layer_takes_log_odds(torch, method):
     logits, y = classifier(n_classes=2)
     odds = (logits[:, 1] - logits[:, 0]).double()
@@ -214,14 +215,10 @@ def test_the_layer_refuses_what_it_would_get_wrong(torch):
     logits, y = classifier(n_classes=2)
     with pytest.raises(cb.InputError, match="not a layer"):
         layer(cb.fit_calibrator(y, logits=logits, method="isotonic"))
-    with pytest.raises(cb.InputError, match="pos_label"):
-        layer(cb.fit_calibrator(y, logits=logits, method="temperature", pos_label=0))
+    with pytest.raises(cb.InputError, match="two classes"):
+        layer(cb.fit_calibrator(classifier()[1], logits=classifier()[0], method="platt"))
     with pytest.raises(cb.InputError, match="class_axis"):
         layer(cb.fit_calibrator(y, logits=logits))(logits.T)
-
-
-if __name__ == "__main__":
-    one_rank(int(sys.argv[1]), sys.argv[2])
 
 
 def test_small_batches_count_as_they_were_when_given(torch):
@@ -238,12 +235,52 @@ def test_small_batches_count_as_they_were_when_given(torch):
     assert ours.totals.n == 0
 
 
-def test_a_bad_small_batch_is_refused_later_and_the_others_are_kept(torch):
+@pytest.mark.parametrize("ignore_index", [None, -100])
+def test_a_bad_small_batch_is_refused_at_once_and_the_others_are_kept(torch, ignore_index):
     logits, y = classifier(100)
     logits[43, 2] = torch.nan
-    ours = metric("logits")
-    for batch in zip(logits.split(20), y.split(20), strict=True):
-        ours.update(*batch)
-    with pytest.raises(cb.InputError, match=r"small batch 3 from the last, logits, row 3 .* column 2"):
-        ours.compute()
+    ours = metric("logits", ignore_index=ignore_index)
+    for k, batch in enumerate(zip(logits.split(20), y.split(20), strict=True)):
+        with pytest.raises(cb.InputError, match=r"row 3 .* column 2") if k == 2 else nullcontext():
+            ours.update(*batch)
     assert ours.totals.n == 80
+
+
+def test_what_would_share_its_state_is_refused_and_it_plots(torch):
+    from torchmetrics import MetricCollection
+    from torchmetrics.wrappers import Running
+
+    with pytest.raises(ValueError, match="full_state_update"):
+        Running(metric("logits"))
+    together = MetricCollection({"a": metric("logits"), "b": metric("logits", "nll")}, compute_groups=[["a", "b"]])
+    together.update(*classifier())
+    with pytest.raises(cb.InputError, match="compute_groups"):
+        together.compute()
+    _, ax = together["a"].plot()
+    assert ax.lines[0].get_ydata().item() == together["a"].compute().item()
+
+
+def test_two_columns_mean_class_1_unless_the_view_is_top_label(torch):
+    probs, y = torch.tensor([[0.75, 0.25], [0.25, 0.75]]), torch.tensor([1, 1])
+    for view, expected in ((None, 0.5), ("top-label", 0.25)):
+        ours = metric("probs", view=view)
+        assert ours(probs, y).item() == expected
+        ours.update(probs, y)
+        ours.update(probs, y)
+        assert ours.compute().item() == expected
+
+
+@pytest.mark.parametrize("method", ["platt", "beta", "temperature", "vector"])
+@pytest.mark.parametrize("reading", [{}, {"pos_label": 0}, {"view": "top-label"}])
+def test_the_layer_serves_a_model_of_two_columns(torch, method, reading):
+    logits, y = classifier(n_classes=2)
+    calibrator = cb.fit_calibrator(y, logits=logits, method=method, **reading)
+    logits[0, 0], logits[1, 0] = -torch.inf, 1e4
+    expected = calibrator.predict_proba(logits=logits)
+    np.testing.assert_allclose(layer(calibrator)(logits).softmax(1), expected, atol=2e-6)
+    images = layer(calibrator, class_axis=1)(logits.reshape(10, 10, 10, 2).movedim(-1, 1))
+    np.testing.assert_allclose(images.softmax(1).movedim(1, -1).reshape(-1, 2), expected, atol=2e-6)
+
+
+if __name__ == "__main__":
+    one_rank(int(sys.argv[1]), sys.argv[2])

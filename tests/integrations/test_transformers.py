@@ -123,3 +123,38 @@ def test_a_refused_evaluation_leaves_no_rows_for_the_next():
         compute(batch(np.full((2, 4), np.nan), np.array([0, 1])), compute_result=False)
     assert compute(good)["ece_loss"] == pytest.approx(0.25)
     assert compute.report.n == 2
+
+
+def test_two_columns_mean_class_1_unless_the_view_is_top_label():
+    given = batch(np.log([[0.75, 0.25], [0.25, 0.75]]), np.array([1, 1]))
+    assert ComputeMetrics()(given)["ece_loss"] == pytest.approx(0.5)
+    assert ComputeMetrics(view="top-label")(given)["ece_loss"] == pytest.approx(0.25)
+
+
+@pytest.mark.frameworks
+def test_an_interrupted_evaluation_leaves_no_rows_for_the_next(tmp_path):
+    import torch
+
+    model, texts = tiny("GPT2ForSequenceClassification", num_labels=3)
+    rows = [{"input_ids": text, "labels": torch.tensor(k % 3)} for k, text in enumerate(texts)]
+    trainer = trainer_for(model, rows, compute := ComputeMetrics(), tmp_path, batch_eval_metrics=True)
+    steps = iter(range(100))
+
+    def interrupt(*_):
+        if next(steps) == 3:
+            raise KeyboardInterrupt
+
+    model.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.evaluate()
+    trainer.evaluate()
+    assert compute.report.n == len(rows)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("loss_shape", [(), (1,), (2,), (6,)])
+def test_a_loss_before_the_logits_is_passed_over(loss_shape, n_classes):
+    labels = np.arange(6) % n_classes
+    outputs = np.full(loss_shape, 9.0), np.zeros((6, n_classes)), np.ones((6, 5))
+    assert ComputeMetrics()(batch(outputs, labels))["nll_loss"] == pytest.approx(np.log(n_classes))
+    assert ComputeMetrics()(batch((np.zeros(6), np.ones((6, 5))), labels % 2))["nll_loss"] == pytest.approx(np.log(2))

@@ -1,13 +1,15 @@
 """Scorers and a calibrated classifier for scikit-learn."""
 
+import warnings
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 import calibrant
 from calibrant._base.errors import InputError, check_choice, needing
 from calibrant._base.types import Array, Kind
+from calibrant._base.wording import listed, quoted
 from calibrant.data.scores import two_columns
 from calibrant.recalibration.fitting import fit_calibrator
 from calibrant.recalibration.maps import positive_score, short_of_certain
@@ -20,9 +22,15 @@ with needing("sklearn"):
     from sklearn.model_selection import StratifiedGroupKFold, check_cv, cross_validate
     from sklearn.pipeline import Pipeline
     from sklearn.utils import _safe_indexing, assert_all_finite, column_or_1d, get_tags, indexable
-    from sklearn.utils.metadata_routing import MetadataRequest
+    from sklearn.utils.metadata_routing import (
+        MetadataRequest,
+        MetadataRouter,
+        MethodMapping,
+        get_routing_for_object,
+        process_routing,
+    )
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted
+    from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 _LOSSES = [
     "ece",
@@ -36,19 +44,25 @@ _LOSSES = [
     "brier",
     "nll",
 ]
+_FROM_THE_SEARCH = {"classes", "class_axis", "mask", "sample_weight", "ids", "by", "cluster"}
 
 
-def scorer(measure: str = "ece", **options: Any) -> "_Scorer":
+def scorer(measure: str = "ece", *, pos_label: Any = None, ignore_index: Any = None, **options: Any) -> "_Scorer":
     """A `scoring=` argument: minus the measure of `predict_proba`, so that greater is better.
 
     Args:
         measure: The name of one of Calibrant's losses, such as "ece", "smooth_ece" or "brier".
-        **options: That function's own, such as `n_bins` and `strategy`.
+        pos_label: The class, as `y` names it, whose probability is judged. Of two, it is `classes_[1]` by default.
+        ignore_index: Rows with this label are left out.
+        **options: That function's own, such as `n_bins`, `strategy` and `view`.
     """
     check_choice("measure", measure, _LOSSES)
     # A search turns a scorer's error into NaN scores, so a bad option must fail here.
-    getattr(calibrant, measure)([0, 1], [0.25, 0.75], **options)
-    return _Scorer(measure, options)
+    if of_rows := sorted(options.keys() & _FROM_THE_SEARCH):
+        raise InputError("a scorer takes its rows and classes from the search", "Leave it out.", argument=of_rows[0])
+    made = _Scorer(measure, pos_label, ignore_index, options)
+    made.loss(np.arange(2), np.full((2, 2), 0.5), None if pos_label is None else 1, None)
+    return made
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +70,31 @@ class _Scorer:
     """`make_scorer` would hide `classes_`, without which a fold that lacks a class cannot be read."""
 
     measure: str
+    pos_label: Any
+    ignore_index: Any
     options: dict[str, Any]
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         y = column_or_1d(y)
-        classes = np.union1d(estimator.classes_, y)
-        probs = _for_classes(estimator.predict_proba(X), "probs", estimator.classes_, classes)
+        kept = slice(None) if self.ignore_index is None else ~np.isin(y, self.ignore_index)
+        classes = np.union1d(estimator.classes_, y[kept])
+        if self.pos_label is not None and self.pos_label not in classes.tolist():
+            problem = f"{quoted(self.pos_label)} is not one of the classes {listed(classes.tolist())}"
+            raise InputError(problem, argument="pos_label")
+        return -self.loss(
+            np.searchsorted(classes, y[kept]),
+            _for_classes(estimator.predict_proba(X), "probs", estimator.classes_, classes)[kept],
+            None if self.pos_label is None else classes.tolist().index(self.pos_label),
+            None if sample_weight is None else np.asarray(sample_weight)[kept],
+        )
+
+    def loss(self, labels: Array, probs: Array, positive: int | None, weights: Array | None) -> float:
+        """`labels` and `positive` count the columns of `probs`."""
         measure = getattr(calibrant, self.measure)
-        return -float(measure(np.searchsorted(classes, y), probs, sample_weight=sample_weight, **self.options))
+        if self.options.get("view") != "top-label" and (positive is not None or probs.shape[1] == 2):
+            column = 1 if positive is None else positive
+            labels, probs, positive = (labels == column).astype(int), probs[:, column], None
+        return float(measure(labels, probs, sample_weight=weights, pos_label=positive, **self.options))
 
     def _accept_sample_weight(self) -> bool:  # What a search asks of each scorer in a dict.
         return True
@@ -75,17 +106,14 @@ class _Scorer:
 
 
 def _for_classes(scores: Any, kind: Kind, own: Any, classes: Array) -> Array:
-    """A model's scores for the sorted `classes`: a column each, or of two, the second's alone.
-
-    A class that the model never saw is impossible.
-    """
+    """A model's scores for the sorted `classes`: a column each. A class that the model never saw is impossible."""
     matrix = np.asarray(scores)
     if matrix.ndim == 1:
         matrix = two_columns(matrix, kind)
     if not np.array_equal(own, classes):
         given, matrix = matrix, np.full((len(matrix), len(classes)), 0.0 if kind == "probs" else -np.inf)
         matrix[:, np.searchsorted(classes, own)] = given
-    return positive_score(matrix, kind) if len(classes) == 2 else matrix
+    return matrix
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -108,6 +136,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         classes_: The labels, sorted, in the order of the columns of `predict_proba`.
     """
 
+    __metadata_request__fit: ClassVar = {"groups": True}  # As for a splitter of groups.
+
     def __init__(
         self,
         estimator: Any = None,
@@ -123,8 +153,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """`sample_weight` weights the estimator and the calibrator. Rows of one of the `groups` share a fold."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        """`sample_weight` weights the estimator and the calibrator. Rows of one of the `groups` share a fold.
+
+        `params` go to the estimator's `fit`.
+        """
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
@@ -135,8 +168,15 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
             classes, rows = np.union1d(estimator.classes_, y), np.arange(len(y))
             scores = _scores(estimator, X, classes)
         else:
-            classes, params = np.unique(y), _weight_params(estimator, sample_weight)
-            estimator.fit(X, y, **params)
+            classes = np.unique(y)
+            if get_config()["enable_metadata_routing"]:
+                given = params | {"sample_weight": sample_weight, "groups": groups}
+                given = {name: value for name, value in given.items() if value is not None}
+                routed = process_routing(self, "fit", **given).estimator.fit
+                params = {name: given[name] for name in get_routing_for_object(estimator).consumes("fit", given)}
+            else:
+                routed = params = params | _weight_params(estimator, sample_weight)
+            estimator.fit(X, y, **routed)
             rows, scores = self._out_of_fold(X, y, groups, params, classes)
         self.calibrator_ = fit_calibrator(
             y[rows],
@@ -152,7 +192,14 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return self
 
     def _base(self) -> Any:
-        return LogisticRegression() if self.estimator is None else self.estimator
+        if self.estimator is not None:
+            return self.estimator
+        is_routed = get_config()["enable_metadata_routing"]
+        return LogisticRegression().set_fit_request(sample_weight=True) if is_routed else LogisticRegression()
+
+    def get_metadata_routing(self) -> Any:
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self._base(), method_mapping=MethodMapping().add(caller="fit", callee="fit"))
 
     def _out_of_fold(self, X: Any, y: Array, groups: Any, params: Any, classes: Array) -> tuple[Array, Array]:
         """The held-out rows and their scores. `cross_val_predict` would rename the labels and refuse a time series."""
@@ -212,19 +259,38 @@ def _kind(estimator: Any) -> Kind:
 
 
 def _scores(estimator: Any, X: Any, classes: Array) -> Array:
-    if _kind(estimator) == "probs":
-        return _for_classes(estimator.predict_proba(X), "probs", estimator.classes_, classes)
-    shapes = [value for name, value in estimator.get_params().items() if name.endswith("decision_function_shape")]
-    if "ovo" in shapes and len(classes) > 2:
+    """A column for each class; or of two, the second's alone."""
+    kind = _kind(estimator)
+    if kind == "logits" and len(estimator.classes_) > 2 and _scores_pairs(estimator):
         remedy = "Set decision_function_shape='ovr'."
         raise InputError("it scores pairs of classes, not classes", remedy, argument="estimator")
-    return _for_classes(estimator.decision_function(X), "logits", estimator.classes_, classes)
+    given = estimator.predict_proba(X) if kind == "probs" else estimator.decision_function(X)
+    matrix = _for_classes(given, kind, estimator.classes_, classes)
+    return positive_score(matrix, kind) if len(classes) == 2 else matrix
 
 
-def _weight_params(estimator: Any, sample_weight: Array | None) -> dict[str, Array]:
+def _scores_pairs(fitted: Any) -> bool:
+    """Whether the model that has the last word is one against one. A `FrozenEstimator` shows its model's attributes."""
+    if hasattr(fitted, "steps"):
+        return _scores_pairs(fitted.steps[-1][1])
+    inner = (
+        getattr(fitted, name) for name in ("best_estimator_", "final_estimator_", "estimator_") if hasattr(fitted, name)
+    )
+    return getattr(fitted, "decision_function_shape", None) == "ovo" or any(map(_scores_pairs, inner))
+
+
+def _weight_params(estimator: Any, sample_weight: Array | None, prefix: str = "") -> dict[str, Array]:
     """Without metadata routing, a pipeline wants to be told which step the weights are for."""
-    name = "sample_weight"
-    while isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
-        step, estimator = estimator.steps[-1]
-        name = f"{name.removesuffix('sample_weight')}{step}__sample_weight"
-    return {} if sample_weight is None else {name: sample_weight}
+    if sample_weight is None:
+        return {}
+    if isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        return _weight_params(last, sample_weight, f"{prefix}{step}__")
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # A search hands them on.
+        return _weight_params(estimator.estimator, sample_weight, prefix)
+    if has_fit_parameter(estimator, "sample_weight"):
+        return {f"{prefix}sample_weight": sample_weight}
+    warnings.warn(
+        f"{type(estimator).__name__} takes no sample_weight, so only the calibrator is weighted.", stacklevel=3
+    )
+    return {}

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from calibrant import metrics
 from calibrant._base.errors import InputError, NoRowsError, check_choice, needing
-from calibrant._base.types import ClassAxis, Kind
+from calibrant._base.types import ClassAxis, Kind, View
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.report import Report
 from calibrant.stats.binning import DEFAULT_BINS
@@ -18,15 +19,12 @@ with needing("torch"):
     from torchmetrics import Metric
 
 _STATE = "totals"
-_SMALL_BATCH, _MOST_WAITING = 1 << 15, 1 << 18  # In scores.
 
 
-def _small_form(preds: Any, target: Any) -> tuple[Any, ...] | None:
-    """What small batches of plain rows must share to be joined."""
-    are_tensors = isinstance(preds, torch.Tensor) and isinstance(target, torch.Tensor)
-    if are_tensors and target.ndim == 1 and preds.ndim <= 2 and preds.numel() <= _SMALL_BATCH:
-        return preds.shape, preds.dtype, preds.device, target.shape, target.dtype, target.device
-    return None
+def _on_host(given: Any) -> Any:
+    """A plain CPU tensor as the array that shares its memory."""
+    is_plain = type(given) is torch.Tensor and given.is_cpu and not given.is_sparse
+    return given.detach().numpy() if is_plain and given.dtype in (torch.float32, torch.float64, torch.int64) else given
 
 
 class CalibrationMetric(Metric):  # type: ignore[misc]
@@ -38,12 +36,13 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         n_bins: How many bins of equal width.
         ignore_index: Rows with this target are left out.
         class_axis: The axis of classes, where the shapes of a batch could leave doubt.
+        view: "top-label" judges two columns by the larger, and not by the probability of class 1.
         **kwargs: Those of `torchmetrics.Metric`, such as `process_group`.
     """
 
     is_differentiable = False
     higher_is_better = False
-    full_state_update = False
+    full_state_update = None  # `Running` keeps only tensor states, and so must refuse this metric.
     plot_lower_bound = 0.0
 
     def __init__(
@@ -54,6 +53,7 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         n_bins: int = DEFAULT_BINS,
         ignore_index: int | None = None,
         class_axis: ClassAxis = None,
+        view: View | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -64,69 +64,35 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         if self.dist_sync_on_step:
             raise InputError("the totals are too large to gather at every step", argument="dist_sync_on_step")
         self.kind, self.measure, self.n_bins = kind, measure, n_bins
-        self.ignore_index, self.class_axis = ignore_index, class_axis
+        self.ignore_index, self.class_axis, self.view = ignore_index, class_axis, view
         # The totals stay on the host, and become a tensor only to be synchronised or saved. A state from
         # `add_state` would be cloned by every forward(), cast by .to(bfloat16), and refused by MPS.
-        self._totals, self._is_saved = Accumulator(n_bins), False
-        self._waiting: list[tuple[Any, Any]] = []
-        self._passed_form: tuple[Any, ...] | None = None
+        self.totals, self._is_saved = Accumulator(n_bins), False
+        self._own_updates = 0
 
-    @property
-    def totals(self) -> Accumulator:
-        """This process's rows so far."""
-        self._add_waiting()
-        return self._totals
-
-    @totals.setter
-    def totals(self, totals: Accumulator) -> None:
-        self._totals, self._waiting, self._passed_form = totals, [], None
+    def _inputs(self, preds: Any, sample_weight: Any) -> dict[str, Any]:
+        settings = {"ignore_index": self.ignore_index, "class_axis": self.class_axis, "view": self.view}
+        return {self.kind: preds, "sample_weight": sample_weight, **settings}
 
     def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
-        """Add a batch. Small ones in the form of the last are checked and added many at a time."""
-        form = _small_form(preds, target) if sample_weight is None and self.class_axis is None else None
-        if form is None or form != self._passed_form:
-            self._add_waiting()
-            self._add(preds, target, sample_weight)
-            self._passed_form = form
-            return
-        self._waiting.append((preds.detach().clone(), target.detach().clone()))
-        if len(self._waiting) * max(preds.numel(), 256) >= _MOST_WAITING:
-            self._add_waiting()
-
-    def _add_waiting(self) -> None:
-        """A bad batch is refused, and the others are kept."""
-        if not self._waiting:
-            return
-        batches, self._waiting = self._waiting, []
-        with suppress(InputError):
-            preds, target = map(torch.cat, zip(*batches, strict=True))
-            self._add(preds, target, None)
-            return
-        refusal = None
-        for age, batch in zip(range(len(batches), 0, -1), batches, strict=True):
-            try:
-                self._add(*batch, None)
-            except InputError as error:
-                error.argument = f"small batch {age} from the last, {error.argument}"
-                refusal = refusal or error
-        if refusal is not None:
-            raise refusal
-
-    def _add(self, preds: Any, target: Any, sample_weight: Any) -> Predictions | None:
-        """Add a batch, and give its rows if it has any."""
-        inputs: dict[str, Any] = {self.kind: preds, "sample_weight": sample_weight}
-        inputs |= {"ignore_index": self.ignore_index, "class_axis": self.class_axis}
-        try:
-            rows = Predictions(target, **inputs)
-        except NoRowsError:
-            self._totals.update(target, **inputs)  # Counts those that were left out.
-            return None
-        self._totals.update(rows)
-        return rows
+        """Add a batch. One that is refused changes nothing."""
+        self._own_updates += 1
+        inputs = self._inputs(_on_host(preds), sample_weight)
+        target = _on_host(target)
+        # An accumulator checks small, plain arrays at once and adds them later, many at a time.
+        if isinstance(target, np.ndarray) and self.ignore_index is not None and self.ignore_index not in target:
+            inputs["ignore_index"] = None
+        self.totals.update(target, **inputs)
 
     def forward(self, preds: Any, target: Any, sample_weight: Any = None) -> Any:
         """`update`, and the value of this batch alone."""
-        rows = self._add(preds, target, sample_weight)
+        rows = None
+        try:
+            rows = Predictions(target, **self._inputs(preds, sample_weight))
+            self.totals.update(rows)
+        except NoRowsError as error:
+            self.totals.leave_out(error.left_out)
+        self._own_updates += 1
         self._computed = None
         self._update_count += 1
 
@@ -139,8 +105,19 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
 
     def compute(self) -> Any:
         """The value of every rank's rows, or NaN if there are none."""
+        self._check_updated()
         values = self.totals.point_values() if self.totals.n else {}
         return self._as_tensors(lambda name: values.get(name, math.nan))
+
+    def _check_updated(self) -> None:
+        """A collection updates only the first of a compute group, and copies its count of updates to the others."""
+        if self._update_count > self._own_updates:
+            remedy = "Leave it out of the groups. For several measures from one pass, give measure= a list."
+            raise InputError("a CalibrationMetric cannot share another's state", remedy, argument="compute_groups")
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Plot values as every torchmetrics metric does. For the reliability diagram, call `report().plot()`."""
+        return self._plot(val, ax)
 
     def _as_tensors(self, value_of: Callable[[str], float]) -> Any:
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
@@ -149,13 +126,14 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
 
     def report(self, **options: Any) -> Report:
         """The report on every rank's rows, with the options of `Accumulator.report`. Every rank must call it."""
+        self._check_updated()
         with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self.sync_on_compute):
             totals = self.totals
         return totals.report(**options)
 
     def reset(self) -> None:
         super().reset()
-        self.totals = Accumulator(self.n_bins)
+        self.totals, self._own_updates = Accumulator(self.n_bins), 0
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -171,6 +149,10 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         self.totals = Accumulator(self.n_bins)
         for part in parts:
             self._reduce_states({_STATE: part})
+
+    def merge_state(self, incoming_state: Any) -> None:
+        """Add the rows of another such metric, or of its `metric_state`."""
+        self._reduce_states(getattr(incoming_state, "metric_state", incoming_state))
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
         self.totals += self.totals.with_array(incoming_state[_STATE])
