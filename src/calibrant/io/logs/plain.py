@@ -14,12 +14,13 @@ from calibrant._base.wording import listed, quoted
 from calibrant.data.names import usual_names
 from calibrant.io.files import File
 from calibrant.io.json_records import Block, dig, record_blocks, typical_record
+from calibrant.io.log_options import LogOptions
 from calibrant.io.logs.answer_key import AnswerKey
 from calibrant.io.logs.grading import as_truths
 from calibrant.io.logs.ledger import OTHER_IDS, Columns, Ledger, picked
 from calibrant.io.logs.logprobs import NUMBERS, form_of, measure_numbers, spelled_reply, token_columns, tokens_of
 from calibrant.io.logs.replies import Replies, as_texts, vote
-from calibrant.io.options import LogOptions, ReadOptions
+from calibrant.io.options import ReadOptions
 from calibrant.llm.answers import canonical, extract_answer
 
 NAME = "JSON Lines of replies"
