@@ -26,7 +26,7 @@ def test_text_in_a_workbook_is_no_formula(tmp_path):
     write_table([FRAME.with_columns(low=float("-inf"))], tmp_path / "out.xlsx")
     header, *rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows
     assert [(row[0].value, row[0].data_type) for row in (header, *rows)] == [(text, "s") for text in ("=name", *RISKY)]
-    assert [cell.value for cell in rows[0][1:]] == [-3.5, -3.5, "007", "[1,2]", "-inf"]
+    assert [cell.value for cell in rows[0][1:]] == ["-3.5", -3.5, "007", "[1,2]", "-inf"]
 
 
 @pytest.mark.parametrize(

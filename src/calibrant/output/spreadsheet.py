@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-# What a spreadsheet would run, unless it is a plain number such as -3.5, -3,5 or -20%.
+# What a spreadsheet would run, unless it is a plain number such as -3.5, -3,5 or -20%, or a sign alone.
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
-_SIGNED_NUMBER = r"^\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*%?\s*$"
+_HARMLESS = r"^\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*%?\s*$|^ *[+-]+ *$"
 
 
 def defused(text: pl.Expr) -> pl.Expr:
-    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
     return pl.when(is_formula).then("'" + text).otherwise(text)
 
 

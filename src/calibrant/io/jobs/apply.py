@@ -2,31 +2,32 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from calibrant._base.errors import InputError, NoRowsError, option
-from calibrant._base.progress import Progress
+from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, number, plural, printable, quoted
+from calibrant.data.multilabel import MultiLabel
 from calibrant.data.names import label_value
+from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.data.schema import Contents, ScoreColumns
 from calibrant.data.scores import score_rows
+from calibrant.io.jobs.copying import FileCopy, Replacements, widened
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import open_scores
+from calibrant.io.read import all_rows, open_input, open_scores
 from calibrant.io.tables.cells import as_numbers
 from calibrant.io.tables.labels import among
-from calibrant.io.tables.pieces import Piece, Pieces, can_be_sliced, in_order, note_loading
-from calibrant.io.tables.scores import ReadScores, contents_of_scores, read_score_columns, with_parsed_scores
-from calibrant.io.tables.source import Batch, Column, Source, own_name
-from calibrant.io.write import WRITTEN_AT_ONCE, Content, table_ending, write_table
+from calibrant.io.tables.scores import ReadScores, read_score_columns
+from calibrant.io.tables.source import Batch, Column, Source
+from calibrant.io.tables.stream import streamed, summing_here
+from calibrant.io.write import table_ending
 from calibrant.output.result import jsonable
 from calibrant.recalibration.calibrator import Calibrator
 from calibrant.recalibration.prior import checked_prior
@@ -34,7 +35,7 @@ from calibrant.recalibration.prior import checked_prior
 
 @dataclass(frozen=True)
 class Applied:
-    """`source` is the kind of confidence that was fitted. `not_copied` names arrays with no value per row."""
+    """`source` is the kind of confidence that was fitted. `not_copied` and `n_escaped` are as in `Copied`."""
 
     output: str
     calibrator: str
@@ -44,55 +45,71 @@ class Applied:
     columns: list[str]
     not_copied: list[str]
     prior: dict[str, float] | None
+    n_escaped: int
+    are_fitted_rows: bool
 
     def to_json(self) -> str:
         return json.dumps({"schema": "calibrant.applied/1", **jsonable(self)}, indent=2, allow_nan=False)
 
     def __str__(self) -> str:
         lines = [f"Wrote {self.output}: {plural(self.n, 'row')} recalibrated by {self.calibrator}."]
+        if self.are_fitted_rows:
+            lines.append("These are the rows that it was fitted on, so a report or a check of them would flatter it.")
         lines += [f"It was fitted on {self.source}."] * bool(self.source)
         lines += [f"The probabilities are in {listed(self.columns, 4)}."] * bool(self.columns)
         lines += [f"{plural(self.n_missing, 'row')} with a missing score stayed empty."] * bool(self.n_missing)
         lines += [f"Not copied, for want of a value per row: {listed(self.not_copied)}."] * bool(self.not_copied)
+        if self.n_escaped:
+            cells = plural(self.n_escaped, "cell")
+            lines.append(f"An apostrophe keeps {cells} from running as a formula. Other formats need none.")
         if self.prior is not None:
             lines.append(f"Adjusted to the shares {', '.join(f'{k}: {number(v)}' for k, v in self.prior.items())}.")
         return "\n".join(map(printable, lines))
 
 
 def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOptions, prior: str | None) -> Applied:
-    ending = table_ending(out)
+    table_ending(out)
     _refuse_idle_options(calibrator, options, prior)
     source, chosen = open_scores(path, options)
-    for part in source.parts:  # The output has the first file's columns, so another's further ones would be lost.
-        for name in part.data_names:
-            own_name(source, name, part)
-    work = Recalibrating(calibrator, chosen, options, prior, is_bare=source.is_array, ending=ending)
-    summaries: list[Recalibrated] = []
-
-    def contents(parts: Iterable[tuple[Content, Recalibrated]]) -> Iterator[Content]:
-        for content, summary in parts:
-            summaries.append(summary)
-            if len(content):
-                yield content
-        if not any(summary.n for summary in summaries):
-            raise NoRowsError.after(
-                {"missing value": 1} if any(s.n_missing for s in summaries) else {}, place=str(path)
-            )
-
-    if (pieces := _pieces_if_large(source, chosen.names, options, ending, prior)) is None:
-        write_table(contents([work(source.load(source.names, chosen.names))]), out)
-    else:
-        work = replace(work, contents=_score_contents(source, chosen, options))
-        with (
-            Progress("Reading").counting(pieces.n_rows) as done,
-            closing(in_order(lambda piece: work(pieces.load(piece)), pieces, done)) as parts,
-        ):
-            write_table(contents(parts), out)
-    n, n_missing = sum(summary.n for summary in summaries), sum(summary.n_missing for summary in summaries)
-    first = next(summary for summary in summaries if summary.n)
+    copy = FileCopy(source, chosen, options, out, option("prior", "estimate") if prior == "estimate" else None)
+    work = Recalibrating(calibrator, chosen, options, prior, source.is_array, copy.ending, copy.score_contents())
+    tallies, not_copied, n_escaped = copy.write(work)
+    n, n_missing = sum(tally.n for tally in tallies), sum(tally.n_missing for tally in tallies)
+    first = next(tally for tally in tallies if tally.n)
     return Applied(
-        str(out), calibrator.describe(), calibrator.source, n, n_missing, first.columns, first.not_copied, first.prior
+        output=str(out),
+        calibrator=calibrator.describe(),
+        source=calibrator.source,
+        n=n,
+        n_missing=n_missing,
+        columns=first.columns,
+        not_copied=not_copied,
+        prior=first.prior,
+        n_escaped=n_escaped,
+        are_fitted_rows=_are_fitted_rows(calibrator, source, path, options, n),
     )
+
+
+def _are_fitted_rows(calibrator: Calibrator, source: Source, path: Path, options: ReadOptions, n: int) -> bool:
+    """By the labels, if the file has any. They are read only where the count of rows allows it."""
+    may_differ = options.drop_missing or options.ignore_index is not None or options.class_axis is not None
+    if (n != calibrator.n and not may_differ) or not all(part.path.is_file() for part in source.parts or (source,)):
+        return False
+    fitted = next(iter(calibrator.labels.values()), calibrator)
+
+    def key_sum(batches: Iterable[Any]) -> int:
+        parts = (next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows for rows in batches)
+        found = (
+            rows.top_label() if fitted.view == "top-label" else rows for rows in parts if isinstance(rows, Predictions)
+        )
+        return sum(int(row_keys(rows).sum()) for rows in found)
+
+    with suppress(InputError):
+        opened = open_input(path, replace(options, multilabel=bool(calibrator.labels)))
+        stream = streamed(opened, lambda _: None)
+        total = key_sum([all_rows(opened)]) if stream is None else stream.total(key_sum, summing_here(stream))
+        return fingerprint(np.array([total % 2**64], np.uint64)) == fitted.fingerprint
+    return False
 
 
 def _refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str | None) -> None:
@@ -100,6 +117,8 @@ def _refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: st
         raise InputError(
             "the calibrator was fitted on one label per row", f"Leave out {option('multilabel', True)}, or fit with it."
         )
+    if options.view not in (None, calibrator.view):
+        raise InputError(f"the calibrator keeps its own view, {calibrator.view}", f"Leave out {option('view')}.")
     if options.mask is not None:
         raise InputError("every row is recalibrated", f"Leave out {option('mask')}.")
     for keyword in ("by", "cluster", "label_file"):
@@ -111,43 +130,12 @@ def _refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: st
         raise InputError(f"weights count only towards {option('prior', 'estimate')}", f"Leave out {option('weight')}.")
 
 
-def _pieces_if_large(
-    source: Source, scores: list[str], options: ReadOptions, ending: str, prior: str | None
-) -> Pieces | None:
-    if not (can_be_sliced(source) and (pieces := Pieces(source, options, source.names, scores, copies=2)).is_large):
-        return None
-    if prior != "estimate" and ending not in WRITTEN_AT_ONCE:
-        return pieces
-    note_loading(option("prior", "estimate") if prior == "estimate" else f"writing {ending}")
-    return None
-
-
-def _score_contents(source: Source, chosen: ScoreColumns, options: ReadOptions) -> Contents:
-    """What a lone column of lists, mappings or percentages holds in all its pieces, which decides what is written."""
-    if len(chosen.names) > 1:
-        return Contents()
-    pieces = Pieces(source, options, chosen.names, chosen.names)
-
-    def of(piece: Piece) -> Contents:
-        batch = pieces.load(piece)
-        try:
-            return contents_of_scores(chosen, with_parsed_scores(chosen, batch, options))
-        except InputError as error:
-            raise batch.restated(error, chosen.names) from None
-
-    if all(of(piece) == Contents() for piece in islice(pieces, 1)):  # Plain numbers.
-        return Contents()
-    with Progress("Reading").counting(pieces.n_rows) as done:
-        return sum(in_order(of, pieces, done), Contents())
-
-
 class Recalibrated(NamedTuple):
     """What became of a batch."""
 
     n: int
     n_missing: int
     columns: list[str]
-    not_copied: list[str]
     prior: dict[str, float] | None
 
 
@@ -161,24 +149,20 @@ class Recalibrating:
     prior: str | None
     is_bare: bool
     ending: str
-    contents: Contents = field(default_factory=Contents)
+    contents: Contents
 
-    def __call__(self, batch: Batch) -> tuple[Content, Recalibrated]:
+    def __call__(self, batch: Batch) -> tuple[Replacements, Recalibrated]:
         try:
             scores = read_score_columns(self.chosen, batch, self.options, self.contents)
-            scores = scores._replace(values=np.asarray(_widened(scores.values)))
+            scores = scores._replace(values=np.asarray(widened(scores.values)))
             classes = self._classes(scores)
             probabilities, n, prior = self._probabilities(scores, classes, batch)
         except InputError as error:
             named = [str(error.argument)] if error.argument in batch.columns else self.chosen.names
             raise batch.restated(error, [] if error.row is None else named) from None
-        not_copied = [name for name, column in batch.items() if len(column) != len(probabilities)]
-        kept = {name: column for name, column in batch.items() if name not in not_copied}
-        if self.ending == ".npy" and len(kept) > len(self.chosen.names):
-            raise InputError("a bare array would lose the other columns", "Write a table or .npz.", argument="output")
-        names = [] if self.ending == ".npy" else self._names(scores, classes, set(kept))
-        content = self._frame(kept, scores, probabilities, names) if names else probabilities
-        return content, Recalibrated(n, len(probabilities) - n, names, not_copied, prior)
+        names = [] if self.ending == ".npy" else self._names(scores, classes, set(batch.columns))
+        new = self._replacements(batch.columns, scores, probabilities, names) if names else probabilities
+        return new, Recalibrated(n, len(probabilities) - n, names, prior)
 
     def _probabilities(
         self, scores: ReadScores, classes: Sequence[Hashable] | None, batch: Batch
@@ -254,9 +238,9 @@ class Recalibrating:
             names = [f"calibrated-{name}" for name in names]
         return names
 
-    def _frame(
+    def _replacements(
         self, columns: Mapping[str, Column], scores: ReadScores, probabilities: Array, names: list[str]
-    ) -> pl.DataFrame:
+    ) -> Replacements:
         old, has_gaps = self.chosen.names, self.options.drop_missing
         parts = [probabilities] if len(names) == 1 else np.ascontiguousarray(probabilities.T)
         new = [pl.Series(name, part, nan_to_null=has_gaps) for name, part in zip(names, parts, strict=True)]
@@ -265,9 +249,7 @@ class Recalibrating:
         if is_listed and len(new) == 1 and probabilities.ndim == 2 and self.ending != ".npz":
             lists = new[0].arr.to_list()
             new = [lists if scores.choices is None else lists.list.head(pl.lit(pl.Series(scores.choices)))]
-        replaced = dict(zip(old, [new] if len(old) == 1 else [[column] for column in new], strict=True))
-        groups = (replaced.get(name) or [pl.Series(name, _widened(column))] for name, column in columns.items())
-        return pl.DataFrame([column for group in groups for column in group])
+        return dict(zip(old, [new] if len(old) == 1 else [[column] for column in new], strict=True))
 
 
 def _check_is_positive(stated: str, classes: Sequence[Hashable]) -> None:
@@ -278,8 +260,3 @@ def _check_is_positive(stated: str, classes: Sequence[Hashable]) -> None:
         positive = quoted(str(classes[1]))
         problem = f"the calibrator is for the score of class {positive}, not {quoted(stated)}"
         raise InputError(problem, f"If these are that class's scores, pass {option('pos_label', str(classes[1]))}.")
-
-
-def _widened(column: Column) -> Column:
-    """Polars has no bfloat16."""
-    return column.astype(np.float32) if isinstance(column, np.ndarray) and column.dtype.kind == "V" else column
