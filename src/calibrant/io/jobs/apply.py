@@ -29,8 +29,8 @@ from calibrant.io.tables.source import Batch, Column, Source
 from calibrant.io.tables.stream import streamed, summing_here
 from calibrant.io.write import table_ending
 from calibrant.output.result import jsonable
-from calibrant.recalibration.calibrator import Calibrator
-from calibrant.recalibration.prior import checked_prior
+from calibrant.recalibration.calibrator import Calibrator, classes_of_columns, in_fitted_view
+from calibrant.recalibration.prior import PriorEstimate, checked_prior
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Applied:
     columns: list[str]
     not_copied: list[str]
     prior: dict[str, float] | None
+    estimate: PriorEstimate | None
     n_escaped: int
     are_fitted_rows: bool
 
@@ -62,7 +63,9 @@ class Applied:
         if self.n_escaped:
             cells = plural(self.n_escaped, "cell")
             lines.append(f"An apostrophe keeps {cells} from running as a formula. Other formats need none.")
-        if self.prior is not None:
+        if self.estimate is not None:
+            lines.append(self.estimate.describe(list(self.prior or ())))
+        if self.prior is not None and (self.estimate is None or self.estimate.is_shifted):
             lines.append(f"Adjusted to the shares {', '.join(f'{k}: {number(v)}' for k, v in self.prior.items())}.")
         return "\n".join(map(printable, lines))
 
@@ -76,6 +79,7 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
     tallies, not_copied, n_escaped = copy.write(work)
     n, n_missing = sum(tally.n for tally in tallies), sum(tally.n_missing for tally in tallies)
     first = next(tally for tally in tallies if tally.n)
+    shares = None if first.prior is None else checked_prior(first.prior, calibrator.n_classes, "prior").tolist()
     return Applied(
         output=str(out),
         calibrator=calibrator.describe(),
@@ -84,7 +88,8 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
         n_missing=n_missing,
         columns=first.columns,
         not_copied=not_copied,
-        prior=first.prior,
+        prior=None if shares is None else dict(zip(calibrator.class_names, shares, strict=True)),
+        estimate=first.prior if isinstance(first.prior, PriorEstimate) else None,
         n_escaped=n_escaped,
         are_fitted_rows=_are_fitted_rows(calibrator, source, path, options, n),
     )
@@ -99,10 +104,7 @@ def _are_fitted_rows(calibrator: Calibrator, source: Source, path: Path, options
 
     def key_sum(batches: Iterable[Any]) -> int:
         parts = (next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows for rows in batches)
-        found = (
-            rows.top_label() if fitted.view == "top-label" else rows for rows in parts if isinstance(rows, Predictions)
-        )
-        return sum(int(row_keys(rows).sum()) for rows in found)
+        return sum(int(row_keys(in_fitted_view(fitted, rows)).sum()) for rows in parts if isinstance(rows, Predictions))
 
     with suppress(InputError):
         opened = open_input(path, replace(options, multilabel=bool(calibrator.labels)))
@@ -136,7 +138,7 @@ class Recalibrated(NamedTuple):
     n: int
     n_missing: int
     columns: list[str]
-    prior: dict[str, float] | None
+    prior: Array | PriorEstimate | None
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ class Recalibrating:
 
     def _probabilities(
         self, scores: ReadScores, classes: Sequence[Hashable] | None, batch: Batch
-    ) -> tuple[Array, int, dict[str, float] | None]:
+    ) -> tuple[Array, int, Array | PriorEstimate | None]:
         """With NaN in a row that is dropped; the count of the others; and the class shares that were adjusted to."""
         values, axis = scores.values, self.options.class_axis
         rows: slice | Array = slice(None)
@@ -190,8 +192,7 @@ class Recalibrating:
         if n < len(values):
             recalibrated, found = found, np.full(values.shape, np.nan)
             found[rows] = recalibrated
-        prior = None if shares is None else dict(zip(self.calibrator.class_names, shares.tolist(), strict=True))
-        return found, n, prior
+        return found, n, shares
 
     def _weights(self, batch: Batch) -> Array | None:
         if (name := self.options.weight) is None:
@@ -200,11 +201,11 @@ class Recalibrating:
             raise InputError(f"there is no column {quoted(name)}", f"Check {option('weight')}.")
         return as_numbers(batch.columns[name], name, is_score=False)
 
-    def _shares(self, inputs: dict[str, Any], weights: Array | None) -> Array | None:
+    def _shares(self, inputs: dict[str, Any], weights: Array | None) -> Array | PriorEstimate | None:
         if self.prior is None:
             return None
         if self.prior == "estimate":
-            return np.array(self.calibrator.estimate_prior(**inputs, sample_weight=weights).prior)
+            return self.calibrator.estimate_prior(**inputs, sample_weight=weights)
         return checked_prior(list(map(label_value, self.prior.split(","))), self.calibrator.n_classes, "prior")
 
     def _classes(self, scores: ReadScores) -> Sequence[Hashable] | None:
@@ -213,6 +214,8 @@ class Recalibrating:
             return scores.classes
         if sorted(self.chosen.names) == sorted(self.calibrator.class_names):
             return self.chosen.names
+        if as_fitted := classes_of_columns(self.calibrator, self.chosen.names):
+            return as_fitted
         stated = self.options.pos_label or self.chosen.lone_class
         if stated is not None and self.calibrator.view == "positive-class" and scores.values.ndim == 1:
             _check_is_positive(stated, self.calibrator.classes or (0, 1))
