@@ -30,7 +30,7 @@ def _rows(y: Any, probs: Any, logits: Any, confidence: Any, sample_weight: Any, 
 
 
 def _mean_over_classes(rows: Predictions, binning: Binning, above: float | None = None) -> float:
-    return float(binned.ece(class_totals(ClassProbabilities(rows), binning, above)).mean())
+    return float(binned.ece(class_totals(ClassProbabilities(rows.top_label()), binning, above)).mean())
 
 
 @takes(_BinnedOptions)
@@ -47,7 +47,7 @@ def ece(
 ) -> float:
     """Expected calibration error: the mean over rows of their bin's |accuracy - confidence|.
 
-    A matrix is judged by its top probability, a vector as the positive class's probability. Noise
+    One score per row, or two columns, are judged as the positive class's probability, and more by the top one. Noise
     alone makes the value positive: `evaluate` gives it with an interval and a noise floor.
 
     Args:
@@ -58,7 +58,7 @@ def ece(
         sample_weight: Sampling weights.
         n_bins: How many bins.
         strategy: "uniform" for bins of equal width, "quantile" for equal mass.
-        **options: `classes`, `pos_label`, `ignore_index`, `class_axis` and `mask`, as in `Predictions`;
+        **options: `classes`, `pos_label`, `view`, `ignore_index`, `class_axis` and `mask`, as in `Predictions`;
             `edges`, `closed` and `ties`, as in `Binning`.
 
     Returns:

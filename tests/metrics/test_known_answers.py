@@ -61,7 +61,11 @@ def test_logits_are_never_taken_for_probabilities():
 
 def test_two_meanings_of_binary_ece():
     matrix = [[0.8, 0.2], [0.2, 0.8]]
-    views = (cb.evaluate([1, 1], [0.2, 0.8]), cb.evaluate([1, 1], matrix), cb.evaluate([1, 1], matrix, pos_label=1))
+    views = (
+        cb.evaluate([1, 1], [0.2, 0.8]),
+        cb.evaluate([1, 1], matrix, view="top-label"),
+        cb.evaluate([1, 1], matrix),
+    )
     assert [(r.view, round(r.ece.value, 9)) for r in views] == [
         ("positive-class", 0.5),
         ("top-label", 0.3),
