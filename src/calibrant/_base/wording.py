@@ -65,6 +65,13 @@ def percent(share: float, decimals: int = 1) -> str:
     return f"{100 * share:.{decimals}f}%"
 
 
+def probability(value: float) -> str:
+    """A round probability in few characters, which tell it from 0 and from 1."""
+    if 0 < 1 - value < 9e-7:
+        return f"1 - {probability(float(f'{1 - value:.2g}'))}"
+    return f"{value:.9g}".replace("e-0", "e-")
+
+
 def span(low: float, high: float, decimals: int = 4) -> str:
     return f"{number(low, decimals)} to {number(high, decimals)}"
 

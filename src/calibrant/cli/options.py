@@ -58,13 +58,26 @@ class OutputFlags:
         json: Print JSON in place of the summary.
         markdown: Print the summary as Markdown.
         html: Also write a self-contained page to this file.
-        plot: Also write the figure to this .png, .svg or .pdf file.
+        plot: Also write the figure to this .png, .svg, .pdf or .tiff file.
+        axis: The scale of that figure's probabilities. auto is linear unless most rows are near 0 or 1.
+        limits: The least and the greatest probability that it shows, such as 0,0.05.
+        size: Its width and height in inches, such as 3.4,3.4.
     """
 
     json: bool = False
     markdown: bool = False
     html: Path | None = None
     plot: Path | None = None
+    axis: Literal["auto", "linear", "log", "logit"] = "auto"
+    limits: str | None = None
+    size: str | None = None
+
+    def look(self) -> dict[str, Any]:
+        """How figures are drawn, checked, as `plot` takes it."""
+        from calibrant.output.canvas import checked_size, checked_zoom
+
+        zoom = checked_zoom(self.axis, numbers_in(self.limits, "limits"))
+        return {"scale": zoom.scale, "limits": zoom.limits, "size": checked_size(numbers_in(self.size, "size"))}
 
 
 @dataclass(frozen=True, kw_only=True)

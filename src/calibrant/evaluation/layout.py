@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import bin_span, level, listed, number, p_value, percent, plural, quoted, shortened, span
-from calibrant.evaluation.layout_unbinned import summary_rows, unbinned_sections
-from calibrant.evaluation.parts import LEAST_ROWS, ClassError, Classwise, Estimate, GroupSummary, class_table
+from calibrant._base.wording import (
+    bin_span,
+    level,
+    listed,
+    number,
+    p_value,
+    percent,
+    plural,
+    probability,
+    quoted,
+    shortened,
+)
+from calibrant.evaluation.layout_unbinned import (
+    isotonic_chart,
+    net_benefit_chart,
+    smooth_chart,
+    summary_rows,
+    unbinned_sections,
+)
+from calibrant.evaluation.parts import LEAST_ROWS, Bin, ClassError, Classwise, Estimate, GroupSummary, class_table
 from calibrant.evaluation.phrases import (
     approximation_words,
-    axis_labels,
     binning_words,
     estimate_cells,
     interval_words,
@@ -29,21 +46,24 @@ from calibrant.evaluation.plots import (
     estimate_caption,
     noise_caption,
     overlay,
+    report_diagram,
     side_by_side,
     small_diagram,
     small_multiples,
 )
-from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
+from calibrant.evaluation.scales import Reliability, reliability_of, scale_of
+from calibrant.output.document import AUTO, WIDTH, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
 
 if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
 
 
 _MOST_CLASS_ROWS = 100
-_MOST_BINS_ACROSS = 16
+_MOST_BINS_ACROSS, _MOST_SCALED_ACROSS = 16, 9
 _UNTESTED = "no test, as a class has no interval"
 
 _MOST_ROWS = 200
+_DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mixed": "mixed"}
 
 
 def report_summary(report: Report) -> Document:
@@ -54,7 +74,7 @@ def report_summary(report: Report) -> Document:
 def report_page(report: Report) -> Document:
     sections = [
         Section("Measures", [_measures(report, in_full=True)]),
-        Section("Reliability table", [_bins_down(report)]),
+        Section("Reliability table", _bins_down(report)),
         *_sources_section(report),
         *group_sections(report),
         *_sweep_section(report),
@@ -135,32 +155,80 @@ def _measures(report: Report, in_full: bool = False) -> Table:
     return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
 
 
-def _bins_across(report: Report) -> list[Table]:
-    """The reliability table in three lines, in whole percentages."""
+def _bins_across(report: Report) -> list[Block]:
+    """The reliability table in three lines."""
+    if scale_of(report, AUTO) != "linear":
+        return _few_bins_across(report)
     if len(report.bins) > _MOST_BINS_ACROSS:
         return []
     rows = [
         ["Bin says %", *(f"{100 * b.confidence:.0f}" for b in report.bins)],
         ["Observed %", *(f"{100 * b.accuracy:.0f}" for b in report.bins)],
-        ["Of rows %", *(f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1" for b in report.bins)],
+        ["Of rows %", *map(_share_cell, report.bins)],
     ]
     return [Table(None, rows, terminal_only=True)]
 
 
-def _bins_down(report: Report) -> Table:
+def _few_bins_across(report: Report) -> list[Block]:
+    """Near 0 or 1 each figure needs more digits, so the line has room for fewer bins."""
+    shown = reliability_of(report, AUTO, _MOST_SCALED_ACROSS)
+    rows = [
+        [
+            f"{shown.scale.capitalize()} bin says %" if shown.is_rebinned else "Bin says %",
+            *(_near_end(b.confidence, 100) for b in shown.bins),
+        ],
+        ["Observed %", *(_near_end(b.accuracy, 100) for b in shown.bins)],
+        ["Of rows %", *map(_share_cell, shown.bins)],
+    ]
+    width = sum(max(map(len, column)) + 1 for column in zip(*rows, strict=True))
+    return [Table(None, rows, terminal_only=True)] if width <= WIDTH else []
+
+
+def _share_cell(b: Bin) -> str:
+    return f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1"
+
+
+def _near_end(value: float, unit: int = 1, digits: int = 2) -> str:
+    """A probability with `digits` digits of its distance from the nearer of 0 and 1; with `unit` 100, in percent."""
+    room = unit * min(value, 1 - value)
+    if room < 1e-13:
+        return f"{unit * value:.0f}"
+    if room < 1e-5 and value < 0.5:
+        return f"{unit * value:.{digits}g}"
+    return f"{unit * value:.{max(digits - 1 - math.floor(math.log10(room)), 0)}f}"
+
+
+def _bins_down(report: Report) -> list[Block]:
     says, happens = ("Predicted", "Observed") if report.view == "positive-class" else ("Confidence", "Accuracy")
+    shown = reliability_of(report, AUTO)
+    is_scaled = shown.scale != "linear"
+    figure = partial(_near_end, digits=3) if is_scaled else partial(number, decimals=3)
+    has_ratio = is_scaled and report.view == "positive-class"
     rows = [
         (
-            bin_span(b.low, b.high),
+            f"{probability(b.low)} to {probability(b.high)}" if shown.is_rebinned else bin_span(b.low, b.high),
             f"{b.n:,}",
-            number(b.confidence, 3),
-            number(b.accuracy, 3),
-            f"{b.gap:+.3f}",
-            "none" if b.band_low is None or b.band_high is None else span(b.band_low, b.band_high, 3),
+            figure(b.confidence),
+            figure(b.accuracy),
+            _ratio(b.accuracy, b.confidence) if has_ratio else f"{b.gap:+.2g}" if is_scaled else f"{b.gap:+.3f}",
+            "none" if b.band_low is None or b.band_high is None else f"{figure(b.band_low)} to {figure(b.band_high)}",
         )
-        for b in report.bins
+        for b in shown.bins
     ]
-    return Table(("Bin", "Rows", says, happens, "Gap", f"{happens} if calibrated"), rows, "rrrrrr")
+    header = "Bin", "Rows", says, happens, "O/E" if has_ratio else "Gap", f"{happens} if calibrated"
+    return [*_scale_words(report, shown), Table(header, rows, "rrrrrr")]
+
+
+def _scale_words(report: Report, shown: Reliability) -> list[str]:
+    words = (
+        f"Most rows are near {'0' if shown.scale == 'log' else '0 or 1'}, so this table and the diagrams use bins on "
+        f"a {shown.scale} scale. The ECE is still that of {binning_words(report)}."
+    )
+    return [words] if shown.is_rebinned else []
+
+
+def _ratio(observed: float, expected: float) -> str:
+    return number(observed / expected, 2) if expected > 0 else "none"
 
 
 def _sources_section(report: Report) -> list[Section]:
@@ -227,21 +295,23 @@ def _reading_notes(report: Report) -> list[Block]:
     ]
 
 
+def report_figures(report: Report) -> dict[str, Callable[[], Chart]]:
+    charts: dict[str, Callable[[Report], Chart]] = {
+        "reliability": report_chart,
+        "curve": smooth_chart,
+        "isotonic": isotonic_chart,
+        "decision": net_benefit_chart,
+        "sweep": sweep_chart,
+        "classes": class_chart,
+        "groups": group_diagrams,
+        "trend": group_chart,
+    }
+    return {name: partial(chart, report) for name, chart in charts.items()}
+
+
 def report_chart(report: Report) -> Chart:
-    confidence_level = report.settings.confidence_level
-    caption = [
-        estimate_caption(report.ece, confidence_level),
-        noise_caption(report.ece),
-        f"n = {report.n:,}{', weighted' * report.settings.weighted}; {binning_words(report)}",
-    ]
-    draw = partial(
-        draw_reliability,
-        bins=report.bins,
-        axis_labels=axis_labels(report),
-        caption=caption,
-        confidence_level=confidence_level,
-    )
-    return diagram(draw, f"Reliability diagram. {'. '.join(caption)}.")
+    estimate = estimate_caption(report.ece, report.settings.confidence_level)
+    return diagram(report_diagram(report), f"Reliability diagram. {estimate}. {noise_caption(report.ece)}.")
 
 
 def sweep_chart(report: Report) -> Chart:
@@ -262,17 +332,19 @@ def class_chart(report: Report, names: Sequence[object] | None = None) -> Chart:
     if unknown := [name for name in names or [None] if str(name) not in place]:
         raise InputError(f"{quoted(unknown[0])} is not one of {listed(place)}", argument="classes")
     panels = [
-        partial(
-            draw_reliability,
-            bins=class_table(classwise, k, confidence_level),
-            axis_labels=("Predicted probability", "Observed frequency"),
-            caption=[
-                f"Class {shortened(classwise.classes[k].name, 24)}",
-                estimate_caption(classwise.classes[k].ece, confidence_level),
-                f"n = {report.n:,}; {classwise.binning}",
-            ],
-            confidence_level=confidence_level,
-            small=True,
+        Zoomable(
+            partial(
+                draw_reliability,
+                bins=class_table(classwise, k, confidence_level),
+                axis_labels=("Predicted probability", "Observed frequency"),
+                caption=[
+                    f"Class {shortened(classwise.classes[k].name, 24)}",
+                    estimate_caption(classwise.classes[k].ece, confidence_level),
+                    f"n = {report.n:,}; {classwise.binning}",
+                ],
+                confidence_level=confidence_level,
+                small=True,
+            )
         )
         for k in (place[str(name)] for name in names)
     ]
@@ -296,17 +368,34 @@ def _shown(report: Report, most: int) -> list[str]:
     return [name for name in verdicts if name in chosen]
 
 
-def group_tables(report: Report, most: int, name_width: int = 16) -> list[Block]:
+def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block]:
     if (summary := report.group_summary) is None:
         return []
     rows = []
     for name in _shown(report, most):
         group, p = report.groups[name], summary.verdicts[name].adjusted_p_value
-        figures = *estimate_cells(group.ece), "too small" if p is None else p_cell(p), number(group.accuracy, 3)
-        rows.append((shortened(name, name_width), f"{group.n:,}", *figures))
-    header = "Group", "Rows", "ECE", f"{level(report.settings.confidence_level)} CI", "Floor", "Holm p", "Accuracy"
+        value, interval, floor = estimate_cells(group.ece)
+        cells = {
+            "Group": shortened(name, 60 if in_full else 16),
+            "Rows": f"{group.n:,}",
+            "ECE": value,
+            f"{level(report.settings.confidence_level)} CI": interval,
+            **({"Floor": floor, "Accuracy": number(group.accuracy, 3)} if in_full else {}),
+            "Holm p": "too small" if p is None else p_cell(p),
+            "O/E": _ratio(group.observed_rate, group.mean_confidence),
+            "Direction": _direction(group, is_off=p is not None and p <= 1 - report.settings.confidence_level),
+        }
+        rows.append(list(cells.values()))
     rest = f"These are the {most} of {len(report.groups):,} groups that are furthest off; the JSON has all."
-    return [Table(header, rows), *[rest] * (len(report.groups) > most)]
+    return [Table(list(cells), rows, f"l{'r' * (len(cells) - 2)}l"), *[rest] * (len(report.groups) > most)]
+
+
+def _direction(group: Report, is_off: bool) -> str:
+    """Which way a group's probabilities are off; in brackets, which way they lean within noise."""
+    side = "high" if group.signed_gap > 0 else "low" if group.signed_gap < 0 else "even"
+    if not is_off:
+        return f"({side})"
+    return _DIRECTIONS.get(group.findings[0].kind, f"too {side}")
 
 
 def group_sections(report: Report) -> list[Section]:
@@ -314,11 +403,13 @@ def group_sections(report: Report) -> list[Section]:
         return []
     note = (
         "Every group is on the same bins. Its p-value is corrected for the number of groups, and its interval is "
-        f"not. A group of under {LEAST_ROWS} rows, or with no interval, is too small to rank."
+        f"not. A group of under {LEAST_ROWS} rows, or with no interval, is too small to rank. O/E is what was "
+        "observed over what the model expected, and a direction in brackets is within noise."
     )
     return [
         Section(
-            "Each group", [note, group_chart(report), *group_tables(report, _MOST_ROWS, 60), group_diagrams(report)]
+            "Each group",
+            [note, group_chart(report), *group_tables(report, _MOST_ROWS, in_full=True), group_diagrams(report)],
         )
     ]
 
@@ -328,5 +419,6 @@ def group_chart(report: Report) -> Chart:
 
 
 def group_diagrams(report: Report) -> Chart:
-    panels = [small_diagram(f"Group {name}", report.groups[name]) for name in _shown(report, MOST_DIAGRAMS)]
+    shown = {name: report.groups[name] for name in _shown(report, MOST_DIAGRAMS)}
+    panels = [small_diagram(f"Group {name}", group, list(shown.values())) for name, group in shown.items()]
     return small_multiples(panels, "A reliability diagram for each group.")

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import level, number, p_value, percent, plural, span
+from calibrant.data.scores import FLOAT64
+from calibrant.evaluation.diagrams import Frame, axis_for, draw_isotonic, draw_smooth
 from calibrant.evaluation.phrases import axis_labels
-from calibrant.evaluation.plots import (
-    NET_BENEFIT_SIZE,
-    CurveSetting,
-    diagram,
-    draw_isotonic,
-    draw_net_benefit,
-    draw_smooth,
-)
+from calibrant.evaluation.plots import NET_BENEFIT_SIZE, diagram, draw_net_benefit
+from calibrant.evaluation.scales import reliability_of
 from calibrant.evaluation.unbinned import RiskModel, Unbinned
-from calibrant.output.document import Block, Chart, Section, Table
-from calibrant.stats.bands import Band
+from calibrant.output.axis import Axis
+from calibrant.output.document import Block, Chart, Section, Table, Zoom, Zoomable
+from calibrant.stats.bands import Band, smooth_band, smooth_curve
 from calibrant.stats.clusters import LEAST_CLUSTERS
 from calibrant.stats.residual_tests import TestResult
-from calibrant.stats.risk import FEWEST_EVENTS, Coefficient
+from calibrant.stats.risk import FEWEST_EVENTS, Coefficient, confusion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
 
 
+_ZOOMED_BANDWIDTH = 0.06  # Of the axis.
 _ENOUGH_CLUSTERS = f"{LEAST_CLUSTERS} clusters of which none holds most rows"
 
 
@@ -159,34 +159,47 @@ def _rows_caption(report: Report) -> str:
     return f"n = {report.n:,}{', weighted' * report.settings.weighted}"
 
 
-def _setting(report: Report, estimate: str, band: Band | None, method: str) -> CurveSetting:
+def _axis(report: Report, zoom: Zoom) -> Axis:
+    """That of the binned diagram."""
+    shown = reliability_of(report, zoom)
+    return axis_for(shown.bins, shown.scale, zoom.limits)
+
+
+def _frame(report: Report, axis: Axis, estimate: str, band: Band | None, method: str) -> Frame:
     floor = "" if band is None else f", noise floor {number(band.noise_floor, 3)}"
     caption = [estimate + floor, f"{_rows_caption(report)}; {method}"]
-    return CurveSetting(band, axis_labels(report), caption, report.settings.confidence_level)
+    return Frame(axis, axis_labels(report), caption, report.settings.confidence_level)
 
 
 def smooth_chart(report: Report) -> Chart:
     part = _part(report)
     estimate = f"SmoothECE {number(part.smooth_ece, 3)}"
 
-    def draw(ax: Axes) -> None:
-        curve = part.smooth_curve()
-        method = f"Gaussian kernel of width {curve.bandwidth:.2g}"
-        draw_smooth(ax, curve, _setting(report, estimate, part.smooth_band(), method))
+    def draw(ax: Axes, zoom: Zoom) -> None:
+        if (axis := _axis(report, zoom)) == Axis():
+            curve, band = part.smooth_curve(), part.smooth_band()
+            method = f"Gaussian kernel of width {curve.bandwidth:.2g}"
+        else:  # SmoothECE's own kernel would be wider than all that this axis spreads out.
+            curve = smooth_curve(part._points, _ZOOMED_BANDWIDTH, axis.place, axis.at)
+            has_band, confidence_level = part.n_clusters is None, report.settings.confidence_level
+            band = smooth_band(part._points, part._unit, curve, confidence_level) if has_band else None
+            method = f"smoothed over {_ZOOMED_BANDWIDTH:.0%} of the axis"
+        draw_smooth(ax, curve, band, _frame(report, axis, estimate, band, method))
 
-    return diagram(draw, f"Smooth reliability diagram. {estimate}.")
+    return diagram(Zoomable(draw), f"Smooth reliability diagram. {estimate}.")
 
 
 def isotonic_chart(report: Report) -> Chart:
     part, parts = _part(report), report.decomposition
     estimate = f"MCB {number(parts.mcb, 3)}"
 
-    def draw(ax: Axes) -> None:
+    def draw(ax: Axes, zoom: Zoom) -> None:
+        axis, band, (values, zeros, ones) = _axis(report, zoom), part.isotonic_band(), part._points
+        histogram = np.histogram(axis.place(values), 25, (0, 1), weights=zeros + ones)[0]
         others = f"DSC {number(parts.dsc, 3)}, UNC {number(parts.unc, 3)}"
-        setting = _setting(report, estimate, part.isotonic_band(), others)
-        draw_isotonic(ax, part.isotonic_curve(), part.histogram(), setting)
+        draw_isotonic(ax, part.isotonic_curve(), histogram, band, _frame(report, axis, estimate, band, others))
 
-    return diagram(draw, f"Isotonic reliability diagram. {estimate}.")
+    return diagram(Zoomable(draw), f"Isotonic reliability diagram. {estimate}.")
 
 
 def net_benefit_chart(report: Report) -> Chart:
@@ -194,6 +207,15 @@ def net_benefit_chart(report: Report) -> Chart:
     if risk is None:
         remedy = f"Give one probability per row, or name the positive one of two classes with {option('pos_label')}."
         raise InputError("net benefit needs the probability of one class", remedy)
-    counts, caption = risk.decision_curve(), f"{_rows_caption(report)}; prevalence {percent(report.observed_rate)}"
-    description = "Net benefit against the risk threshold."
-    return Chart([lambda ax: draw_net_benefit(ax, counts, caption)], description, NET_BENEFIT_SIZE)
+    caption = f"{_rows_caption(report)}; prevalence {percent(report.observed_rate, 2)}"
+
+    def draw(ax: Axes, zoom: Zoom) -> None:
+        counts, axis = risk.decision_curve(), _axis(report, zoom)
+        if axis == Axis():  # It ends where no row is referred any longer.
+            at, referring = counts.thresholds, np.count_nonzero(counts.true_positive + counts.false_positive)
+            axis = Axis(high=float(at[min(int(referring), len(at) - 1)]) or 1.0)
+        else:  # The usual thresholds are evenly spaced, and so too few where this axis spreads the risks out.
+            counts = confusion(_part(report)._points, np.r_[0, axis.at(np.arange(100) / 100)], FLOAT64)
+        draw_net_benefit(ax, axis, counts, caption)
+
+    return Chart([Zoomable(draw)], "Net benefit against the risk threshold.", NET_BENEFIT_SIZE)

@@ -1,17 +1,19 @@
 """Charts onto Matplotlib figures and into files, leaving the global style as it was."""
 
+import dataclasses
 import io
 import os
 import threading
 import warnings
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, check_choice
 from calibrant._base.paths import house_matplotlib, replacing
 from calibrant._base.types import PathLike
-from calibrant.output.document import Chart, Margins
+from calibrant.output.document import AUTO, Chart, Margins, Scale, Zoom, Zoomable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREEN, PINK, ORANGE, SKY = PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-INK, GREY, BAND = "#1C2430", "#7A8591", "#CFE3F1"
+INK, GREY, BAND = "#1C2430", "#7A8591", "#C3DCEE"
 
 # For any text that a user supplied: "$" must not start a formula.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -30,7 +32,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "png": {"pil_kwargs": {"compress_type": zlib.Z_RLE}},
     "svg": {"metadata": {"Date": None}},
     "pdf": {"metadata": {"CreationDate": None}},
+    "tif": {"pil_kwargs": {"compression": "tiff_lzw"}},
+    "tiff": {"pil_kwargs": {"compression": "tiff_lzw"}},
 }
+_SMALLEST_FONT = 6
+_LEAST_INCHES, _MOST_INCHES = 1, 40
 _DRAWING = threading.RLock()  # Matplotlib's settings, fonts and parsers are shared by all threads.
 
 if hasattr(os, "register_at_fork"):
@@ -40,8 +46,46 @@ if hasattr(os, "register_at_fork"):
 def file_format(path: PathLike) -> str:
     suffix = Path(path).suffix.lower().lstrip(".")
     if suffix not in _OPTIONS:
-        raise InputError("a figure is written as .png, .svg or .pdf", "Use one of those endings.", place=str(path))
+        raise InputError(
+            "a figure is written as .png, .svg, .pdf or .tiff", "Use one of those endings.", place=str(path)
+        )
     return suffix
+
+
+def checked_zoom(scale: Literal["auto", Scale], limits: Sequence[float] | None) -> Zoom:
+    check_choice("scale", scale, ("auto", "linear", "log", "logit"))
+    if limits is None:
+        return Zoom(scale)
+    if (pair := _pair(limits)) is None or not 0 <= pair[0] < pair[1] <= 1:
+        raise InputError("they must be two probabilities, the lower first", "Give 0 and 0.05, say.", argument="limits")
+    return Zoom(scale, pair)
+
+
+def checked_size(size: Sequence[float] | None) -> tuple[float, float] | None:
+    if size is None:
+        return None
+    if (pair := _pair(size)) is None or not all(_LEAST_INCHES <= side <= _MOST_INCHES for side in pair):
+        problem = f"it must be a width and a height, from {_LEAST_INCHES} to {_MOST_INCHES} inches"
+        raise InputError(problem, "A journal's column is about 3.4 wide.", argument="size")
+    return pair
+
+
+def _pair(given: Any) -> tuple[float, float] | None:
+    try:
+        first, second = map(float, given)
+    except (TypeError, ValueError):
+        return None
+    return first, second
+
+
+def zoomed(chart: Chart, zoom: Zoom) -> Chart:
+    if zoom == AUTO:
+        return chart
+    panels = [Zoomable(panel.draw, zoom) for panel in chart.panels if isinstance(panel, Zoomable)]
+    if len(panels) < len(chart.panels):
+        argument = "limits" if zoom.scale == "auto" else "scale"
+        raise InputError("this figure has no axis of probabilities", "Leave it out.", argument=argument)
+    return dataclasses.replace(chart, panels=panels)
 
 
 def tidy(ax: "Axes", font_size: float) -> None:
@@ -51,13 +95,17 @@ def tidy(ax: "Axes", font_size: float) -> None:
     ax.grid(False)
 
 
-def draw_chart(chart: Chart, path: PathLike | None, ax: "Axes | None") -> "Figure":
+def draw_chart(
+    chart: Chart, path: PathLike | None, ax: "Axes | None", size: tuple[float, float] | None = None
+) -> "Figure":
     suffix = None if path is None else file_format(path)
     if ax is not None and len(chart.panels) > 1:
         raise InputError(f"this figure has {len(chart.panels)} panels", "Leave out ax=.", argument="ax")
+    if ax is not None and size is not None:
+        raise InputError("the axes have a size already", "Leave out one of the two.", argument="size")
     with _DRAWING:
         if ax is None:
-            figure = _new_figure(chart, with_pyplot=path is None)
+            figure = _new_figure(chart, with_pyplot=path is None, size=size)
         else:
             chart.panels[0](ax)
             figure = ax.get_figure(root=True)  # type: ignore[assignment]
@@ -76,25 +124,38 @@ def svg(chart: Chart) -> bytes:
     return buffer.getvalue()
 
 
-def _new_figure(chart: Chart, with_pyplot: bool) -> "Figure":
+def _new_figure(chart: Chart, with_pyplot: bool, size: tuple[float, float] | None = None) -> "Figure":
     house_matplotlib()
     from matplotlib.figure import Figure
 
     columns = min(chart.columns, len(chart.panels))
     rows = -(-len(chart.panels) // columns)
-    size = chart.size[0] * columns, chart.size[1] * rows
+    usual = chart.size[0] * columns, chart.size[1] * rows
+    margins = None if with_pyplot or size else chart.margins
+    layout: Any = "constrained" if size else "compressed" if margins is None else "none"
     if with_pyplot:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=size, layout="compressed")
+        figure = pyplot.figure(figsize=size or usual, layout=layout)
     else:
-        layout: Any = "compressed" if chart.margins is None else "none"
-        figure = Figure(size, layout=layout)
-    spacing = {} if with_pyplot or chart.margins is None else _spacing(chart.margins, chart.size, size)
-    grid = figure.add_gridspec(rows, columns, **spacing)
+        figure = Figure(size or usual, layout=layout)
+    grid = figure.add_gridspec(rows, columns, **({} if margins is None else _spacing(margins, chart.size, usual)))
     for place, draw in enumerate(chart.panels):
         draw(figure.add_subplot(grid[place]))
+    if size:
+        _fill(figure, min(size[0] / usual[0], size[1] / usual[1], 1))
     return figure
+
+
+def _fill(figure: "Figure", shrinkage: float) -> None:
+    """Let the axes take the shape that was asked for, and the text shrink with them as far as print allows."""
+    from matplotlib.text import Text
+
+    for ax in figure.axes:
+        ax.set_box_aspect(None)
+    for text in set(figure.findobj(Text)):
+        points = float(text.get_fontsize())
+        text.set_fontsize(max(points * shrinkage**0.6, min(points, _SMALLEST_FONT)))
 
 
 def _spacing(margins: Margins, panel: tuple[float, float], whole: tuple[float, float]) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from calibrant._base.types import ColumnRoles
 from calibrant._base.wording import printable, quoted
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 WIDTH = 80
+
+Scale = Literal["linear", "log", "logit"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,27 @@ class Margins(NamedTuple):
     bottom: float
     right: float
     top: float
+
+
+class Zoom(NamedTuple):
+    """The scale and the limits that were asked of an axis of probabilities."""
+
+    scale: Literal["auto", Scale] = "auto"
+    limits: tuple[float, float] | None = None
+
+
+AUTO = Zoom()
+
+
+@dataclass(frozen=True)
+class Zoomable:
+    """A panel that has an axis of probabilities."""
+
+    draw: Callable[["Axes", Zoom], object]
+    zoom: Zoom = AUTO
+
+    def __call__(self, ax: "Axes") -> object:
+        return self.draw(ax, self.zoom)
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,18 @@ import dataclasses
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from calibrant._base.errors import check_choice
 from calibrant._base.paths import write_text
 from calibrant._base.types import PathLike
 from calibrant._version import __version__
-from calibrant.output.canvas import draw_chart
-from calibrant.output.document import Chart, Document, plain_text
+from calibrant.output.canvas import checked_size, checked_zoom, draw_chart, zoomed
+from calibrant.output.document import Chart, Document, Scale, plain_text
 from calibrant.output.markup import html_fragment, html_page, markdown
 
 if TYPE_CHECKING:
@@ -60,6 +61,10 @@ class Result(ABC):
     @abstractmethod
     def _chart(self) -> Chart: ...
 
+    def _figures(self) -> Mapping[str, Callable[[], Chart]]:
+        """The figures that can be asked for by name."""
+        return {"main": self._chart}
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is strict JSON: an infinite or undefined value is None."""
         return {"schema": self.SCHEMA, "version": __version__, **jsonable(self)}
@@ -76,9 +81,33 @@ class Result(ABC):
         """One self-contained page that works offline, also written to `path` if one is given."""
         return written(html_page(self._page()), path)
 
-    def plot(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw the main figure: on `ax`, into a PNG, SVG or PDF file at `path`, or else as a new pyplot figure."""
-        return draw_chart(self._chart(), path, ax)
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        ax: "Axes | None" = None,
+        figure: str | None = None,
+        scale: Literal["auto", Scale] = "auto",
+        limits: Sequence[float] | None = None,
+        size: Sequence[float] | None = None,
+    ) -> "Figure":
+        """Draw a figure: on `ax`, into a PNG, SVG, PDF or TIFF file at `path`, or else as a new pyplot figure.
+
+        Args:
+            path: The file to write.
+            ax: The Matplotlib axes to draw on.
+            figure: Which figure, if not the main one. docs/figures.md lists a report's.
+            scale: Of the probabilities: "linear", "log" or "logit". "auto" is linear unless most rows are near 0 or 1.
+            limits: The least and the greatest probability to show.
+            size: The whole figure's width and height, in inches.
+
+        Returns:
+            The Matplotlib figure.
+        """
+        if figure is not None:
+            check_choice("figure", figure, tuple(self._figures()))
+        chart = self._chart() if figure is None else self._figures()[figure]()
+        return draw_chart(zoomed(chart, checked_zoom(scale, limits)), path, ax, checked_size(size))
 
     def __str__(self) -> str:
         return plain_text(self._summary())

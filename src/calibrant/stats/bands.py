@@ -1,7 +1,8 @@
 """Consistency bands: the curves and measures of a calibrated model with the same values, by drawing outcomes."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class SmoothCurve:
     density: Array
     says: Array
     happens: Array
+    kernel: Callable[[Array], Array] = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +44,30 @@ class Band:
     noise_floor: float
 
 
-def smooth_curve(points: Levels, bandwidth: float) -> SmoothCurve:
+def _kernel(values: Array, bandwidth: float, place: Callable[[Array], Array]) -> Array:
+    return kernel_weights(_POINTS, place(values), bandwidth)
+
+
+def smooth_curve(
+    points: Levels,
+    bandwidth: float,
+    place: Callable[[Array], Array] = np.asarray,
+    value_at: Callable[[Array], Array] = np.asarray,
+) -> SmoothCurve:
+    """To smooth along another scale, `place` maps values onto 0 to 1, and `value_at` maps them back."""
     bandwidth, weight = max(bandwidth, _NARROWEST), points.zeros + points.ones
-    kernel = kernel_weights(_POINTS, points.values, bandwidth)
+    weights_of = partial(_kernel, bandwidth=bandwidth, place=place)
+    kernel = weights_of(points.values)
     mass = kernel @ weight
     shown = np.where(mass > _FAINTEST * mass.max(), mass, np.nan)
     says, happens = kernel @ (weight * points.values) / shown, kernel @ points.ones / shown
-    return SmoothCurve(bandwidth, _POINTS, mass / weight.sum(), says, happens)
+    return SmoothCurve(bandwidth, value_at(_POINTS), mass / weight.sum(), says, happens, weights_of)
 
 
 def smooth_band(points: Levels, unit: Array, curve: SmoothCurve, confidence_level: float) -> Band:
     draws = list(_calibrated_draws(points, unit))
     values, weight = draws[0].values, draws[0].zeros + draws[0].ones
-    kernel = kernel_weights(curve.at, values, curve.bandwidth)
+    kernel = curve.kernel(values)
     gaps = ratio(np.array([draw.ones - weight * values for draw in draws]) @ kernel.T, kernel @ weight)
     low, high = (curve.says + _middle(gaps, confidence_level)).clip(0, 1)
     return Band(curve.says, low, high, float(np.mean([smooth_ece(draw) for draw in draws[:_DRAWS_FOR_FLOOR]])))
