@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import cast
 
@@ -50,6 +50,7 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None])
 def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targets: Path | None) -> None:
     if output.json and output.markdown:
         raise InputError("--json and --markdown both replace the summary", "Choose one.")
+    output.look()
     if output.plot is not None:
         file_format(output.plot)
     if isinstance(output, PaperFlags):
@@ -60,10 +61,10 @@ def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targ
     check_targets([output.html, output.plot, *other_targets], inputs)
 
 
-def emit(result: Result, output: OutputFlags) -> None:
+def emit(result: Result, output: OutputFlags, figure: str | None = None) -> None:
     files: list[tuple[Path | None, Callable[[Path], object]]] = [
         (output.html, result.to_html),
-        (output.plot, result.plot),
+        (output.plot, partial(result.plot, figure=figure, **output.look())),
     ]
     if isinstance(output, PaperFlags) and (output.table or output.methods):
         table = results_table(cast(Reports, result))

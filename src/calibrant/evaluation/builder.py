@@ -23,6 +23,7 @@ from calibrant.evaluation.parts import (
     with_nones,
 )
 from calibrant.evaluation.report import Report
+from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned
 from calibrant.stats import binned, ranked, scoring
 from calibrant.stats.binning import Binning
@@ -89,6 +90,7 @@ class Stratum(NamedTuple):
     n_clusters: int | None
     cells: Cells | None
     approximate: dict[str, float | None]
+    fine: FineTotals | None = None
 
 
 class Strata(NamedTuple):
@@ -208,6 +210,7 @@ def _reports(
             unbinned=stratum.unbinned,
             approximate=stratum.approximate,
             settings=settings,
+            _fine=stratum.fine,
         )
 
 

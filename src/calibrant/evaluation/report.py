@@ -1,12 +1,13 @@
 """The calibration report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from calibrant._base.types import PathLike, View
 from calibrant.evaluation import layout, layout_unbinned
 from calibrant.evaluation.parts import Bin, Classwise, Estimate, Finding, GroupSummary, RmsError, Settings, SweepPoint
+from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned
 from calibrant.output.canvas import draw_chart
 from calibrant.output.document import Chart, Document
@@ -65,6 +66,7 @@ class Report(Result):
     approximate: dict[str, float | None] = field(default_factory=dict)
     settings: Settings
     _curve: CurveTests | None = field(default=None, compare=False)
+    _fine: FineTotals | None = field(default=None, compare=False)
 
     @property
     def view(self) -> View:
@@ -107,6 +109,9 @@ class Report(Result):
 
     def _page(self) -> Document:
         return layout.report_page(self)
+
+    def _figures(self) -> dict[str, Callable[[], Chart]]:
+        return layout.report_figures(self)
 
     def _chart(self) -> Chart:
         return layout.report_chart(self)

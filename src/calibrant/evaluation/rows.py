@@ -14,6 +14,7 @@ from calibrant.evaluation.builder import Context, Request, Strata, Stratum, Subj
 from calibrant.evaluation.groups import Groups
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, ClassError, Classwise, Estimate, untested_estimates
 from calibrant.evaluation.report import Report
+from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import unbinned_part
 from calibrant.stats import binned, ranked
 from calibrant.stats.binning import Binning, check_size, common_binning
@@ -79,7 +80,10 @@ class RowEvidence:
             )
         ranking = ranked.auroc(pairs.ranking), isotonic_of(pairs.levels, unbinned)
         cells = Cells.of(pairs, sample.units) if is_one_of_few else None
-        return Stratum(sample, losses, np.bincount(labels, pairs.weights), *ranking, unbinned, clusters[1], cells, {})
+        fine = FineTotals.of_rows(pairs, sample) if is_one_of_few else None
+        return Stratum(
+            sample, losses, np.bincount(labels, pairs.weights), *ranking, unbinned, clusters[1], cells, {}, fine
+        )
 
     def overall(self) -> Stratum:
         (sums,) = self._losses.sums([0], stacked_totals([self._sample]))

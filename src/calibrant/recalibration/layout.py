@@ -4,22 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, number, plural, shortened, span
 from calibrant.comparison.compare import Difference
 from calibrant.comparison.layout import MEASURES
-from calibrant.evaluation.phrases import axis_labels, binning_words, interval_words, labels_words, subtitle
-from calibrant.evaluation.plots import (
-    DIAGRAM_SIZE,
-    draw_reliability,
-    estimate_caption,
-    noise_caption,
-    small_diagram,
-    small_multiples,
-)
-from calibrant.evaluation.report import Report
+from calibrant.evaluation.phrases import interval_words, labels_words, subtitle
+from calibrant.evaluation.plots import DIAGRAM_SIZE, report_diagram, small_diagram, small_multiples
 from calibrant.output.document import Block, Bullets, Chart, Document, Section, Table
 
 if TYPE_CHECKING:
@@ -139,25 +130,10 @@ def reading_notes(result: Recalibration) -> list[Block]:
     return [rows, verdict]
 
 
-def _diagram(report: Report, heading: str) -> partial[None]:
-    confidence_level = report.settings.confidence_level
-    return partial(
-        draw_reliability,
-        bins=report.bins,
-        axis_labels=axis_labels(report),
-        caption=[
-            heading,
-            estimate_caption(report.ece, confidence_level),
-            noise_caption(report.ece),
-            f"n = {report.n:,}; {binning_words(report)}",
-        ],
-        confidence_level=confidence_level,
-    )
-
-
 def recalibration_chart(result: Recalibration) -> Chart:
     after = f"After {result.method}{', cross-validated' if result.folds else ''}"
-    panels = [_diagram(result.before, "Before"), _diagram(result.after, after)]
+    both = result.before, result.after
+    panels = [report_diagram(result.before, "Before", both), report_diagram(result.after, after, both)]
     return Chart(panels, "Reliability diagrams before and after recalibration.", DIAGRAM_SIZE, 2)
 
 

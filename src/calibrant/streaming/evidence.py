@@ -12,6 +12,7 @@ from calibrant.data.scores import FLOAT32, rounded
 from calibrant.evaluation.builder import Context, Request, Strata, Stratum, Subject, isotonic_of
 from calibrant.evaluation.groups import arranged
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Estimate, untested_estimates
+from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned, unbinned_part
 from calibrant.stats import binned, ranked
 from calibrant.stats.binning import Binning
@@ -173,7 +174,10 @@ class TotalsEvidence:
             self._sample(running, k, binning, totals, slice(binning.n_bins)),
             _loss_sums(running, k, totals),
         )
-        return Stratum(sample, losses, running.tables["classes"][k], *ranking, unbinned, n_clusters, cells, bounds)
+        fine = None if unbinned is None else FineTotals.of_grid(grid.totals, rows.precision, sample)
+        return Stratum(
+            sample, losses, running.tables["classes"][k], *ranking, unbinned, n_clusters, cells, bounds, fine
+        )
 
 
 class _PooledCells(PooledRows):
