@@ -81,7 +81,7 @@ def test_chosen_classes(report, tmp_path):
 
 
 def test_a_target_that_cannot_be_written(report, tmp_path):
-    with pytest.raises(cb.InputError, match=r"\.png, \.svg or \.pdf"):
+    with pytest.raises(cb.InputError, match=r"\.png, \.svg, \.pdf or \.tiff"):
         report.plot(tmp_path / "figure.docx")
     with pytest.raises(cb.InputError, match="cannot be written"):
         report.to_json(tmp_path / "absent" / "report.json")

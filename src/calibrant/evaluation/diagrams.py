@@ -225,7 +225,9 @@ def _draw_curve(ax: Axes, says: Array, happens: Array, label: str, band: Band | 
         else:
             ax.fill_between(at, low, high, linewidth=0, zorder=1, **style)
     says, happens = axis.clip([says, happens])[:, np.isfinite(says)]
-    marker = "o" if _is_one_point(says, axis) else ""
+    marker = ""
+    if _is_one_point(says, axis):
+        says, happens, marker = np.median(says, keepdims=True), np.median(happens, keepdims=True), "o"
     ax.plot(says, happens, color=BLUE, linewidth=1.8, marker=marker, ms=5, label=label, zorder=4, clip_on=False)
     _legend_below(ax)
 
