@@ -14,9 +14,9 @@ ANSWERS = {
     "imagenet_resnext101.csv --bins 20": {"ece.value": 0.08073629151, "mce": 0.1919470947, "certain_errors": 11},
     "cifar10_densenet40.csv": {"ece.value": 0.0550027, "mce": 0.3339552},
     MEDMNIST.format("pathmnist"): {"ece.value": 0.0716564, "brier": 0.1617956, "nll": 0.6938614},
-    MEDMNIST.format("pneumoniamnist"): {"ece.value": 0.0766748},
-    MEDMNIST.format("pneumoniamnist") + " --pos-label 1": {"ece.value": 0.0856830},
-    "imdb_test_set_pyx.npy --kind probs --label-file @imdb_test_set_original_labels.npy": {
+    MEDMNIST.format("pneumoniamnist") + " --view top-label": {"ece.value": 0.0766748},
+    MEDMNIST.format("pneumoniamnist"): {"ece.value": 0.0856830},
+    "imdb_test_set_pyx.npy --kind probs --label-file @imdb_test_set_original_labels.npy --view top-label": {
         "ece.value": approx(0.0404, abs=2e-5)
     },
     "solar_flares.csv --probs DAFFS --label rlz.C1": {"ece.value": 0.0752006},

@@ -27,8 +27,8 @@ COMMANDS = {
     "imagenet_resnext101.csv --bins 20": {"ece": 0.08073629151, "mce": 0.1919470947},
     "cifar10_densenet40.csv": {"ece": 0.0550027, "mce": 0.3339552},
     bare("pathmnist_resnet50"): {"ece": 0.0716564, "brier": 0.1617956, "nll": 0.6938614},
-    bare("pneumoniamnist_resnet50"): {"ece": 0.0766748},
-    bare("pneumoniamnist_resnet50") + " --pos-label 1": {"ece": 0.0856830},
+    bare("pneumoniamnist_resnet50") + " --view top-label": {"ece": 0.0766748},
+    bare("pneumoniamnist_resnet50"): {"ece": 0.0856830},
     "solar_flares.csv --label rlz.C1 --probs DAFFS": {"ece": 0.0752006},
     "recidivism.csv --label two_year_recid --probs compaspredprobs.linear": {
         "mcb": 0.0186707,
@@ -51,7 +51,10 @@ def test_from_the_command_line(run_json, data, command, expected):
 
 def test_probabilities_a_little_above_one(data):
     predictions = cb.read(
-        data / "imdb_test_set_pyx.npy", kind="probs", label_file=data / "imdb_test_set_original_labels.npy"
+        data / "imdb_test_set_pyx.npy",
+        kind="probs",
+        label_file=data / "imdb_test_set_original_labels.npy",
+        view="top-label",
     )
     assert cb.ece(predictions) == approx(0.04040, abs=2e-5)
 
