@@ -1,9 +1,11 @@
 """How the process ends: on a signal, and on an error that nobody foresaw."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -65,3 +67,16 @@ def test_an_unexpected_error_is_no_verdict(run, monkeypatch, error):
     monkeypatch.setattr("calibrant.cli.output.check_targets", fail)
     code, _, err = run("check", "in.csv", "--max-ece", "0.1")
     assert code == 70 and f"calibrant: an unexpected error stopped it ({type(error).__name__}: {error})" in err
+
+
+def test_a_compiled_library_cannot_exit_with_a_verdict():
+    script = "import ctypes, calibrant.cli as cli; cli.app = lambda *_, **__: ctypes.CDLL(None).exit(1); cli.main()"
+    no_core = partial(resource.setrlimit, resource.RLIMIT_CORE, (0, 0))
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, preexec_fn=no_core)
+    assert done.returncode == -signal.SIGABRT and "Aborted" in done.stderr
+
+
+def test_switching_numba_off_gets_a_plain_message():
+    command = [sys.executable, "-m", "calibrant", "check", "in.csv", "--max-ece", "0.1"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert done.returncode == 2 and "Unset NUMBA_DISABLE_JIT" in done.stderr and done.stderr.count("\n") == 1

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from cyclopts import App, Parameter
 
@@ -27,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         process.prepare()
     try:
-        code = app(arguments, exit_on_error=False, print_error=False) or 0
+        with process.aborting_native_exits() if arguments is None else nullcontext():
+            code = app(arguments, exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
     except BaseException as error:  # Python's own exit code would be 1, which says that a check failed.
         code = process.ended_by(error, with_traceback=arguments is not None or sys.flags.dev_mode)

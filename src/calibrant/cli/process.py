@@ -1,12 +1,14 @@
 """Setting up a process that runs one command and ends, and wording its errors."""
 
 import atexit
+import ctypes
 import faulthandler
 import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from cyclopts import CycloptsError
 
@@ -46,6 +48,22 @@ def _keep_standard_error_for_python() -> None:
     sys.stderr = open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")  # noqa: SIM115
     _discard(2)
     faulthandler.enable(sys.stderr)  # A crash is still reported.
+
+
+@contextmanager
+def aborting_native_exits() -> Iterator[None]:
+    """Short of memory, OpenBLAS calls C's exit(1), which would say that a check failed. It is reported as a crash."""
+    if sys.platform != "linux":
+        yield
+        return
+    libc, owner = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
+    libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(signal.SIGABRT), owner)
+    try:
+        yield
+    finally:  # The only way to remove the handler is to run it.
+        signal.signal(signal.SIGABRT, signal.SIG_IGN)
+        libc["__cxa_finalize"](owner)
+        signal.signal(signal.SIGABRT, signal.SIG_DFL)
 
 
 def abandon_output() -> None:

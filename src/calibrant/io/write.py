@@ -284,9 +284,9 @@ def write_table(pieces: Iterable[Content], path: Path, metadata: Mapping[str, st
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
             if isinstance(first, list):
-                _write_records(list(chain(first, *rest)), file, ending)
+                _write_records(first, file, ending)
                 return 0
-            noting = partial(_parquet, metadata=metadata) if writer is _parquet else writer
+            noting: Any = partial(_parquet, metadata=metadata) if writer is _parquet else writer
             return noting(chain([first], rest), file) or 0
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise InputError(f"it cannot be written ({reason_of(error)})", place=str(path)) from error
