@@ -282,5 +282,17 @@ def test_the_layer_serves_a_model_of_two_columns(torch, method, reading):
     np.testing.assert_allclose(images.softmax(1).movedim(1, -1).reshape(-1, 2), expected, atol=2e-6)
 
 
+def test_the_default_binary_map_exports_to_onnx(torch):
+    import onnxruntime
+
+    logits, y = classifier(n_classes=2)
+    calibrator = cb.fit_calibrator(y, logits=logits)
+    exported = torch.onnx.export(layer(calibrator).eval(), (logits[:5],), dynamic_shapes=({0: "rows"},))
+    session = onnxruntime.InferenceSession(exported.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    logits[0] *= 100
+    (out,) = session.run(None, {"logits": logits.numpy()})
+    np.testing.assert_allclose(softmax(out, 1), calibrator.predict_proba(logits=logits), atol=2e-6)
+
+
 if __name__ == "__main__":
     one_rank(int(sys.argv[1]), sys.argv[2])

@@ -33,7 +33,9 @@ class CalibratorModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, calibrator: Calibrator, *, class_axis: int = -1) -> None:
         super().__init__()
-        if calibrator.method not in (layers := methods_that(lambda family: family.IS_LAYER or family in (Platt, Beta))):
+        if calibrator.method not in (
+            layers := methods_that(lambda family: family.IS_LAYER or issubclass(family, (Platt, Beta)))
+        ):
             remedy = f"Fit with one of the methods {listed(layers)}, or call its predict_proba."
             raise InputError(f"a {calibrator.method} calibrator is not a layer", remedy)
         self._maps_log_odds = not METHODS[calibrator.method].READS_MATRIX

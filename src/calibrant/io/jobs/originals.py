@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -36,7 +37,13 @@ def original_records(source: Source, batch: Batch, options: ReadOptions) -> Reco
         spelt = {name: source.find(name) or name for name in part.names}
         is_respelt = any(old != new for old, new in spelt.items())
         records += [{spelt.get(key, key): cell for key, cell in row.items()} for row in own] if is_respelt else own
-    return records if len(records) == batch.n_rows else None
+    if len(records) != batch.n_rows:
+        return None
+    held = set(chain.from_iterable(records))
+    for name in (name for name in batch.columns if name not in held):  # Such as one from the name of a folder.
+        for record, cell in zip(records, pl.Series(batch.columns[name]), strict=True):
+            record[name] = cell
+    return records
 
 
 def _rows(columns: Mapping[str, list[Any]]) -> Records:
