@@ -92,7 +92,7 @@ def test_names_stay_text_in_every_format(report, tmp_path):
     assert [row["model"] for row in csv.DictReader(io.StringIO(table.to_csv()))] == ["'=1+1", "'@a, b", *names[2:]]
     assert set(names) < set(texts(table.to_markdown()))
     assert {len(re.findall(r"(?<!\\)&", line)) for line in table.to_latex().splitlines() if line.endswith(r"\\")} == {
-        11
+        12
     }
     assert [label.get_text() for label in table.plot(tmp_path / "ece.png").axes[0].get_yticklabels()] == names
 

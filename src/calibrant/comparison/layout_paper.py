@@ -80,9 +80,14 @@ def _settings(results: ResultsTable) -> dict[str, list[str]]:
 def _caption(results: ResultsTable) -> str:
     shared = {name: cells[0] for name, cells in _settings(results).items() if len(set(cells)) == 1}
     parts = [_SETTINGS[name][1].format(cell) for name, cell in shared.items() if cell != "unweighted"]
-    parts += ["floor: the mean ECE of a perfectly calibrated model", "p: test of perfect calibration"]
+    parts += ["floor: the mean ECE of a perfectly calibrated model", "p: the ECE's test of perfect calibration"]
+    parts.append("joint p: all tests of it together")
     if any(row.slope or row.observed_over_expected for row in results.rows):
         parts.append("slope: calibration slope, and O/E: observed over expected events, each with its interval")
+    if any(row.n_not_in_slope for row in results.rows):
+        parts.append("not in slope: predictions of exactly 0 or 1, which the slope excludes")
+    if any(row.n_left_out for row in results.rows):
+        parts.append("excluded: rows left out of n and of every figure")
     if any(row.ece.low is None for row in results.rows):
         parts.append(
             f"{_NONE}: too few clusters" + ", or weighted rows of one outcome" * any(r.weighted for r in results.rows)
@@ -104,6 +109,8 @@ def _table(results: ResultsTable) -> Table:
         labels["Group"] = ["(all)" if row.group is None else row.group for row in rows]
     labels |= {name: cells for name, cells in _settings(results).items() if len(set(cells)) > 1}
     figures = {"n": [f"{row.n:,}" for row in rows]}
+    if any(row.n_left_out for row in rows):
+        figures["Excluded"] = [f"{row.n_left_out:,}" if row.group is None else "" for row in rows]
     if any(row.n_clusters for row in rows):
         figures["Clusters"] = [f"{row.n_clusters:,}" if row.n_clusters else "" for row in rows]
     for name in ("Accuracy", "AUROC", "Brier", "NLL"):
@@ -116,13 +123,20 @@ def _table(results: ResultsTable) -> Table:
             for ece in eces
         ],
         "Floor": [rounded(ece.noise_floor) for ece in eces],
-        "p": [_NONE if ece.p_value is None else p_value(ece.p_value, prefix="", equals="") for ece in eces],
+        "p": [_p_cell(ece.p_value) for ece in eces],
+        "Joint p": [_p_cell(row.p_value) for row in rows],
     }
     for heading, estimates in (("Slope", [r.slope for r in rows]), ("O/E", [r.observed_over_expected for r in rows])):
         if any(estimates):
             figures[heading] = [_with_interval(estimate) for estimate in estimates]
+    if any(row.n_not_in_slope for row in rows):
+        figures["Not in slope"] = [f"{row.n_not_in_slope:,}" for row in rows]
     columns = labels | figures
     return Table(list(columns), list(zip(*columns.values(), strict=True)), "l" * len(labels) + "r" * len(figures))
+
+
+def _p_cell(p: float | None) -> str:
+    return _NONE if p is None else p_value(p, prefix="", equals="")
 
 
 def _with_interval(estimate: Coefficient | None) -> str:

@@ -6,6 +6,7 @@ from calibrant._base.wording import digits_apart, joined, level, plural, printab
 from calibrant._version import __version__
 from calibrant.comparison.compare import Comparison
 from calibrant.evaluation.findings import why_no_interval
+from calibrant.evaluation.phrases import tests_of
 from calibrant.evaluation.report import Report
 from calibrant.stats.binning import Binning
 
@@ -13,7 +14,8 @@ from calibrant.stats.binning import Binning
 def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> str:
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
-    for wording in (_sample, _view, _source, _binning, _weights, _groups, _interval, _noise, _scores, _risk, _grid):
+    data = _sample, _view, _source, _binning, _weights, _groups
+    for wording in (*data, _interval, _noise, _verdict, _scores, _risk, _certain_rows, _grid):
         named: dict[str, list[str]] = {}
         for name, report in reports.items():
             named.setdefault(wording(report), []).append(name)
@@ -120,6 +122,18 @@ def _noise(report: Report) -> str:
     )
 
 
+def _verdict(report: Report) -> str:
+    if report.p_value is None or len(names := [name for name, _ in tests_of(report)]) < 2:
+        return ""
+    text = f"the joint p-value for perfect calibration combines the {joined(names)} tests at one error rate"
+    if "likelihood_ratio" in report.p_values:
+        text += (
+            "; the likelihood-ratio test is of a logistic recalibration's intercept and slope, and the scan is over "
+            "ranges of predicted probability"
+        )
+    return f"{text}."
+
+
 def _scores(report: Report) -> str:
     brier = (
         "summed over classes (range 0 to 2)" if report.view == "top-label" else "the mean squared error (range 0 to 1)"
@@ -137,6 +151,16 @@ def _risk(report: Report) -> str:
     return (
         "the calibration slope is that of a logistic regression of the outcome on the predicted log-odds, and O/E is "
         "the number of events over the sum of the predicted probabilities."
+    )
+
+
+def _certain_rows(report: Report) -> str:
+    risk = report.unbinned and report.unbinned.risk
+    if not risk or not risk.certain_rows:
+        return ""
+    return (
+        f"the slope excludes {plural(risk.certain_rows, 'prediction')} of exactly 0 or 1, whose log-odds are "
+        "infinite; the ECE, the scores and O/E include them."
     )
 
 

@@ -22,7 +22,13 @@ Reports = Report | Comparison | Mapping[str, Report]
 
 @dataclass(frozen=True)
 class ResultsRow:
-    """One model on all its rows, where `group` is None, or on one group."""
+    """One model on all its rows, where `group` is None, or on one group.
+
+    Attributes:
+        p_value: The verdict's, from all its tests.
+        n_left_out: Rows that are not among the `n`.
+        n_not_in_slope: Rows among the `n` that are at exactly 0 or 1, and so have no log-odds.
+    """
 
     model: str
     group: str | None
@@ -39,6 +45,9 @@ class ResultsRow:
     binning: str
     confidence_level: float
     weighted: bool
+    p_value: float | None
+    n_left_out: int
+    n_not_in_slope: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,4 +160,7 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
         binning=str(settings.binning),
         confidence_level=settings.confidence_level,
         weighted=settings.weighted,
+        p_value=report.p_value,
+        n_left_out=sum(report.left_out.values()),
+        n_not_in_slope=risk.certain_rows if risk and risk.slope else 0,
     )

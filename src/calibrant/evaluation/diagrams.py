@@ -109,7 +109,10 @@ def draw_bins(ax: Axes, bins: Sequence[Bin], frame: Frame, small: bool = False) 
         _draw_band(ax, bins, frame)
         says, happens, rows = np.array([(b.confidence, b.accuracy, b.n) for b in bins]).T
         crowded, across, up = small or len(bins) > 30, axis.clip(says), axis.clip(happens)
-        ax.vlines(across, across, up, color=VERMILION, linewidth=1.1 if crowded else 1.6, label="Gap", zorder=3)
+        # Where no event is seen and none need be, a line to the end of the axis would be a false alarm.
+        low, high = np.array([(b.band_low, b.band_high) for b in bins], float).T
+        ends = np.where((happens != up) & (low - 1e-12 <= happens) & (happens <= high + 1e-12), across, up)
+        ax.vlines(across, across, ends, color=VERMILION, linewidth=1.1 if crowded else 1.6, label="Gap", zorder=3)
         # A hollow point warns that its bin holds too few rows to read much into.
         marks = (
             ((happens == up) & (rows >= _THIN), "o", BLUE, "Bin mean"),

@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import (
-    bin_span,
-    level,
-    listed,
-    number,
-    p_value,
-    percent,
-    plural,
-    probability,
-    quoted,
-    shortened,
-)
+from calibrant._base.wording import level, listed, number, p_value, percent, plural, quoted, shortened
+from calibrant.evaluation.layout_bins import bins_across, bins_down
 from calibrant.evaluation.layout_unbinned import (
     isotonic_chart,
     net_benefit_chart,
@@ -27,15 +16,16 @@ from calibrant.evaluation.layout_unbinned import (
     summary_rows,
     unbinned_sections,
 )
-from calibrant.evaluation.parts import LEAST_ROWS, Bin, ClassError, Classwise, Estimate, GroupSummary, class_table
+from calibrant.evaluation.parts import LEAST_ROWS, ClassError, Classwise, Estimate, GroupSummary, class_table
 from calibrant.evaluation.phrases import (
     approximation_words,
-    binning_words,
     estimate_cells,
     interval_words,
     p_cell,
+    ratio_cell,
     scores_table,
     subtitle,
+    tests_of,
 )
 from calibrant.evaluation.plots import (
     MOST_DIAGRAMS,
@@ -51,15 +41,14 @@ from calibrant.evaluation.plots import (
     small_diagram,
     small_multiples,
 )
-from calibrant.evaluation.scales import Reliability, reliability_of, scale_of
-from calibrant.output.document import AUTO, WIDTH, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
+from calibrant.evaluation.scales import scale_of
+from calibrant.output.document import AUTO, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
 
 if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
 
 
 _MOST_CLASS_ROWS = 100
-_MOST_BINS_ACROSS, _MOST_SCALED_ACROSS = 16, 9
 _UNTESTED = "no test, as a class has no interval"
 
 _MOST_ROWS = 200
@@ -67,14 +56,15 @@ _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mix
 
 
 def report_summary(report: Report) -> Document:
-    details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
+    details = group_tables(report, most=12) or ([] if report.sources else bins_across(report))
     return _document(report, [Section(None, [_measures(report), *details]), *_sources_section(report)])
 
 
 def report_page(report: Report) -> Document:
     sections = [
         Section("Measures", [_measures(report, in_full=True)]),
-        Section("Reliability table", _bins_down(report)),
+        Section("Reliability table", bins_down(report)),
+        *_verdict_section(report),
         *_sources_section(report),
         *group_sections(report),
         *_sweep_section(report),
@@ -130,6 +120,13 @@ def _measures(report: Report, in_full: bool = False) -> Table:
     ]
     if report.top_label_ece is not None:
         rows.insert(1, ("Top-label ECE", report.top_label_ece, "of the more probable class's confidence"))
+    if is_binary and (in_full or scale_of(report, AUTO) == "log"):
+        rates = f"{number(report.observed_rate)} observed, {number(report.mean_confidence)} expected"
+        rows.append(("O/E", ratio_cell(report.observed_rate, report.mean_confidence), rates))
+    if report.p_value is not None and len(report.p_values) > 1:
+        rows.insert(
+            0, ("Verdict's p", p_cell(report.p_value), f"joins {len(report.p_values)} tests of perfect calibration")
+        )
     if in_full:
         parts = report.decomposition
         rows += [
@@ -155,80 +152,16 @@ def _measures(report: Report, in_full: bool = False) -> Table:
     return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
 
 
-def _bins_across(report: Report) -> list[Block]:
-    """The reliability table in three lines."""
-    if scale_of(report, AUTO) != "linear":
-        return _few_bins_across(report)
-    if len(report.bins) > _MOST_BINS_ACROSS:
+def _verdict_section(report: Report) -> list[Section]:
+    if report.p_value is None:
         return []
-    rows = [
-        ["Bin says %", *(f"{100 * b.confidence:.0f}" for b in report.bins)],
-        ["Observed %", *(f"{100 * b.accuracy:.0f}" for b in report.bins)],
-        ["Of rows %", *map(_share_cell, report.bins)],
-    ]
-    return [Table(None, rows, terminal_only=True)]
-
-
-def _few_bins_across(report: Report) -> list[Block]:
-    """Near 0 or 1 each figure needs more digits, so the line has room for fewer bins."""
-    shown = reliability_of(report, AUTO, _MOST_SCALED_ACROSS)
-    rows = [
-        [
-            f"{shown.scale.capitalize()} bin says %" if shown.is_rebinned else "Bin says %",
-            *(_near_end(b.confidence, 100) for b in shown.bins),
-        ],
-        ["Observed %", *(_near_end(b.accuracy, 100) for b in shown.bins)],
-        ["Of rows %", *map(_share_cell, shown.bins)],
-    ]
-    width = sum(max(map(len, column)) + 1 for column in zip(*rows, strict=True))
-    return [Table(None, rows, terminal_only=True)] if width <= WIDTH else []
-
-
-def _share_cell(b: Bin) -> str:
-    return f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1"
-
-
-def _near_end(value: float, unit: int = 1, digits: int = 2) -> str:
-    """A probability with `digits` digits of its distance from the nearer of 0 and 1; with `unit` 100, in percent."""
-    room = unit * min(value, 1 - value)
-    if room < 1e-13:
-        return f"{unit * value:.0f}"
-    if room < 1e-5 and value < 0.5:
-        return f"{unit * value:.{digits}g}"
-    return f"{unit * value:.{max(digits - 1 - math.floor(math.log10(room)), 0)}f}"
-
-
-def _bins_down(report: Report) -> list[Block]:
-    says, happens = ("Predicted", "Observed") if report.view == "positive-class" else ("Confidence", "Accuracy")
-    shown = reliability_of(report, AUTO)
-    is_scaled = shown.scale != "linear"
-    figure = partial(_near_end, digits=3) if is_scaled else partial(number, decimals=3)
-    has_ratio = is_scaled and report.view == "positive-class"
-    rows = [
-        (
-            f"{probability(b.low)} to {probability(b.high)}" if shown.is_rebinned else bin_span(b.low, b.high),
-            f"{b.n:,}",
-            figure(b.confidence),
-            figure(b.accuracy),
-            _ratio(b.accuracy, b.confidence) if has_ratio else f"{b.gap:+.2g}" if is_scaled else f"{b.gap:+.3f}",
-            "none" if b.band_low is None or b.band_high is None else f"{figure(b.band_low)} to {figure(b.band_high)}",
-        )
-        for b in shown.bins
-    ]
-    header = "Bin", "Rows", says, happens, "O/E" if has_ratio else "Gap", f"{happens} if calibrated"
-    return [*_scale_words(report, shown), Table(header, rows, "rrrrrr")]
-
-
-def _scale_words(report: Report, shown: Reliability) -> list[str]:
-    words = (
-        f"Most rows are near {'0' if shown.scale == 'log' else '0 or 1'}, so this table and the diagrams use bins on "
-        f"a {shown.scale} scale. The ECE is still that of {binning_words(report)}."
+    note = (
+        "The verdict joins these tests of perfect calibration, which share one error rate. So go by the last line: "
+        "among several tests, one small p-value is more often noise."
     )
-    return [words] if shown.is_rebinned else []
-
-
-def _ratio(observed: float, expected: float) -> str:
-    return number(observed / expected, 2) if expected > 0 else "none"
+    rows = [(name[0].upper() + name[1:], p_cell(p), finds) for (name, finds), p in tests_of(report).items()]
+    rows.append(("All together", p_cell(report.p_value), ""))
+    return [Section("The verdict's tests", [note, Table(("Test", "p", "Most alert to"), rows, "lrl")])]
 
 
 def _sources_section(report: Report) -> list[Section]:
@@ -382,7 +315,7 @@ def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block
             f"{level(report.settings.confidence_level)} CI": interval,
             **({"Floor": floor, "Accuracy": number(group.accuracy, 3)} if in_full else {}),
             "Holm p": "too small" if p is None else p_cell(p),
-            "O/E": _ratio(group.observed_rate, group.mean_confidence),
+            "O/E": ratio_cell(group.observed_rate, group.mean_confidence),
             "Direction": _direction(group, is_off=p is not None and p <= 1 - report.settings.confidence_level),
         }
         rows.append(list(cells.values()))

@@ -24,6 +24,14 @@ _BOUNDED = {
     "unbinned.kernel_error": "MMCE",
     "unbinned.risk.average_precision": "average precision",
 }
+_TESTS = {
+    "ece": ("ECE", "gaps on these bins"),
+    "likelihood_ratio": ("likelihood-ratio", "a wrong slope or intercept"),
+    "scan": ("scan", "a gap within one range of probabilities"),
+    "classwise": ("classwise", "one class's probability"),
+    "whole_vector": ("whole-vector", "errors that show only in all the classes together"),
+    "groups": ("group", "one group"),
+}
 
 
 class Limits(Protocol):
@@ -44,6 +52,15 @@ def estimate_cells(ece: Estimate) -> tuple[str, str, str]:
 
 def p_cell(p: float | None) -> str:
     return "none" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def ratio_cell(observed: float, expected: float) -> str:
+    return number(observed / expected, 2) if expected > 0 else "none"
+
+
+def tests_of(report: Report) -> dict[tuple[str, str], float]:
+    """The p-value of each test that the verdict joins, by the test's name and what it finds."""
+    return {_TESTS[key]: p for key, p in report.p_values.items()}
 
 
 def subtitle(report: Report) -> str:

@@ -21,7 +21,7 @@ _DECADES = 12
 # Leading digits of the edges in each power of ten, from the finest choice to the coarsest.
 _DIGITS = np.arange(2, 20) / 2, (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)
 _NEAR, _FEW = 0.07, 0.01  # The first edge past an end bin of 15, and a share of rows that may be passed over.
-_FEWEST_EVENTS, _MOST_POOLED = 3, 0.2
+_FEWEST_EVENTS, _FEWEST_BINS, _MOST_POOLED = 3, 8, 0.2
 
 
 def _edges(scale: Scale, digits: Array | tuple[float, ...]) -> Array:
@@ -102,10 +102,11 @@ class FineTotals:
         if scale == "linear":
             wanted = np.linspace(low, high, min(most, 10) + 1)
             return np.setdiff1d(_FINE_EDGES[np.abs(_FINE_EDGES[:, None] - wanted).argmin(axis=0)], [0, 1])
-        share, ends = self.totals.rows / self.totals.rows.sum(), self.tops
-        first = _pooled(self.totals.expected_hits / self.totals.weight * self.totals.rows, share)
-        last = _pooled((self.totals.expected_misses / self.totals.weight * self.totals.rows)[::-1], share[::-1])
-        start, stop = ends[first], ends[-1 - last * (scale == "logit")]
+        rows, says = self.totals.rows, self.totals.confidence
+        first, last = _pooled(rows, says), _pooled(rows[::-1], 1 - says[::-1])
+        start, stop = self.tops[first], self.tops[-1 - last * (scale == "logit")]
+        # Few events cannot fill many bins.
+        most = min(most, max(int(rows @ np.minimum(says, 1 - says) / _FEWEST_EVENTS), _FEWEST_BINS))
         for digits in _DIGITS:
             edges = np.intersect1d(_edges(scale, digits), _FINE_EDGES)
             edges = edges[(edges >= start) & (edges < stop)]
@@ -114,9 +115,10 @@ class FineTotals:
         return edges
 
 
-def _pooled(expected: Array, share: Array) -> int:
+def _pooled(rows: Array, chances: Array) -> int:
     """How many cells past the outermost join it, since alone they expect too few events to show anything."""
-    return int(np.count_nonzero((np.cumsum(expected) < _FEWEST_EVENTS) & (np.cumsum(share) < _MOST_POOLED)))
+    is_scarce = np.cumsum(rows * chances) < _FEWEST_EVENTS
+    return int(np.count_nonzero(is_scarce & (np.cumsum(rows) < _MOST_POOLED * rows.sum())))
 
 
 class Reliability(NamedTuple):
