@@ -244,7 +244,7 @@ def report_figures(report: Report) -> dict[str, Callable[[], Chart]]:
 
 def report_chart(report: Report) -> Chart:
     estimate = estimate_caption(report.ece, report.settings.confidence_level)
-    return diagram(report_diagram(report), f"Reliability diagram. {estimate}. {noise_caption(report.ece)}.")
+    return diagram(report_diagram(report), f"Reliability diagram. {estimate}. {noise_caption(report)}.")
 
 
 def sweep_chart(report: Report) -> Chart:

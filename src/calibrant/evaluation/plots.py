@@ -51,9 +51,10 @@ def estimate_caption(ece: Estimate, confidence_level: float) -> str:
     return text
 
 
-def noise_caption(ece: Estimate) -> str:
-    floor = "" if ece.noise_floor is None else f"Noise floor {number(ece.noise_floor, 3)}"
-    return floor if ece.p_value is None else f"{floor}, {p_value(ece.p_value)}"
+def noise_caption(report: Report) -> str:
+    """With the verdict's p-value, since the ECE's own can reassure under a plain fault."""
+    floor = "" if report.ece.noise_floor is None else f"Noise floor {number(report.ece.noise_floor, 3)}"
+    return floor if report.p_value is None else f"{floor}; verdict {p_value(report.p_value)}"
 
 
 def draw_reliability(
@@ -81,7 +82,7 @@ def report_diagram(report: Report, heading: str = "", peers: Sequence[Report] = 
         caption = [
             heading,
             estimate_caption(report.ece, confidence_level),
-            "" if small else noise_caption(report.ece),
+            "" if small else noise_caption(report),
             f"n = {report.n:,}{', weighted' * report.settings.weighted}; {_whose_bins(binning_words(report), shown)}",
         ]
         draw_bins(ax, shown.bins, Frame(axis, axis_labels(report), caption, confidence_level), small)

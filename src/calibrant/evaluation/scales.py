@@ -103,10 +103,9 @@ class FineTotals:
             wanted = np.linspace(low, high, min(most, 10) + 1)
             return np.setdiff1d(_FINE_EDGES[np.abs(_FINE_EDGES[:, None] - wanted).argmin(axis=0)], [0, 1])
         rows, says = self.totals.rows, self.totals.confidence
-        first, last = _pooled(rows, says), _pooled(rows[::-1], 1 - says[::-1])
-        start, stop = self.tops[first], self.tops[-1 - last * (scale == "logit")]
-        # Few events cannot fill many bins.
-        most = min(most, max(int(rows @ np.minimum(says, 1 - says) / _FEWEST_EVENTS), _FEWEST_BINS))
+        events = rows * np.minimum(says, 1 - says)  # Of the less likely outcome. Few cannot fill many bins.
+        start, stop = self.tops[_pooled(rows, events)], self.tops[-1 - _pooled(rows[::-1], events[::-1])]
+        most = min(most, max(int(events.sum() / _FEWEST_EVENTS), _FEWEST_BINS))
         for digits in _DIGITS:
             edges = np.intersect1d(_edges(scale, digits), _FINE_EDGES)
             edges = edges[(edges >= start) & (edges < stop)]
@@ -115,9 +114,9 @@ class FineTotals:
         return edges
 
 
-def _pooled(rows: Array, chances: Array) -> int:
+def _pooled(rows: Array, events: Array) -> int:
     """How many cells past the outermost join it, since alone they expect too few events to show anything."""
-    is_scarce = np.cumsum(rows * chances) < _FEWEST_EVENTS
+    is_scarce = np.cumsum(events) < _FEWEST_EVENTS
     return int(np.count_nonzero(is_scarce & (np.cumsum(rows) < _MOST_POOLED * rows.sum())))
 
 
