@@ -72,6 +72,16 @@ def probability(value: float) -> str:
     return f"{value:.9g}".replace("e-0", "e-")
 
 
+def near_end(value: float, unit: int = 1, digits: int = 2) -> str:
+    """A probability with `digits` digits of its distance from the nearer of 0 and 1; with `unit` 100, in percent."""
+    room = unit * min(value, 1 - value)
+    if room < 1e-13:
+        return f"{unit * value:.0f}"
+    if room < 1e-5 and value < 0.5:
+        return f"{unit * value:.{digits}g}"
+    return f"{unit * value:.{max(digits - 1 - math.floor(math.log10(room)), 0)}f}"
+
+
 def span(low: float, high: float, decimals: int = 4) -> str:
     return f"{number(low, decimals)} to {number(high, decimals)}"
 

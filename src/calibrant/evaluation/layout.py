@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import level, listed, number, p_value, percent, plural, quoted, shortened
-from calibrant.evaluation.layout_bins import bins_across, bins_down
+from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened
+from calibrant.evaluation.layout_bins import bins_down
 from calibrant.evaluation.layout_unbinned import (
     isotonic_chart,
     net_benefit_chart,
@@ -41,14 +41,16 @@ from calibrant.evaluation.plots import (
     small_diagram,
     small_multiples,
 )
-from calibrant.evaluation.scales import scale_of
-from calibrant.output.document import AUTO, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
+from calibrant.evaluation.scales import reliability_of, scale_of
+from calibrant.output.document import AUTO, WIDTH, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
 
 if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
 
 
 _MOST_CLASS_ROWS = 100
+_MOST_ACROSS = 16
+_MOST_SCALED_ACROSS = 8  # Near 0 or 1 each figure needs more digits.
 _UNTESTED = "no test, as a class has no interval"
 
 _MOST_ROWS = 200
@@ -56,7 +58,7 @@ _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mix
 
 
 def report_summary(report: Report) -> Document:
-    details = group_tables(report, most=12) or ([] if report.sources else bins_across(report))
+    details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
     return _document(report, [Section(None, [_measures(report), *details]), *_sources_section(report)])
 
 
@@ -150,6 +152,22 @@ def _measures(report: Report, in_full: bool = False) -> Table:
             ]
     cells = [(name, value if isinstance(value, str) else number(value), note) for name, value, note in rows]
     return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
+
+
+def _bins_across(report: Report) -> list[Block]:
+    """The reliability table in three lines of percentages, if they fit on a line."""
+    scale, bins, is_rebinned = reliability_of(report, AUTO, _MOST_SCALED_ACROSS)
+
+    def figure(value: float) -> str:
+        return f"{100 * value:.0f}" if scale == "linear" else near_end(value, unit=100)
+
+    rows = [
+        [f"{scale.capitalize()} bin says %" if is_rebinned else "Bin says %", *(figure(b.confidence) for b in bins)],
+        ["Observed %", *(figure(b.accuracy) for b in bins)],
+        ["Of rows %", *(f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1" for b in bins)],
+    ]
+    width = sum(max(map(len, column)) + 1 for column in zip(*rows, strict=True)) - 1
+    return [Table(None, rows, terminal_only=True)] if len(bins) <= _MOST_ACROSS and width <= WIDTH else []
 
 
 def _verdict_section(report: Report) -> list[Section]:

@@ -1,45 +1,25 @@
-"""The reliability table: in three lines for a terminal, and in full for a page."""
+"""The reliability table of a page."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import bin_span, number, probability
+from calibrant._base.wording import bin_span, near_end, number, probability
 from calibrant.evaluation.parts import Bin
 from calibrant.evaluation.phrases import binning_words, ratio_cell
 from calibrant.evaluation.scales import reliability_of
-from calibrant.output.document import AUTO, WIDTH, Block, Table
+from calibrant.output.document import AUTO, Block, Table
 
 if TYPE_CHECKING:
     from calibrant.evaluation.report import Report
-
-_MOST_ACROSS = 16
-_MOST_SCALED_ACROSS = 8  # Near 0 or 1 each figure needs more digits.
-
-
-def bins_across(report: Report) -> list[Block]:
-    """In percentages, if they fit on a line."""
-    scale, bins, is_rebinned = reliability_of(report, AUTO, _MOST_SCALED_ACROSS)
-
-    def figure(value: float) -> str:
-        return f"{100 * value:.0f}" if scale == "linear" else _near_end(value, unit=100)
-
-    rows = [
-        [f"{scale.capitalize()} bin says %" if is_rebinned else "Bin says %", *(figure(b.confidence) for b in bins)],
-        ["Observed %", *(figure(b.accuracy) for b in bins)],
-        ["Of rows %", *(f"{100 * b.share:.0f}" if b.share >= 0.01 else "<1" for b in bins)],
-    ]
-    width = sum(max(map(len, column)) + 1 for column in zip(*rows, strict=True)) - 1
-    return [Table(None, rows, terminal_only=True)] if len(bins) <= _MOST_ACROSS and width <= WIDTH else []
 
 
 def bins_down(report: Report) -> list[Block]:
     is_risk, (scale, bins, is_rebinned) = report.view == "positive-class", reliability_of(report, AUTO)
     says, happens = ("Predicted", "Observed") if is_risk else ("Confidence", "Accuracy")
-    figure = partial(number, decimals=3) if scale == "linear" else partial(_near_end, digits=3)
+    figure = partial(number, decimals=3) if scale == "linear" else partial(near_end, digits=3)
 
     def events(share: float) -> float:
         return share if is_risk else 1 - share
@@ -66,13 +46,3 @@ def bins_down(report: Report) -> list[Block]:
         f"a {scale} scale. The ECE and the MCE are still those of {binning_words(report)}."
     )
     return [words, table] if is_rebinned else [table]
-
-
-def _near_end(value: float, unit: int = 1, digits: int = 2) -> str:
-    """A probability with `digits` digits of its distance from the nearer of 0 and 1; with `unit` 100, in percent."""
-    room = unit * min(value, 1 - value)
-    if room < 1e-13:
-        return f"{unit * value:.0f}"
-    if room < 1e-5 and value < 0.5:
-        return f"{unit * value:.{digits}g}"
-    return f"{unit * value:.{max(digits - 1 - math.floor(math.log10(room)), 0)}f}"
