@@ -228,9 +228,13 @@ def _draw_curve(ax: Axes, says: Array, happens: Array, label: str, band: Band | 
         else:
             ax.fill_between(at, low, high, linewidth=0, zorder=1, **style)
     says, happens = axis.clip([says, happens])[:, np.isfinite(says)]
-    marker = ""
-    if _is_one_point(says, axis):
-        says, happens, marker = np.median(says, keepdims=True), np.median(happens, keepdims=True), "o"
+    # Of the points beyond an end of the axis, only the nearest is drawn, so that the curve does not run along that end.
+    inside = slice(max(np.count_nonzero(says == axis.low) - 1, 0), np.count_nonzero(says < axis.high) + 1)
+    if axis != Axis():
+        says, happens = says[inside], happens[inside]
+    marker = "o" if _is_one_point(says, axis) else ""
+    if marker:
+        says, happens = np.median(says, keepdims=True), np.median(happens, keepdims=True)
     ax.plot(says, happens, color=BLUE, linewidth=1.8, marker=marker, ms=5, label=label, zorder=4, clip_on=False)
     _legend_below(ax)
 

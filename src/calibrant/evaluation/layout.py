@@ -122,7 +122,7 @@ def _measures(report: Report, in_full: bool = False) -> Table:
     ]
     if report.top_label_ece is not None:
         rows.insert(1, ("Top-label ECE", report.top_label_ece, "of the more probable class's confidence"))
-    if is_binary and (in_full or scale_of(report, AUTO) == "log"):
+    if is_binary and scale_of(report, AUTO) == "log":
         rates = f"{number(report.observed_rate)} observed, {number(report.mean_confidence)} expected"
         rows.append(("O/E", ratio_cell(report.observed_rate, report.mean_confidence), rates))
     if report.p_value is not None and len(report.p_values) > 1:

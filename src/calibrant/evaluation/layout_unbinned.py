@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibrant._base.errors import InputError, option
+from calibrant._base.types import Array
 from calibrant._base.wording import level, number, p_value, percent, plural, span
+from calibrant.data.rows import Levels
 from calibrant.data.scores import FLOAT64
 from calibrant.evaluation.diagrams import Frame, axis_for, draw_isotonic, draw_smooth
 from calibrant.evaluation.phrases import axis_labels
@@ -171,6 +173,14 @@ def _frame(report: Report, axis: Axis, estimate: str, band: Band | None, method:
     return Frame(axis, axis_labels(report), caption, report.settings.confidence_level)
 
 
+def _points_within(part: Unbinned, zoom: Zoom) -> tuple[Levels, Array]:
+    """The rows within the limits, if there are any, and the weight of one row at each."""
+    low, high = zoom.limits or (0, 1)
+    kept = (low <= part._points.values) & (part._points.values <= high)
+    kept |= not kept.any()
+    return Levels._make(column[kept] for column in part._points), part._unit[kept]
+
+
 def smooth_chart(report: Report) -> Chart:
     part = _part(report)
     estimate = f"SmoothECE {number(part.smooth_ece, 3)}"
@@ -180,9 +190,10 @@ def smooth_chart(report: Report) -> Chart:
             curve, band = part.smooth_curve(), part.smooth_band()
             method = f"Gaussian kernel of width {curve.bandwidth:.2g}"
         else:  # SmoothECE's own kernel would be wider than all that this axis spreads out.
-            curve = smooth_curve(part._points, _ZOOMED_BANDWIDTH, axis.place, axis.at)
+            points, unit = _points_within(part, zoom)
+            curve = smooth_curve(points, _ZOOMED_BANDWIDTH, axis.place, axis.at)
             has_band, confidence_level = part.n_clusters is None, report.settings.confidence_level
-            band = smooth_band(part._points, part._unit, curve, confidence_level) if has_band else None
+            band = smooth_band(points, unit, curve, confidence_level) if has_band else None
             method = f"smoothed over {_ZOOMED_BANDWIDTH:.0%} of the axis"
         draw_smooth(ax, curve, band, _frame(report, axis, estimate, band, method))
 
@@ -194,7 +205,7 @@ def isotonic_chart(report: Report) -> Chart:
     estimate = f"MCB {number(parts.mcb, 3)}"
 
     def draw(ax: Axes, zoom: Zoom) -> None:
-        axis, band, (values, zeros, ones) = _axis(report, zoom), part.isotonic_band(), part._points
+        axis, band, (values, zeros, ones) = _axis(report, zoom), part.isotonic_band(), _points_within(part, zoom)[0]
         histogram = np.histogram(axis.place(values), 25, (0, 1), weights=zeros + ones)[0]
         others = f"DSC {number(parts.dsc, 3)}, UNC {number(parts.unc, 3)}"
         draw_isotonic(ax, part.isotonic_curve(), histogram, band, _frame(report, axis, estimate, band, others))
