@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from calibrant._base.errors import InputError, check_fraction, takes
 from calibrant._base.types import Seed
+from calibrant.data.arrays import is_lazy
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.data.predictions import as_predictions
 from calibrant.evaluation.builder import Request
@@ -82,7 +83,7 @@ def evaluate(
         if classwise is not None:
             raise InputError("each of several labels is always measured alone", "Leave it out.", argument="classwise")
         return report_on_labels(as_multilabel(y, **inputs), request)  # type: ignore[return-value]
-    if not any(hasattr(value, "__dask_graph__") for value in (y, *inputs.values())):
+    if not any(map(is_lazy, (y, *inputs.values()))):
         return report_on(as_predictions(y, **inputs), request)
     if classwise:
         raise InputError("it needs all the rows at once", "Call .compute() on them first.", argument="classwise")

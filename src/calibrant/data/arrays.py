@@ -2,10 +2,11 @@
 
 import struct
 import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, wraps
 from itertools import starmap
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from calibrant._base.types import Array, read_only
 from calibrant._base.wording import natural, quoted
 from calibrant._kernels.hashing import number_rows
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 _TEXT_DTYPES = "StringDtype", "CategoricalDtype", "String", "Categorical", "Enum"
+
+_SHUFFLE_TASKS = "zpartd-", "hash-join-transfer-", "shuffle-transfer-"  # Their rows arrive in no fixed order.
 
 _MOST_COUNTED = 1 << 22
 _FEW_ROWS = 200
@@ -23,6 +27,34 @@ _MOST_DISTINCT = 1 << 17
 
 def is_tensor(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def computed_together(function: _F) -> _F:
+    """Compute a call's Dask arguments in one go. Apart, a merge or a shuffle may give each its own order of rows."""
+
+    @wraps(function)
+    def call(*values: Any, **keywords: Any) -> Any:
+        if "dask" in sys.modules and (lazy := list(filter(is_lazy, (*values, *keywords.values())))):
+            if not all(hasattr(column, "map_partitions") for column in lazy):
+                check_one_shuffle(lazy)
+            done = sys.modules["dask"].compute(*values, *keywords.values(), traverse=False)
+            values, keywords = tuple(done[: len(values)]), dict(zip(keywords, done[len(values) :], strict=True))
+        return function(*values, **keywords)
+
+    return cast(_F, call)
+
+
+def is_lazy(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def check_one_shuffle(columns: Iterable[Any]) -> None:
+    """An array that is made from a Dask frame has a plan of its own, and so repeats the frame's shuffles by itself."""
+    names = ((key[0] if isinstance(key, tuple) else key for key in column.__dask_graph__()) for column in columns)
+    shuffles = {frozenset(name for name in own if str(name).startswith(_SHUFFLE_TASKS)) for own in names}
+    if len(shuffles - {frozenset()}) > 1:
+        problem = "these Dask columns would each be merged or shuffled apart, into an order of their own"
+        raise InputError(problem, "Give every one as a column of one frame, or call .persist() on that frame first.")
 
 
 def to_array(data: Any, argument: str) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from calibrant._base.errors import InputError, by_route, option
 from calibrant._base.types import Array, ColumnRoles
 from calibrant._base.wording import listed
-from calibrant.data.arrays import check_row_order, missing, to_array
+from calibrant.data.arrays import check_row_order, computed_together, missing, to_array
 from calibrant.data.cases import checked_axis
 from calibrant.data.frames import in_order_of, label_places
 from calibrant.data.labels import one_label, rows_labelled, text_columns, to_classes, to_labels
@@ -36,6 +36,7 @@ class MultiLabel:
     MultiLabel(2 rows of probs, 2 labels)
     """
 
+    @computed_together
     def __init__(
         self,
         y: Any,

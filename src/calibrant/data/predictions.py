@@ -13,7 +13,7 @@ from calibrant._base.types import Array, ClassAxis, ColumnRoles, Kind, View, cac
 from calibrant._base.wording import listed, quoted
 from calibrant._kernels.hashing import hash_rows
 from calibrant._kernels.jit import map_spans
-from calibrant.data.arrays import check_row_order, is_one_hot, one_per_row
+from calibrant.data.arrays import check_row_order, computed_together, is_one_hot, one_per_row
 from calibrant.data.cases import Cases, as_rows
 from calibrant.data.design import Design, placing
 from calibrant.data.device import DeviceRows, DeviceTensor, scores_in_place
@@ -121,6 +121,7 @@ class Predictions:
     name: str | None
     notes: tuple[str, ...]
 
+    @computed_together
     def __init__(
         self,
         y: Any,

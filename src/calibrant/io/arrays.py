@@ -15,7 +15,7 @@ import polars as pl
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array
 from calibrant._base.wording import quoted
-from calibrant.data.arrays import to_array
+from calibrant.data.arrays import is_tensor, to_array
 from calibrant.io.files import Data, check_archive, opened
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import BARE, Batch, Column, Slicing, Source, Span, counted_from_zero, from_columns
@@ -137,7 +137,33 @@ def open_torch(path: Path, data: Data, _: ReadOptions) -> Source:
 
     if not isinstance(content, (Mapping, tuple, list)):
         return _bare(path, column(content))
+    if isinstance(content, list) and content:  # An item for each batch, as Lightning's predict gives.
+        if all(isinstance(item, Mapping) and item.keys() == content[0].keys() for item in content):
+            content = {key: [item[key] for item in content] for key in content[0]}
+        elif all(isinstance(item, tuple) for item in content):
+            content = [list(items) for items in zip(*content, strict=True)]
     items = {
         str(key): value for key, value in (content.items() if isinstance(content, Mapping) else enumerate(content))
     }
-    return _from_arrays(path, list(items), lambda name: column(items[name]))
+    batched = _batched(items)
+    return _from_arrays(
+        path, list(items), lambda name: column(torch.cat(items[name]) if name in batched else items[name])
+    )
+
+
+def _batched(items: Mapping[str, Any]) -> list[str]:
+    """The lists that hold a tensor for each batch, as a loop over a data loader collects them.
+
+    Batches are of one size but for the last. Where all is of one shape, the items could as well be rows or images.
+    """
+    lists = {
+        name: value
+        for name, value in items.items()
+        if isinstance(value, (list, tuple)) and value and all(is_tensor(item) and item.ndim for item in value)
+    }
+    if len(sizes := {tuple(map(len, value)) for value in lists.values()}) != 1:
+        return []
+    *full, last = sizes.pop()
+    axes = {value[0].ndim for value in lists.values()}
+    is_short = bool(full) and last < full[0] and (len(lists) > 1 or axes != {1})
+    return list(lists) if len(set(full)) <= 1 and (is_short or (len(axes) > 1 and set(full) <= {last})) else []

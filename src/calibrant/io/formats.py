@@ -5,19 +5,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import polars as pl
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Paths
-from calibrant._base.wording import natural, reason_of
+from calibrant._base.wording import reason_of
 from calibrant.data.predictions import Predictions
 from calibrant.io.files import File, check_columns, expand, size_of
 from calibrant.io.options import ReadOptions
-from calibrant.io.tables.source import Source, is_wanted, stacked
+from calibrant.io.tables.source import Source, in_partition, is_wanted, stacked
 
 _JSON, _JSON_STARTS = (".json", ".jsonl", ".ndjson"), (b"{", b"[")
 Log = dict[str, Predictions]  # By kind of confidence, the default first.
@@ -62,6 +63,21 @@ class TableFormat(NamedTuple):
         return replace(source, loader=blamed(source.load), slicing=slicing)
 
 
+class ForeignFormat(NamedTuple):
+    """A format that is not read. `export` says how to convert it, with a place for the file's path."""
+
+    name: str
+    endings: tuple[str, ...]
+    starts: tuple[bytes, ...]
+    export: str
+
+    def recognises(self, file: File, options: ReadOptions) -> bool:
+        return file.is_stored and (file.ending in self.endings or file.start.startswith(self.starts))
+
+    def open(self, files: Sequence[File], options: ReadOptions) -> NoReturn:
+        raise files[0].error(f"it is {self.name}, which is not read", self.export.format(str(files[0].path)))
+
+
 class LogFormat(NamedTuple):
     """A language model's log, whose module has a NAME, the OPTIONS that it takes, `recognises` and `read`."""
 
@@ -87,6 +103,43 @@ class LogFormat(NamedTuple):
         return read_log(self.reader, files, options, name or str(files[0].name), unread)
 
 
+_IN_R = "Export it in R: write.csv({}, 'predictions.csv', row.names = FALSE)"
+_IN_PYTHON = "Export it in Python: {}.to_csv('predictions.csv', index=False)"
+_FOREIGN = (
+    ForeignFormat("an R object", (".rds",), (b"X\n\0\0\0",), _IN_R.format("readRDS({!r})")),
+    ForeignFormat("an R workspace", (".rdata", ".rda"), (b"RDX2\n", b"RDX3\n"), _IN_R.format("get(load({!r}))")),
+    ForeignFormat("a Stata file", (".dta",), (b"<stata_dta>",), _IN_PYTHON.format("pandas.read_stata({!r})")),
+    ForeignFormat("an SPSS file", (".zsav",), (b"$FL2", b"$FL3"), _IN_PYTHON.format("pandas.read_spss({!r})")),
+    ForeignFormat(
+        "a SAS file",
+        (".sas7bdat", ".xpt"),
+        (b"HEADER RECORD*******",),
+        _IN_PYTHON.format("pandas.read_sas({!r}, encoding='latin-1')"),
+    ),
+    ForeignFormat(
+        "a MATLAB file",
+        (".mat",),
+        (b"MATLAB 5.0 MAT-file", b"MATLAB 7.3 MAT-file"),
+        "Export it in MATLAB: writetable(struct2table(load({!r})), 'predictions.csv')",
+    ),
+    ForeignFormat(
+        "an HDF5 file",
+        (".h5", ".hdf5"),
+        (b"\x89HDF",),
+        "Export it in Python: numpy.savez('predictions.npz', **h5py.File({0!r})) for arrays, "
+        "or pandas.read_hdf({0!r}).to_csv('predictions.csv') for a data frame.",
+    ),
+    ForeignFormat(
+        "an SQLite database",
+        (),
+        (b"SQLite format 3\0",),
+        "Export a table: sqlite3 -header -csv {!r} 'select * from TABLE' > predictions.csv",
+    ),
+    ForeignFormat("a ZIP archive", (".zip",), (), "Unpack it, and name what it holds: python -m zipfile -e {!r} ."),
+    ForeignFormat("a bzip2 file", (".bz2",), (), "Unpack it: bzip2 -dk {!r}"),
+    ForeignFormat("an xz file", (".xz",), (b"\xfd7zXZ\0",), "Unpack it: xz -dk {!r}"),
+    ForeignFormat("a Zstandard file", (".zst",), (b"\x28\xb5\x2f\xfd",), "Unpack it: zstd -d {!r}"),
+)
 _TABLES = (
     TableFormat("tables.columnar:open_parquet", (".parquet", ".pq"), (b"PAR1",)),
     TableFormat("tables.columnar:open_arrow", (".arrow", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
@@ -110,7 +163,7 @@ _LOGS = (
     LogFormat("openai_api"),
     LogFormat("plain"),
 )
-FORMATS: tuple[Format, ...] = (*_LOGS, *_TABLES)
+FORMATS: tuple[Format, ...] = (*_FOREIGN, *_LOGS, *_TABLES)
 _ENDINGS = {ending for known in FORMATS for ending in known.endings}
 
 
@@ -149,24 +202,25 @@ def possible_logs(folder: Path, options: ReadOptions) -> list[File]:
 
 
 def open_tables(named: Sequence[File], options: ReadOptions) -> Source:
-    """Tables or arrays as one, whatever else they might be. A folder stands for the Parquet files in it."""
-    files = [part for file in named for part in (_parts(file.path) if file.path.is_dir() else [file])]
+    """Tables or arrays as one, whatever else they might be. A folder stands for the parts of a table in it."""
+    open_file = partial(_open_file, options=options)
+    if len(named) == 1 and not named[0].path.is_dir():
+        return open_file(named[0])
+    from calibrant.io.tables.folders import partitions_of, parts_of
+
+    files = [part for f in named for part in (parts_of(f.path, options, open_file) if f.path.is_dir() else [f])]
     check_named_once(files)
-    formats = [next((table for table in _TABLES if table.recognises(file, options)), _TABLES[-1]) for file in files]
-    sources = [table.open([file], options) for table, file in zip(formats, files, strict=True)]
+    sources = list(map(in_partition, map(open_file, files), partitions_of(files, named)))
     return stacked(sources, lambda name: is_wanted(name, options))
+
+
+def _open_file(file: File, options: ReadOptions) -> Source:
+    known: tuple[TableFormat | ForeignFormat, ...] = (*_FOREIGN, *_TABLES)
+    return next((table for table in known if table.recognises(file, options)), _TABLES[-1]).open([file], options)
 
 
 def open_table(paths: Paths, options: ReadOptions | None = None) -> Source:
     return open_tables(named_files(paths), options or ReadOptions())
-
-
-def _parts(folder: Path) -> list[File]:
-    found = [path for path in folder.glob("*.parquet") if not path.name.startswith((".", "_"))]
-    if not found:
-        remedy = f"Name its files, as in {str(folder / '*.csv')!r}."
-        raise InputError("the folder holds no log and no Parquet files", remedy, place=str(folder))
-    return [File(path, path) for path in sorted(found, key=lambda path: natural(path.name))]
 
 
 def check_sheet(paths: Sequence[Path], options: ReadOptions) -> None:

@@ -6,6 +6,7 @@ import polars as pl
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import plural, quoted
+from calibrant.data.names import is_index
 from calibrant.io.tables.cells import as_ids
 from calibrant.io.tables.source import Batch, Column
 
@@ -90,15 +91,34 @@ def joined_labels(batch: Batch, labels: Batch, names: tuple[str, str], drop_miss
 
 
 def check_in_step(batch: Batch, labels: Batch, names: tuple[str, str]) -> None:
-    """Refuse to match row for row where a column of both files holds the same values in two orders."""
+    """Refuse to match row for row where a column of both files shows that their rows differ."""
     try:
         ours, theirs = as_ids(batch.columns[names[0]], names[0]), as_ids(labels.columns[names[1]], names[1])
     except InputError:  # Several values per row.
         return
-    if not ours.equals(theirs) and ours.sort().equals(theirs.sort()):
-        problem = f"its column {quoted(names[1])} shows that its rows are in another order than those of {batch.path}"
-        remedy = (
-            f"Pass {option('id')} with a column that identifies each row, under one name in both files; "
-            f"or remove that one."
-        )
-        raise InputError(problem, remedy, place=str(labels.path))
+    if ours.equals(theirs):
+        return
+    is_unique = theirs.is_unique().all()
+    if not _are_out_of_step(ours, theirs, is_index(names[0]) or names[0] != names[1], is_unique):
+        return
+    problem = f"its column {quoted(names[1])} shows other rows, or another order, than those of {batch.path}"
+    if is_unique and names[0] == names[1] and names[0]:
+        remedy = f"To match rows by it, pass {option('id', names[0])}. If it means something else here, rename it."
+    else:
+        remedy = f"Pass {option('id')} with a column that identifies each row, under one name in both; or remove that."
+    raise InputError(problem, remedy, place=str(labels.path))
+
+
+def _are_out_of_step(ours: pl.Series, theirs: pl.Series, may_count_rows: bool, is_unique: bool) -> bool:
+    if len(ours) != len(theirs):
+        return is_unique and not may_count_rows and ours.is_in(theirs.implode()).any()
+    if may_count_rows and any(
+        (ids.cast(pl.Int64, strict=False).diff().slice(1) == 1).all(ignore_nulls=False) for ids in (ours, theirs)
+    ):
+        return ours.sort().equals(theirs.sort())  # One file's rows were numbered afresh.
+    # A value that is merely spelt otherwise, such as 0.10 for 0.1, is nowhere in the other file.
+    if ours.filter(ours.ne_missing(theirs)).is_in(theirs.implode()).any():
+        return True
+    are_keys = is_unique and not may_count_rows and ours.is_unique().all()
+    are_names = are_keys and all(ids.cast(pl.Float64, strict=False).count() == 0 for ids in (ours, theirs))
+    return are_names and not ours.arg_sort().equals(theirs.arg_sort())  # Such as b and a beside a.png and b.png.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,12 @@ from calibrant.io.options import WHERE_LOGS_ARE_READ, LogOptions, ReadOptions
 from calibrant.io.tables.assembly import Assembly, Table
 from calibrant.io.tables.columns import check_distinct, find_schema, score_columns
 from calibrant.io.tables.contents import id_contents
-from calibrant.io.tables.source import Column, Source
+from calibrant.io.tables.source import ROW_KEYS, Column, Source
 
 
 @takes(ReadOptions)
 def read(
-    path: Paths,
+    path: Paths | Any,
     *,
     label: Any = None,
     probs: Any = None,
@@ -44,10 +44,10 @@ def read(
     cluster: str | None = None,
     **options: Any,
 ) -> Predictions | MultiLabel:
-    """Read predictions from a table, arrays or an evaluation log. Columns with usual names need no keyword.
+    """Read predictions from a table, a data frame, arrays or a log. Columns with usual names need no keyword.
 
     Args:
-        path: One file, a list of files, or a pattern such as "run/*.csv".
+        path: One file, a folder, a list of files, a pattern such as "run/*.csv", or a pandas or Polars frame.
         label: The column of true labels.
         probs, logits, confidence: The score columns of one of these kinds: a name, a list or a pattern.
         weight, by, cluster: The columns of sampling weights, of groups, and of what makes rows dependent.
@@ -63,8 +63,21 @@ def read(
     reading = ReadOptions(
         label=label, probs=probs, logits=logits, confidence=confidence, weight=weight, by=by, cluster=cluster, **options
     )
+    if not isinstance(path, (str, os.PathLike)) and (hasattr(type(path), "columns") or hasattr(path, "columns")):
+        return _read_frame(path, reading)
     check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
     return all_rows(open_input(path, reading))
+
+
+def _read_frame(frame: Any, options: ReadOptions) -> Predictions | MultiLabel:
+    from calibrant.io.tables.frames import open_frame
+
+    source = open_frame(frame)
+    _refuse_log_options(source.path, options)
+    check_sheet([source.path, *map(Path, filter(None, [options.label_file]))], options)
+    rows = _read_table(_with_schema(source, "", options))
+    rows.name = None
+    return rows
 
 
 def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
@@ -99,7 +112,7 @@ def read_file(paths: Paths, options: ReadOptions) -> Predictions:
     return single_label(all_rows(open_input(paths, options)))
 
 
-def _refuse_log_options(file: File, options: ReadOptions) -> None:
+def _refuse_log_options(file: File | Path, options: ReadOptions) -> None:
     for field in fields(LogOptions):
         if getattr(options, field.name) != field.default:
             problem = f"{option(field.name)} is for evaluation logs, and this is not read as one"
@@ -108,10 +121,15 @@ def _refuse_log_options(file: File, options: ReadOptions) -> None:
 
 def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table:
     _refuse_log_options(files[0], options)
-    source = open_tables(files, options)
+    return _with_schema(open_tables(files, options), name, options)
+
+
+def _with_schema(source: Source, name: str, options: ReadOptions) -> Table:
     label_source = None if options.label_file is None else open_table(options.label_file, options)
     is_mask_file = options.mask is not None and not source.find(str(options.mask)) and os.path.isfile(options.mask)
     schema = find_schema(source, label_source, options, given_mask=is_mask_file)
+    if schema.join is None and source.has_keys and label_source is not None and label_source.has_keys:
+        schema = replace(schema, join=(ROW_KEYS, ROW_KEYS), shared=[])
     return Table(name, source, label_source, schema, options, is_mask_file)
 
 

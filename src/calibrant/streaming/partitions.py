@@ -12,6 +12,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array
+from calibrant.data.arrays import check_one_shuffle
 from calibrant.data.design import UNNAMED, IdTally, id_clusters
 from calibrant.data.scores import declared_scores
 from calibrant.stats.binning import Binning
@@ -33,7 +34,7 @@ def accumulate(binning: Binning, inputs: dict[str, Any]) -> Accumulator:
     kind, scores = declared_scores(*(inputs.get(name) for name in ("probs", "logits", "confidence")))
     given = {name: value for name, value in inputs.items() if value is not None}
     if (ids := given.pop("ids", None)) is not None and "cluster" not in given:
-        given |= _clusters_from(_with_known_rows(ids))
+        given |= _clusters_from(ids)
     columns = {kind: scores} | {name: given[name] for name in _PER_ROW if not isinstance(given.get(name, ""), str)}
     add_up = partial(_add_up, Accumulator.on(binning), list(columns), {k: given[k] for k in given.keys() - columns})
     if all(_is_frame(column) and column.npartitions == scores.npartitions for column in columns.values()):
@@ -50,9 +51,17 @@ def _is_frame(column: Any) -> bool:
 
 def _clusters_from(ids: Any) -> dict[str, Any]:
     """The keyword `cluster`, if the ids repeat in one partition or across several."""
-    names = ids.map_blocks(lambda block: id_clusters(block).astype(object), dtype=object)
+    given, ids = ids, _with_known_rows(ids)
+    if _is_frame(given):  # It stays a column of its frame, to be computed with the others.
+        names = given.map_partitions(lambda part: type(part)(_names(part.to_numpy()), part.index), meta=(None, object))
+    else:
+        names = ids.map_blocks(_names, dtype=object)
     tallies = [dask.delayed(_tally)(block, len(ids)) for block in ids.to_delayed().ravel()]
     return {"cluster": names} if summed_in_a_tree(tallies, dask.compute).are_clusters else {}
+
+
+def _names(ids: Array) -> Array:
+    return id_clusters(ids).astype(object)
 
 
 def _tally(ids: Array, n_rows: int) -> IdTally:
@@ -87,6 +96,7 @@ def _of_frames(add_up: Callable[..., Accumulator], frames: list[Any]) -> list[An
 
 def _of_arrays(add_up: Callable[..., Accumulator], columns: dict[str, Any]) -> list[Any]:
     arrays = {name: _with_known_rows(column) for name, column in columns.items()}
+    check_one_shuffle(arrays.values())
     kind, scores = next(iter(arrays.items()))
     for name, array in arrays.items():
         if array.shape[:1] != scores.shape[:1] or not array.ndim:

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from calibrant._base.errors import InputError
-from calibrant.io.files import Data, File, check_unpacked, last_bytes
+from calibrant.io.files import Data, File, check_unpacked
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Batch, Slicing, Source, Span, counted_from_zero
 
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _SAMPLE_ROWS, _CELL_BYTES = 4, 8
 
 
@@ -23,10 +21,9 @@ def open_parquet(path: Path, data: Data, _: ReadOptions) -> Source:
 def open_arrow(path: Path, data: Data, _: ReadOptions) -> Source:
     if File(path, data).start.startswith(b"ARROW1"):
         return _from_scan(path, data, pl.scan_ipc(data, glob=False))
-    frame = pl.read_ipc_stream(data)  # As Hugging Face's datasets writes.
-    if last_bytes(data, len(_END_OF_STREAM)) != _END_OF_STREAM:
-        raise InputError("it lacks the mark that ends an Arrow stream", "Check that the file is whole.")
-    return from_frame(path, frame.lazy())
+    from calibrant.io.tables.arrow_stream import open_stream
+
+    return open_stream(path, data)
 
 
 def from_frame(path: Path, frame: pl.LazyFrame) -> Source:

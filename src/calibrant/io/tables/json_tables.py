@@ -19,7 +19,7 @@ from calibrant.io.files import MOST_NESTING, Data, File, check_records, too_deep
 from calibrant.io.json_records import line_blocks
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.columnar import from_frame
-from calibrant.io.tables.source import BARE, Source, from_columns, is_wanted
+from calibrant.io.tables.source import BARE, ROW_KEYS, Source, from_columns, is_wanted
 
 _MOST_FIELDS = 2_000  # Mappings with more keys among them stay text, since a struct gives each row every key.
 
@@ -34,7 +34,17 @@ def open_json(path: Path, data: Data, options: ReadOptions) -> Source:
     except RecursionError:
         raise too_deep() from None
     source = from_columns(path, list(columns), lambda name: json_series(columns[name]))
-    return dataclasses.replace(source, is_array=list(columns) == [BARE])
+    keys = columns.get(ROW_KEYS)
+    has_keys = isinstance(keys, _RowKeys) and any(str(key) != str(row) for row, key in enumerate(keys))
+    return dataclasses.replace(source, is_array=list(columns) == [BARE], has_keys=has_keys)
+
+
+class _RowKeys(list[Any]):
+    """The row labels that pandas writes beside the columns."""
+
+
+def _keyed(keys: Iterable[Any], columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    return {ROW_KEYS if ROW_KEYS not in columns else "__index_level_0__": _RowKeys(keys), **columns}
 
 
 def _records_by_polars(content: bytes) -> pl.DataFrame | None:
@@ -74,7 +84,8 @@ def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
     if not isinstance(document, dict):
         return {BARE: document if isinstance(document, list) else [document]}
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):  # pandas' "split".
-        return dict(zip(map(str, document["columns"]), map(list, zip(*document["data"], strict=True)), strict=True))
+        columns = dict(zip(map(str, document["columns"]), map(list, zip(*document["data"], strict=True)), strict=True))
+        return _keyed(document["index"], columns) if isinstance(document.get("index"), list) else columns
     wanted = [value for key, value in document.items() if is_wanted(key, options)]
     tables = [key for key, value in document.items() if _is_records(value)]
     if not any(isinstance(value, list) and not _is_records(value) for value in wanted) and tables:
@@ -86,7 +97,7 @@ def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
             return {"id": list(document), **_columns(list(document.values()), options)}
         rows = dict.fromkeys(row for column in document.values() for row in column)  # pandas' default.
         check_records(len(rows), len(document))
-        return {key: [column.get(row) for row in rows] for key, column in document.items()}
+        return _keyed(rows, {key: [column.get(row) for row in rows] for key, column in document.items()})
     if sum(isinstance(value, list) for value in wanted or document.values()) < min(len(wanted), 2):
         return _columns([document], options)
     return {key: value for key, value in document.items() if isinstance(value, list)} or _columns([document], options)

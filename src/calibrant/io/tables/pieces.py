@@ -17,7 +17,7 @@ from calibrant._base.progress import note
 from calibrant._kernels.jit import thread_count
 from calibrant.io.formats import open_table
 from calibrant.io.options import ReadOptions
-from calibrant.io.tables.source import Batch, Slicing, Source, Span, own_name
+from calibrant.io.tables.source import Batch, Slicing, Source, Span, in_partition, own_name
 
 _R = TypeVar("_R")
 
@@ -49,6 +49,7 @@ class Pieces:
         self.options, self.names, self.numeric, self._copies = options, list(names), set(numeric), copies
         files = source.parts or (source,)
         self._paths = [file.path.absolute() for file in files]
+        self._partitions = [file.partition for file in files]
         self._spelling = [{name: own_name(file, name, files[0]) for name in names} for file in files]
         self._opened = {k: file.slicing for k, file in enumerate(files)}
 
@@ -56,7 +57,9 @@ class Pieces:
         return vars(self) | {"_opened": {}}
 
     def slicing(self, file: int) -> Slicing:
-        if (slicing := self._opened.get(file) or open_table([self._paths[file]], self.options).slicing) is None:
+        if (slicing := self._opened.get(file)) is None:
+            slicing = in_partition(open_table([self._paths[file]], self.options), self._partitions[file]).slicing
+        if slicing is None:
             raise InputError("it has changed while it was read", place=str(self._paths[file]))
         return slicing
 

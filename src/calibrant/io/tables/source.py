@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Collection, ItemsView, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from calibrant.io.options import ReadOptions
 Column = pl.Series | np.ndarray[Any, Any]
 
 BARE = "0"  # The name of an array that has none, as of the first column of a file with no header.
+ROW_KEYS = "index"  # The name of the column that holds pandas' row labels in JSON.
 
 
 class Span(NamedTuple):
@@ -81,7 +82,8 @@ class Source:
     """A file's column names, and a way to load some of them.
 
     `repeated` has the names that the file gives to several columns. `parts` are the files, if there are several.
-    `slicing` is there if a span of rows can be read without the rest.
+    `slicing` is there if a span of rows can be read without the rest. `partition` has the cells that the names of
+    its folders give to every row. `has_keys` says that the column ROW_KEYS names the rows, and does not count them.
     """
 
     path: Path
@@ -91,6 +93,8 @@ class Source:
     is_array: bool = False
     parts: Sequence["Source"] = ()
     slicing: Slicing | None = field(default=None, repr=False)
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    has_keys: bool = False
 
     def load(self, names: Sequence[str], numeric: Collection[str] = ()) -> Batch:
         """The columns in `numeric` may be parsed as numbers. A text file's others stay text."""
@@ -130,6 +134,24 @@ def from_columns(path: Path, names: Sequence[str], load: Callable[[str], Column]
     return Source(
         path, names, lambda wanted, _: Batch(path, {name: load(name) for name in wanted}, counted_from_zero(path))
     )
+
+
+def in_partition(source: Source, partition: Mapping[str, str | None]) -> Source:
+    """The source with a column for each of these cells, unless it has one of that name."""
+    if not (cells := {name: cell for name, cell in partition.items() if source.find(name) is None}):
+        return source
+
+    def adding(load: Callable[..., Batch]) -> Callable[..., Batch]:
+        def load_all(*arguments: Any) -> Batch:
+            *span, names, numeric = arguments
+            batch = load(*span, [name for name in names if name not in cells] or source.names[:1], numeric)
+            added = {name: pl.repeat(cells[name], batch.n_rows, dtype=pl.String, eager=True) for name in cells}
+            return replace(batch, columns={**batch.columns, **added}).renamed({name: name for name in names})
+
+        return load_all
+
+    slicing = source.slicing and replace(source.slicing, load=adding(source.slicing.load))
+    return replace(source, names=[*source.names, *cells], loader=adding(source.load), slicing=slicing, partition=cells)
 
 
 def own_name(source: Source, name: str, like: Source) -> str:

@@ -115,10 +115,10 @@ def find_grid(path: Path, sample: Sequence[list[str]], options: ReadOptions, num
     check_columns(len(row))
     names = [cell.strip() for cell in row] if has_header else [str(k) for k in range(max(width, _extent(row)))]
     names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
-    return Grid(path, *_distinct_names(names), top + has_header, has_header)
+    return Grid(path, *distinct_names(names), top + has_header, has_header)
 
 
-def _distinct_names(names: Sequence[str]) -> tuple[list[str], set[str]]:
+def distinct_names(names: Sequence[str]) -> tuple[list[str], set[str]]:
     """Names with repeats numbered, and those that were repeated."""
     seen: Counter[str] = Counter()
     distinct: list[str] = []
