@@ -36,13 +36,14 @@ Summing = Callable[[Callable[[Piece], Any], Iterable[Piece]], Any]  # Adds up so
 
 @dataclass
 class _Found(Generic[_R]):
-    """What some pieces added up to, and their contents."""
+    """What some pieces added up to, and their contents. There is no total if a piece needed another schema."""
 
-    total: _R
+    total: _R | None
     contents: Contents
 
     def __iadd__(self, other: "_Found[_R]") -> "_Found[_R]":
-        self.total += other.total  # type: ignore[operator]
+        is_void = self.total is None or other.total is None
+        self.total = None if is_void else operator.iadd(self.total, other.total)
         self.contents += other.contents
         return self
 
@@ -130,7 +131,8 @@ class Stream:
         starts = range(0, whole[0].n_rows, _ROWS_IN_CACHE)
         batches = (self._read(taken(whole, slice(start, start + _ROWS_IN_CACHE))) for start in starts)
         contents = Contents() if self._is_settled else self._contents(whole, self.pieces.n_rows)
-        return _Found(0 if work is None else work(batches), contents)
+        is_news = self.schema.contents + contents != self.schema.contents  # Its total would not add to the others'.
+        return _Found(None if work is None or is_news else work(batches), contents)
 
     def _settle(self, contents: Contents) -> bool:
         """Take in the contents of every piece, and say whether that changed how rows are read."""
@@ -153,7 +155,7 @@ class Stream:
         _ = self.first  # It starts the schema.
         try:
             found = summing(partial(self._visit, work), self.pieces)
-            if not self._settle(found.contents):
+            if not self._settle(found.contents) and found.total is not None:
                 return found.total  # type: ignore[no-any-return]
         except InputError:  # The schema may be at fault, if anything was in doubt.
             if self._is_settled or self.schema.contents == Contents():
