@@ -114,7 +114,7 @@ def from_one_hot(labels: Array, y: Any, scores: Any, classes: Any) -> Array:
     if order := label_places(y, scores, named or range(labels.shape[1])):
         places = np.argsort(order)[places]
     is_counted = named is None or all(isinstance(name, str) for name in named)
-    return places if is_counted else to_labels(list(named or ()))[places]
+    return np.asarray(places if is_counted else to_labels(list(named or ()))[places])
 
 
 def as_class(label: Any, classes: Sequence[Hashable], labels: Array) -> Any:

@@ -42,8 +42,10 @@ class _Found(Generic[_R]):
     contents: Contents
 
     def __iadd__(self, other: "_Found[_R]") -> "_Found[_R]":
-        is_void = self.total is None or other.total is None
-        self.total = None if is_void else operator.iadd(self.total, other.total)
+        if self.total is None or other.total is None:
+            self.total = None
+        else:
+            self.total += other.total  # type: ignore[operator]
         self.contents += other.contents
         return self
 
