@@ -78,3 +78,11 @@ def test_one_hot_labels(store):
 def test_several_labels_are_matched_by_name(options):
     truth, scores = pd.DataFrame({"label_a": Y, "label_b": 1 - Y}), pd.DataFrame({"prob_b": 1 - P, "prob_a": P})
     assert [cb.ece(rows) for rows in cb.MultiLabel(truth, scores, **options).labels.values()] == [TENTH, TENTH]
+
+
+def test_batches_may_have_their_columns_in_any_order():
+    frame, labels = pd.DataFrame({"emu": 0.0, "dog": P, "cat": 1 - P}), np.where(Y, "dog", "cat")
+    total = cb.Accumulator()
+    total.update(labels[:10], frame[:10])
+    total.update(labels[10:], frame[10:][["cat", "emu", "dog"]])
+    assert total.report().ece.value == TENTH

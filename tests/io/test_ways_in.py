@@ -284,3 +284,9 @@ def test_the_columns_of_a_merged_dask_frame_stay_together():
             measure(both.label.values, both.prob.values)
     both = both.persist()
     assert cb.ece(both.label.values, both.prob.values) == TENTH
+
+
+def test_a_point_beside_decimal_commas_may_mark_thousands():
+    Path("a.csv").write_text("label;prob;w\n1;0,9;1.200\n0;0,1;2,5\n")
+    with pytest.raises(cb.InputError, match=r"'1\.200' may mark thousands"):
+        cb.read("a.csv", weight="w")

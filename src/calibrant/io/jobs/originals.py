@@ -11,7 +11,7 @@ import polars as pl
 from calibrant.io.files import File, opened
 from calibrant.io.json_records import line_blocks
 from calibrant.io.options import ReadOptions
-from calibrant.io.tables.json_tables import _columns
+from calibrant.io.tables.json_tables import RowKeys, _columns
 from calibrant.io.tables.source import Batch, Source
 from calibrant.io.tables.workbooks import _cell
 from calibrant.io.write import Records
@@ -31,9 +31,10 @@ def original_records(source: Source, batch: Batch, options: ReadOptions) -> Reco
         if file.ending in (".xlsx", ".xlsm", ".xls", ".ods"):
             own = _workbook_records(file, part.load(part.names) if source.parts else batch, options)
         elif file.ending in (".json", ".jsonl", ".ndjson") or (not file.ending and file.start.startswith(b"{")):
-            own = _json_records(file, part, options)
+            own = _json_records(file, options)
         else:
             return None
+        own = [{**row, **part.partition} for row in own] if part.partition else own
         spelt = {name: source.find(name) or name for name in part.names}
         is_respelt = any(old != new for old, new in spelt.items())
         records += [{spelt.get(key, key): cell for key, cell in row.items()} for row in own] if is_respelt else own
@@ -53,26 +54,17 @@ def _rows(columns: Mapping[str, list[Any]]) -> Records:
     return [dict(zip(whole, row, strict=True)) for row in zip(*whole.values(), strict=True)]
 
 
-def _json_records(file: File, source: Source, options: ReadOptions) -> Records:
+def _json_records(file: File, options: ReadOptions) -> Records:
     documents = [document for block in line_blocks(file) for document in block.decode(Any)]
     document = documents[0] if len(documents) == 1 else documents
     if isinstance(document, list) and all(isinstance(record, dict) for record in document):
         return document
     columns = _columns(document, options)
-    keys = _row_keys(document, source)
-    if list(map(str, keys)) == list(map(str, range(len(keys)))) or keys in columns.values():
-        return _rows(columns)
-    return _rows({_INDEX if "index" in columns else "index": keys, **columns})
+    return _rows({name: cells for name, cells in columns.items() if not _only_counts(cells)})
 
 
-def _row_keys(document: Any, source: Source) -> list[Any]:
-    """In pandas' "split" layout, and in its default one, where each column maps the keys to its cells."""
-    if not isinstance(document, dict):
-        return []
-    if isinstance(document.get("index"), list) and "columns" in document:
-        return list(document["index"])
-    columns = [document.get(name) for name in source.data_names if name in document]
-    return list(dict.fromkeys(key for column in columns if isinstance(column, dict) for key in column))
+def _only_counts(cells: list[Any]) -> bool:
+    return isinstance(cells, RowKeys) and cells.are_counted
 
 
 def _workbook_records(file: File, batch: Batch, options: ReadOptions) -> Records:

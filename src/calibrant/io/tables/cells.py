@@ -82,6 +82,9 @@ def _parsed(cells: pl.Series, name: str, percent: bool, is_score: bool, has_sign
         refuse(unread & ~text.str.to_lowercase().is_in(_NO_NUMBER), "{} is not a number", "Fix or empty such cells.")
     if not is_score and (text.str.contains(_THOUSANDS) == text.str.contains(",", literal=True)).all():
         refuse(text.str.contains(_THOUSANDS), "the comma in {} may mark decimals or thousands", "Write it without one.")
+    if not is_score and text.str.contains(",", literal=True).any():
+        problem, remedy = "beside decimal commas, the point in {} may mark thousands", "Write it without one."
+        refuse_rows(cells.str.contains(_THOUSANDS.replace(",\\d", "\\.\\d")), cells, problem, remedy, name)
     if has_signs and not percent:
         is_bare = (numbers != 0) & numbers.is_not_nan() & ~cells.str.contains("%", literal=True)
         remedy = f"Write every cell one way; or pass {option('percent', True)} if all run from 0 to 100."

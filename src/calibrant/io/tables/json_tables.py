@@ -35,16 +35,20 @@ def open_json(path: Path, data: Data, options: ReadOptions) -> Source:
         raise too_deep() from None
     source = from_columns(path, list(columns), lambda name: json_series(columns[name]))
     keys = columns.get(ROW_KEYS)
-    has_keys = isinstance(keys, _RowKeys) and any(str(key) != str(row) for row, key in enumerate(keys))
+    has_keys = isinstance(keys, RowKeys) and not keys.are_counted
     return dataclasses.replace(source, is_array=list(columns) == [BARE], has_keys=has_keys)
 
 
-class _RowKeys(list[Any]):
+class RowKeys(list[Any]):
     """The row labels that pandas writes beside the columns."""
+
+    @property
+    def are_counted(self) -> bool:
+        return all(str(key) == str(row) for row, key in enumerate(self))
 
 
 def _keyed(keys: Iterable[Any], columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    return {ROW_KEYS if ROW_KEYS not in columns else "__index_level_0__": _RowKeys(keys), **columns}
+    return {ROW_KEYS if ROW_KEYS not in columns else "__index_level_0__": RowKeys(keys), **columns}
 
 
 def _records_by_polars(content: bytes) -> pl.DataFrame | None:
