@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import calibrant as cb
-from calibrant.llm import answers, verbalised
-from calibrant.llm.answers import without_reasoning
+from calibrant.io.logs.statements import StatementReader, placed
+from calibrant.llm.replies import read_reply
+from calibrant.llm.structure import without_reasoning
 
 STATED = {
     "Confidence: 85%": 0.85,
@@ -82,13 +83,20 @@ STATED = {
     "<confidence>0.9</confidence>\n42: the answer": 0.9,
     # The final statement counts.
     "Confidence: 40%\nWait, let me check.\nConfidence: 90%": 0.9,
-    "Confidence: 40%. Checking again, I am now 90% sure.": 0.9,
+    "Final confidence: 90%\nConfidence: 40% was my first thought.": 0.9,
     "At first I was 30% sure.\nAnswer: 45%\nConfidence: 90%": 0.9,
     "Confidence: 90% (I am 100% sure of the first step)": 0.9,
     "Confidence: 90%\nExplanation: I am 100% sure that Paris is in France.": 0.9,
     "Confidence: 90%\nAnswer: a 95% confidence interval of 3 to 5": 0.9,
     "Confidence: 90%\nThe probability is 0.25.": 0.9,
     "Confidence: 90%\n\nReason for this confidence: two sources agree.": 0.9,
+    # A label beats a remark, and a confidence belongs to the answer that counts.
+    "Confidence: 90%\nOnly an expert would be 100% sure.": 0.9,
+    "Answer: A (confidence: 90%)\nRunner-up: B (confidence: 10%)": 0.9,
+    "I am 90% sure it is A and 10% sure it is B.\nAnswer: A": 0.9,
+    "Final answer: A\nConfidence: 90%\nAnswer: B\nConfidence: 10%": 0.9,
+    '{"answer": "A", "confidence": 0.9, "others": [{"answer": "B", "confidence": 0.1}]}': 0.9,
+    '{"why": "Confidence: 10%", "result": {"answer": "A", "confidence": 0.9}}': 0.9,
     "<think>Confidence: 10%</think>Confidence: 90%": 0.9,
     "Confidence: 10%, hmm.</think>I am 90% sure.": 0.9,
     "<|channel|>analysis<|message|>Confidence: 10%<|channel|>final<|message|>Confidence: 90%": 0.9,
@@ -104,6 +112,9 @@ UNSTATED = [
     "Use a confidence level of 95%.",
     "We are 95% confident that the true mean is 4.",
     "I am not 100% sure.",
+    "I can't say with 100% confidence.",
+    "Answer: A\nConfidence: 90%\nNo, wait.\nFinal answer: B",
+    '{"answer": "A", "why": "I am 90% sure of step 1."}',
     "It is 45%\nSure, here is the working.",
     "The probability of rain is 30%.",
     "Probability: 1/6\nAnswer: 1/6",
@@ -166,15 +177,26 @@ PIECES += ["Answer", "The answer is ", "B", "<think>", "</think>", "*", '"', r"\
 def test_any_text_gives_a_probability_or_none(text):
     value = cb.llm.parse_confidence(text)
     assert value is None or 0 <= value <= 1
-    assert cb.llm.extract_answer(text) in text
+    assert cb.llm.extract_answer(text) in without_reasoning(text)
+
+
+LINES = [
+    "\nConfidence: ",
+    "\nAnswer: ",
+    "y" * 150,
+    '{"answer": "Rome"',
+    ', "confidence": 0.9',
+    "Final ",
+    "Probability: ",
+]
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from([*PIECES, "\nConfidence: ", "\nAnswer: ", "y" * 150]), max_size=20).map("".join))
-def test_the_short_cuts_change_no_result(text):
-    start, stop = answers._span(text)
-    assert cb.llm.extract_answer(text) == text[start:stop]
-    assert verbalised.stated_number(text) == verbalised._final_statement(without_reasoning(text)).value
+@given(st.lists(st.sampled_from([*PIECES, *LINES]), max_size=20).map("".join))
+def test_reading_many_replies_at_once_changes_no_result(text):
+    texts = [text, "Some working.\n" * 10 + text, "Déjà vu. " * 15 + text.replace("85", "12")]
+    together = list(zip(*StatementReader("last").read(texts), strict=True))
+    assert together == [placed(read_reply(own), own) for own in texts]
 
 
 def test_a_statement_is_found_however_far_from_the_end():
@@ -205,7 +227,7 @@ def test_work_grows_in_step_with_the_text():
 
         sys.setprofile(counter)
         try:
-            verbalised.parse_confidence(text)
+            cb.llm.parse_confidence(text)
         finally:
             sys.setprofile(None)
         return count
@@ -241,6 +263,14 @@ ANSWERS = {
     "9 + 9 = 18\n#### 18": "18",
     '{"answer": "New York", "confidence": 0.9}': "New York",
     '{"answer": 12, "confidence": 0.9}': "12",
+    "Answer: Paris\nWhy? The answer is well known.": "Paris",
+    "Answer: Paris\nAlternative answer: Lyon": "Paris",
+    "Answer: Let's think step by step.\n2 + 3 = 5\nThe answer is 5.": "5",
+    "**Final Answer:**\nThe sum comes to\n\\boxed{5}": "5",
+    '{"answer": "Paris", "why": "I guess: it is the capital."}': "Paris",
+    '{"answer": ["A", "C"]}': "A, C",
+    '{"label": "spam", "confidence": 0.9}': "spam",
+    '{"answer": "Z\\u00fcrich"}': "Zürich",
     "<answer> B </answer> <confidence>9</confidence>": "B",
 }
 

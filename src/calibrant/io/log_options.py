@@ -1,7 +1,14 @@
-"""The options that only a language model's log takes."""
+"""The options that only a language model's log takes, and the names that tell a log from a table."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Literal
+
+REPLY_FIELDS = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
+SAMPLE_FIELDS = ("samples", "responses", "replies", "completions", "generations")
+LOGPROB_FIELDS = ("token_logprobs", "top_logprobs", "logprobs")
+_SCORE = re.compile(r"(?:^|_)(?:conf|confidence|prob[as]?|probabilit(?:y|ies)|logits?)(?![a-z])", re.I)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,3 +44,23 @@ class LogOptions:
     samples: str | None = None
     logprobs: str | None = None
     equivalent: Any = None
+
+
+def is_for_logs(options: LogOptions) -> bool:
+    """Whether any of these options was given."""
+    return any(getattr(options, field.name) is not None for field in fields(LogOptions))
+
+
+def has_scores(names: Iterable[str], options: Any) -> bool:
+    """Whether records with these fields hold their own numbers, by their names or by the options."""
+    return bool(options.confidence or options.probs or options.logits or options.kind or any(map(_SCORE.search, names)))
+
+
+def may_hold_replies(names: Sequence[str], options: Any) -> bool:
+    """Whether a table with these columns may be a log. Only its cells can tell."""
+    if options.reply or options.samples or options.logprobs:
+        return True
+    has_replies = any(
+        re.sub(r"[\s.-]+", "_", name.strip().lower()) in (*REPLY_FIELDS, *SAMPLE_FIELDS) for name in names
+    )
+    return has_replies and (is_for_logs(options) or not has_scores(names, options))

@@ -1,34 +1,34 @@
-"""The answer in a reply, its normal spelling, and the agreement among several."""
+"""The answers that a reply gives, and their normal spelling."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from numbers import Number
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from calibrant._base.errors import InputError
-from calibrant._base.wording import quoted
-
-_TAG = re.compile(
-    r"<(?:(/?)(?:think|thinking|thought|reasoning|scratchpad)>|\|channel\|>(?:analysis|(final))<\|message\|>)", re.I
-)
+from calibrant.llm.structure import Member, Rank
 
 Options = tuple[str, ...]  # A question's answer options, normalised; empty for a free answer.
+LETTERS = tuple("abcdefghijklmnopqrstuvwxyz")
+GRADING_RULE = "An answer is right if it equals the true one after normalising case, markup and numbers."
 
 WRAPPING = " \t\r\n*_`\"'$\u201c\u201d\u2018\u2019"
 _LATEX = re.compile(r"\\(?:boxed|text|textbf|mathrm)\{(.*)\}|\\\((.*)\\\)|[(\[](\w+)[)\]]|(\w)\)", re.S)
 _DECIMAL = re.compile(r"([-+]?)\$?(\d{1,3}(?:,\d{3})+|\d*)(?:\.(\d+))?")
 _LETTERED = re.compile(r"\(?(\w+)(?:[).:,]\s|\s[-–(]|\n)")
+_OR = r"(?:and|or|maybe|possibly|perhaps)\b"
+_SEVERAL = re.compile(rf"\(?\w(?:(?:[\s,;/&+()]|{_OR})++\w\b(?!\ (?!{_OR})\w\w|['.-]\w))++")
+_ALSO = re.compile(r"(?:\b(?:and|or)|[,;\n]) ?\(?(\w)(?:\)|\. \w)")  # As in "A) Paris or C) Rome".
+_JOINER = re.compile(r"(?<=[^\W\d_]{2})[-_](?=[^\W\d_]{2})")
 _LONGEST_COMPOSED = 1000  # Composing a run of accents takes quadratic time.
 
-_MARKS = ("nswer", "NSWER", "uess", "\\boxed{", "#### ")
+MARKS = ("nswer", "NSWER", "uess", "\\boxed{", "#### ")
 _MARKED = re.compile(
     r"""(?:nswer|uess)(?:\\?["']\s?:\s*+(?:"(?P<json>(?:[^"\\\n]|\\.){0,300}+)"|(?P<bare>[^\s,}]{1,300}))"""
     r"""|>\s*+(?P<tag>[^<]{1,300}+)</"""
     r"""|(?:[*_ ]{0,3}+[:\uff1a]"""
     r"""|(?:(?<=\#\ answer)|(?<=\*answer)\*\*|(?<=\#\ final\ answer))\ ?\r?\n"""
-    r"""|(?<!this\ answer)\sis\b(?!\ (?:based|correct\ \w|supported|derived)):?)[\s*_]{0,40}+(?P<line>[^\n]{1,300}))"""
+    r"""|(?<!this\ answer)(?P<is>\sis)\b(?!\ (?:based|correct\ \w|supported|derived)):?)"""
+    r"""[\s*_]{0,40}+(?P<line>[^\n]{1,300}))"""
     r"""|\\boxed\{(?P<box>(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,60}+\}){0,60}+\}){1,120}+)\}"""
     r"""|(?<![^\n])\#{4}\ (?P<hashes>[-$]?\d[^\s]{0,40})[ \t]*+(?:\n|$)""",
     re.I,
@@ -42,26 +42,29 @@ _CONFIDENCE_WORDS = ("confidence", "certainty", "probability", "%")  # Far quick
 _SENTENCE_END = re.compile(r"\.(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)\s+[A-Z]| (?:because|since)\b")
 # "My confidence in this answer is 90%" names no answer.
 _ABOUT_CONFIDENCE = re.compile(r"(?:onfidence (?:in|for)|robability that) (?:[\w*]+ ){0,3}[\w*]+$")
+# What may stand before the word "answer" in a label. Any other word, as in "Alternative answer:", makes it a remark.
+_LEAD_IN = re.compile(
+    r"(?:^|[^\w\s*-]|\n|\d)[\s*_-]*+(?:(?:my|the|so|best|exact|correct|short|final|corrected|revised)[\s*_]++)*+"
+    r"(?:a|g|final_?a)\Z",
+    re.I,
+)
+_FINAL = re.compile(r"final[\s*_]*+[ag]\Z", re.I)
+_SUPPOSING = re.compile(r"\b(?:if|whether|suppose|assume|unless) (?:\w+ ){1,2}a\Z", re.I)
+_WORKING = re.compile(
+    r"(?:let(?:'s| us| me)|first,|step 1|to (?:find|solve|determine)|we (?:need|have))\b|.{120}", re.I
+)
 _ENDING = WRAPPING + ".,;"
-SHORT = 60  # Texts up to this length repeat often enough to be worth remembering.
-_NEAR = 200  # The answer is usually this near the end.
 
 Equivalent = Callable[[str, str], bool]
 
 
-def without_reasoning(text: str) -> str:
-    """The text with its reasoning blocks blanked, so that positions stay as they were."""
-    if "<" not in text:
-        return text
-    parts, done, thinking = [], 0, False
-    for tag in _TAG.finditer(text, text.index("<")):
-        closes = bool(tag[1] or tag[2])
-        # A block may close without opening: some chat templates put the opening tag in the prompt.
-        said = "" if thinking or closes else text[done : tag.start()]
-        parts.append(said.ljust(tag.end() - done))
-        done, thinking = tag.end(), not closes
-    parts.append(" " * (len(text) - done) if thinking else text[done:])
-    return "".join(parts)
+class Answer(NamedTuple):
+    """An answer, and where the reply writes it."""
+
+    text: str
+    start: int
+    stop: int
+    rank: Rank
 
 
 def normalise_answer(answer: object) -> str:
@@ -88,78 +91,86 @@ def normalise_answer(answer: object) -> str:
     if number and (number[2] or number[3]):
         size = f"{number[2].replace(',', '').lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
         return f"-{size}" if number[1] == "-" and size != "0" else size
-    words = text.split()
-    has_article = (
-        len(words) > 1 and words[0] in ("the", "a", "an") and words[1].isalpha() and words[1] not in ("and", "or")
-    )
+    words = _JOINER.sub(" ", text).split()
+    has_article = len(words) > 1 and words[0] in ("the", "a", "an") and words[1].isalpha()
+    has_article = has_article and words[1] not in ("and", "or") and (len(words[1]) > 1 or words[0] != "a")
     return " ".join(words[has_article:]) or str(answer).strip()
 
 
 def canonical(answer: str, options: Options = ()) -> str:
-    """A normalised answer; "B) Paris" is "b" where that is one of the options."""
+    """A normalised answer. Where these are options, "B) Paris" is "b", and "C and A" is "a, c"."""
     normal = normalise_answer(answer)
-    if options and normal not in options and (lettered := _LETTERED.match(answer.replace("*", ""))):
-        return option if (option := lettered[1].casefold()) in options else normal
+    if not options or normal in options:
+        return normal
+    plain = answer.replace("*", "")
+    if (several := _SEVERAL.match(plain)) and is_selection(
+        named := _in_order(re.findall(r"\b\w\b", several[0])), options
+    ):
+        return named
+    if (lettered := _LETTERED.match(plain)) and lettered[1].casefold() in options:
+        return _in_order([lettered[1], *(other for other in _ALSO.findall(plain) if other.casefold() in options)])
     return normal
 
 
-def extract_answer(reply: str) -> str:
-    r"""A reply's final answer: what follows "Answer:" or "the answer is", or stands in a tag, JSON or \boxed{}.
-
-    Without any of these it is the whole reply, less its reasoning blocks and its statement of confidence.
-
-    Returns:
-        The answer as the reply wrote it.
-
-    >>> extract_answer("Four is even. Answer: B")
-    'B'
-    """
-    if not isinstance(reply, str):
-        raise InputError(f"{quoted(reply)} is not text", "Pass one reply at a time.", argument="reply")
-    # Most replies end in one of a few short lines or sentences, which are parsed once each.
-    at = reply.find("\n", -SHORT)
-    if at < 0:
-        if reply.isalnum():
-            return reply
-        at = reply.rfind("The answer", -SHORT)
-    if at >= 0 and "<" not in reply and (answer := _marked_answer(reply[at:])):
-        return answer
-    start, stop = answer_span(reply)
-    return reply[start:stop]
+def _in_order(options: list[str]) -> str:
+    return ", ".join(sorted({option.casefold() for option in options}))
 
 
-def answer_span(reply: str) -> tuple[int, int]:
-    """Where `extract_answer` finds the answer."""
-    return _short_span(reply) if len(reply) <= SHORT else _span(reply)
+def is_selection(normal: str, options: Options) -> bool:
+    """Whether a canonical answer is one of the options, or several."""
+    return normal in options or all(part in options for part in normal.split(", "))
 
 
-def _span(reply: str) -> tuple[int, int]:
-    text = without_reasoning(reply)
-    return _trimmed(text, _last_marked(text))
+def answers_in(text: str, members: Sequence[Member] = ()) -> list[Answer]:
+    """Every answer that a reply's prose marks, and those of its JSON, in order."""
+    found: list[Answer] = []
+    for at in sorted(_marks(text)):
+        if not (marked := _MARKED.match(text, at)) or _is_about_confidence(text, at):
+            continue
+        start, stop = _trimmed(text, marked)
+        if start == stop:
+            continue
+        answer = Answer(text[start:stop], start, stop, _rank(text, marked, start))
+        if found and _leads_to(found[-1], marked):
+            answer = answer._replace(rank=max(answer.rank, found.pop().rank))
+        found.append(answer)
+    return sorted([*found, *map(_of_member, members)], key=lambda answer: answer.start) if members else found
 
 
-_short_span = lru_cache(maxsize=4096)(_span)
+def _marks(text: str) -> Iterator[int]:
+    for mark in MARKS:
+        at = -1
+        while (at := text.find(mark, at + 1)) >= 0:
+            yield at
 
 
-@lru_cache(maxsize=16384)
-def _marked_answer(ending: str) -> str | None:
-    marked = _last_marked(ending)
-    return marked and ending[slice(*_trimmed(ending, marked))]
+def _rank(text: str, marked: re.Match[str], start: int) -> Rank:
+    before = text[max(marked.start() - 30, 0) : marked.start()]
+    if _FINAL.search(before):
+        return Rank.FINAL
+    if marked["is"]:
+        return Rank.SUPPOSED if _SUPPOSING.search(before) or text.startswith("not ", start) else Rank.REMARK
+    return Rank.LABELLED if marked["box"] or marked["hashes"] or _LEAD_IN.search(before) else Rank.REMARK
 
 
-def _last_marked(text: str) -> re.Match[str] | None:
-    last, size = None, len(text)
-    for floor in (size - _NEAR, 0) if size > _NEAR else (0,):
-        for mark in _MARKS:
-            at = text.rfind(mark, floor)
-            while at >= 0:
-                if (found := _MARKED.match(text, at)) and not _is_about_confidence(text, at):
-                    last, floor = found, at
-                    break
-                at = text.rfind(mark, floor, at)
-        if last:
-            break
-    return last
+def _leads_to(earlier: Answer, marked: re.Match[str]) -> bool:
+    """Whether what an earlier mark introduced was the working, or a sentence around this answer."""
+    is_sentence = earlier.text.count(" ") > 1 and not marked.string.endswith("boxed{", 0, earlier.start)
+    return marked.start() < earlier.stop or bool(_WORKING.match(earlier.text) or (marked["box"] and is_sentence))
+
+
+def _of_member(member: Member) -> Answer:
+    values = member.value if isinstance(member.value, list) else [member.value]
+    text, quote = ", ".join(str(value) for value in values if value is not None), isinstance(member.value, str)
+    quote = quote and member.stop - member.start > len(text)  # Numbers are kept as they were written.
+    rank = Rank.FINAL if "final" in member.key.lower() else Rank.LABELLED
+    return Answer(text.strip(), member.start + quote, member.stop - quote, rank)
+
+
+def unmarked(text: str) -> Answer:
+    """The whole of a reply that marks no answer, less its statement of confidence."""
+    start, stop = _trimmed(text, None)
+    return Answer(text[start:stop], start, stop, Rank.REMARK)
 
 
 def _is_about_confidence(text: str, at: int) -> bool:
@@ -180,56 +191,6 @@ def _trimmed(text: str, marked: re.Match[str] | None) -> tuple[int, int]:
         stop = confidence.start()
     answer = text[start:stop].rstrip(_ENDING)
     return start + len(answer) - len(answer.lstrip(WRAPPING)), start + len(answer)
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """The majority answer, as it was first written, and its share of all the samples.
-
-    Both are None where no sample gave an answer. Judge `answer`, not the first sample, when scoring `confidence`.
-    """
-
-    answer: str | None
-    confidence: float | None
-    n_samples: int
-
-
-def agreement(samples: Iterable[object], *, equivalent: Equivalent | None = None) -> Agreement:
-    """The share of samples that give the most common answer. The first seen wins a tie.
-
-    Args:
-        samples: Replies, or bare answers, to one question. A missing or empty one counts in the total but cannot win.
-        equivalent: Says whether two answers mean the same. It is asked only about answers that differ after
-            normalising, and each answer joins the first group whose first member it matches.
-
-    Returns:
-        An `Agreement`, with the answer and its share.
-
-    >>> agreement(["4", "4.0", "5", "4"]).confidence
-    0.75
-    """
-    if isinstance(samples, (str, bytes, dict)) or not hasattr(samples, "__iter__"):
-        raise InputError(f"{quoted(samples)} is not a list", "Pass a list of the samples.", argument="samples")
-    answers = [extract_answer(sample if sample.__class__ is str else _text(sample)) for sample in samples]
-    if len(answers) < 2:
-        raise InputError("agreement needs at least two", "Sample each question several times.", argument="samples")
-    normal = list(map(normalise_answer, answers))
-    if equivalent is not None:
-        normal = merged(answers, normal, equivalent)
-    votes = dict.fromkeys(normal, 0)
-    for spelling in normal:
-        votes[spelling] += 1
-    votes.pop("", None)
-    if not votes:
-        return Agreement(None, None, len(answers))
-    winner = max(votes, key=votes.__getitem__)
-    return Agreement(answers[normal.index(winner)], votes[winner] / len(answers), len(answers))
-
-
-def _text(sample: object) -> str:
-    if sample is not None and not isinstance(sample, (str, Number)):
-        raise InputError(f"{quoted(sample)} is not text or a number", "Pass each reply's text.", argument="samples")
-    return "" if sample is None or sample != sample else str(sample)
 
 
 def merged(answers: Sequence[str], normal: Sequence[str], equivalent: Equivalent) -> list[str]:

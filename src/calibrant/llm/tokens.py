@@ -110,7 +110,8 @@ def normal_options(options: Sequence[object]) -> Options:
 
 
 def token_spelling(token: str) -> str:
-    return normalise_answer(token.lstrip(" ([\u0120\u2581"))  # The last two are tokenizers' marks for a space.
+    """Without the markup that a tokenizer may join to an answer, as in ">B". The last two stand for a space."""
+    return normalise_answer(token.lstrip(' ([{>:="*\u0120\u2581').rstrip('</},"'))
 
 
 class Spellings(dict[str, int | None]):

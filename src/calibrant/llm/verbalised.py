@@ -5,21 +5,18 @@ Each pattern is tried on a short window around a keyword, so time is linear in t
 
 import math
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import NamedTuple
 
 from calibrant._base.errors import InputError
 from calibrant._base.wording import quoted
-from calibrant.llm.answers import without_reasoning
+from calibrant.llm.structure import Member, Rank
 
 KEYWORDS = ("confiden", "certain", "sure", "probability", "chance")  # Every statement has one.
 _KEYWORD_BYTES = tuple(map(str.encode, KEYWORDS))
 _WHOLE_SCALES = {(0, 1), (0, 10), (1, 10), (0, 100), (1, 100)}
 _BEFORE, _AFTER = 60, 160
-_SHORT = 60  # Lines up to this length repeat often enough to be worth remembering.
-_NEAR = 160  # The statement is usually this near the end.
 
 _NUMBER = r"(?:\d++(?:[.,]\d++)?+|\.\d++)(?:e-\d++)?+"
 _PERCENT = r"[\s*}$]{0,3}+(?:\\?[%\uff05]|per ?cent\b)"
@@ -49,18 +46,18 @@ _LIST_ITEM = re.compile(r"[ *]*+\n\s*+1[.)] ")
 _VALUE_FIRST = re.compile(rf"(?=[\d.\\])(?<![\w.,/-]){_VALUE}[ \t\xa0*_$)\\]*+\Z")
 _AFTER_PERCENT = re.compile(r"\d ?% \Z")
 _AFTER_ANSWER = re.compile(r"\b(?:guess|answer)\W{0,3}:[^\n]*+[\W_]*+$")
+_SHORT_ANSWER = re.compile(r"\s*+[^\n]{1,100}+\n[\s*]*+")
 _SCALE = re.compile(r"\b[01]%?\s?(?:-|–|to|and)\s?(1|5|10|100)\b(?!\.\d)|out of (5|10|100)\b|(%|percent|pct)")
 _SCALE_AFTER = re.compile(r"[\s*(,]*+(?:on a|scale)[^\n]{0,30}")
 _ABOUT_ANSWER = re.compile(
     rf"\w+ (?:{_OF_ANSWER}|(?:of being|that i(?: a|')m|(?:that )?(?:this|it) is) (?:correct|right))|\w+_correct"
 )
 _STATISTICS = re.compile(r"\w+[\s-]+(?:interval|level|bound|limit|band|region|(?:that )?the (?:true|population|mean))")
-_NOT_OWN = re.compile(rf"(?:\bnot|n't|\bnever|cannot|\bwe(?: are|'re| can)?)(?: be| {_HEDGE})?[\s*]*$")
+_NOT_OWN = re.compile(
+    rf"(?:(?:\bnot|n['\u2019]t|\bnever|cannot)(?: \w+){{0,3}}|\bwe(?: are|'re| can)?(?: be| {_HEDGE})?)[\s*]*$"
+)
 _OWN = re.compile(
     r"(?:\bmy(?: \w+)?|\bwith(?: an?)?|\bi have an?|(?:^|[\n.!(])[\s*#]*+(?:the |overall |final )?)[\s*]*$"
-)
-_ASIDE = re.compile(
-    r"[^\n()]{0,60}\([^)]*$|.*\b(?:explanation|reasoning|rationale|justification|note)\W{0,3}:", re.S | re.I
 )
 
 
@@ -68,33 +65,12 @@ class Bare(float):
     """A number stated with no unit, which has yet to be put on a scale."""
 
 
-class _Statement(NamedTuple):
+class Confidence(NamedTuple):
+    """A probability, a `Bare` number, or None for a label with no number; and where the reply states it."""
+
     value: float | None
-    is_labelled: bool
-
-
-def parse_confidence(text: str | None, *, scale: float | None = None) -> float | None:
-    """The final confidence that a reply states, from 0 to 1; None where it states none.
-
-    Args:
-        text: The reply. Anything inside reasoning tags such as <think> is passed over.
-        scale: The top of the scale that the prompt asked for, for numbers without a unit. If it is not given,
-            0 to 1 is a probability, above 10 a percentage, and a number between them is too unclear to read.
-
-    Returns:
-        A probability, or None.
-
-    >>> parse_confidence("Paris. Confidence: 85%")
-    0.85
-    """
-    if not isinstance(text, str):
-        if text is None:
-            return None
-        raise InputError(f"{quoted(text)} is not text", "Pass one reply at a time.", argument="text")
-    if scale is not None:
-        check_scale(scale)
-    value = stated_number(text)
-    return on_scale(value, scale or usual_scale(value)) if isinstance(value, Bare) else value
+    start: int
+    rank: Rank
 
 
 def check_scale(scale: object) -> None:
@@ -112,55 +88,38 @@ def on_scale(number: float, top: float) -> float | None:
     return round(number / top, 15) if 0 < top < math.inf and number <= top else None
 
 
-def stated_number(text: str) -> float | None:
-    """The final confidence that a reply states: a probability, or a `Bare` number."""
-    if "<" in text:
-        text = without_reasoning(text)
-    # Most replies end in one of a few dozen lines, which are parsed once each.
-    line = text[text.rfind("\n", 0, -1) + 1 :]
-    if len(line) <= _SHORT:
-        value, is_labelled = _remembered(line)
-        if (is_labelled and value is not None) or len(line) == len(text):
-            return value
-    return _final_statement(text).value
-
-
-def _final_statement(text: str) -> _Statement:
-    """The last statement, unless it is only a remark in the explanation of a labelled one."""
-    remark, remark_at, fallback = None, 0, None
-    for at in _keywords_from_the_end(text):
+def confidences_in(text: str, members: Sequence[Member] = ()) -> list[Confidence]:
+    """Every confidence that a reply's prose states, and those of its JSON, in order."""
+    found = []
+    for at in sorted(_keywords(text)):
         if text[at - 1 : at].isalpha():
             continue
         before, after = text[at - _BEFORE if at > _BEFORE else 0 : at].lower(), text[at : at + _AFTER].lower()
         if after.startswith(("probability", "chance")) and not _ABOUT_ANSWER.match(after):
             # A bare "Probability:" is often the subject of the question. It counts only straight after an answer.
-            if fallback is None and _AFTER_ANSWER.search(before):
-                fallback = _labelled(before, after)
-        elif (statement := _labelled(before, after)) is not None:
-            return statement if remark is None or _ASIDE.match(text, at, remark_at) else _Statement(remark, False)
-        elif remark is None:
-            remark, remark_at = _in_prose(before, after), at
-    return _Statement(remark if fallback is None or fallback.value is None else fallback.value, False)
+            follows = _AFTER_ANSWER.search(before) or _SHORT_ANSWER.fullmatch(text, 0, at)
+            if follows and (label := _labelled(before, after, at)) and label.value is not None:
+                found.append(label._replace(rank=Rank.IMPLIED))
+        elif label := _labelled(before, after, at):
+            found.append(label)
+        elif (remark := _in_prose(before, after)) is not None:
+            found.append(Confidence(remark, at, Rank.REMARK))
+    for member in members:
+        stated = _STATED.match(str(member.value).lower()[:_AFTER])
+        rank = Rank.FINAL if "final" in member.key.lower() else Rank.LABELLED
+        found.append(Confidence(stated and _value(stated, member.key.lower()), member.stop, rank))
+    return sorted(found, key=lambda confidence: confidence.start) if members else found
 
 
-_remembered = lru_cache(maxsize=4096)(_final_statement)
+def _keywords(text: str) -> Iterator[int]:
+    lower = text.encode("ascii", "replace").lower()  # A byte to each character.
+    for keyword in _KEYWORD_BYTES:
+        at = -1
+        while (at := lower.find(keyword, at + 1)) >= 0:
+            yield at
 
 
-def _keywords_from_the_end(text: str) -> Iterator[int]:
-    stop = len(text)
-    for start in (stop - _NEAR, 0) if stop > _NEAR else (0,):
-        # A byte to each character. The window runs on far enough to hold a keyword that starts inside it.
-        window = text[start : stop + 10].encode("ascii", "replace").lower()
-        places = list(map(window.rfind, _KEYWORD_BYTES))
-        while (at := max(places)) >= 0:
-            if start + at < stop:
-                yield start + at
-            which = places.index(at)
-            places[which] = window.rfind(_KEYWORD_BYTES[which], 0, at)
-        stop = start
-
-
-def _labelled(before: str, after: str) -> _Statement | None:
+def _labelled(before: str, after: str, at: int) -> Confidence | None:
     """As in "Confidence: 85%", a JSON key, a tag or a heading."""
     label = _LABEL.match(after)
     if label is None or before.endswith(("</", "[/")):
@@ -171,17 +130,19 @@ def _labelled(before: str, after: str) -> _Statement | None:
     opens_line = line.strip('#*_-{" ') in ("", "final", "overall")
     if label["mark"].isspace() and not opens_line:
         return None
+    rank = Rank.FINAL if line.rstrip("*_ ").endswith(("final", "overall")) else Rank.LABELLED
     stated = _STATED.match(after, label.end())
     if stated is None or _LIST_ITEM.match(after, label.end()):
         # "Confidence: high" is the last word too, and a number from the working does not replace it.
-        is_last_word = opens_line and label["mark"] == ":" and not _in_next_words(after)
-        return _Statement(None, True) if is_last_word else None
-    return _Statement(_value(stated, label[0]), True)
+        is_last_word = opens_line and label["mark"] == ":"
+        return Confidence(_in_next_words(after), at, rank) if is_last_word else None
+    return Confidence(_value(stated, label[0]), at, rank)
 
 
-def _in_next_words(after: str) -> bool:
-    """Whether a label is followed by a sentence that states the confidence."""
-    return any(_in_prose(after[:at], after[at:]) is not None for at in _keywords_from_the_end(after) if at > 0)
+def _in_next_words(after: str) -> float | None:
+    """The confidence in a sentence that follows a label."""
+    remarks = (_in_prose(after[:at], after[at:]) for at in sorted(_keywords(after)) if at > 0)
+    return next((remark for remark in remarks if remark is not None), None)
 
 
 def _in_prose(before: str, after: str) -> float | None:

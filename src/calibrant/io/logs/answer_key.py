@@ -114,7 +114,7 @@ class AnswerKey:
                 f"its ids, such as {listed(self._strangers)}, are not the answer key's, {listed(self._index.ids, 3)}"
             )
             raise InputError(problem, f"Pass {option('id')} with the field that holds them.", place=self.ledger.name)
-        self.ledger.left_out["in the answer key but not in the log"] += self._index.n_unused
+        self.ledger.lose("in the answer key but not in the log", self._index.n_unused)
 
 
 def _as_ids(ids: Any) -> pl.Series:

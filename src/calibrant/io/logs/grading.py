@@ -12,11 +12,11 @@ import numpy as np
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import credit_of
+from calibrant.data.names import SIDES, credit_of
 from calibrant.io.logs.settings import Settings
-from calibrant.llm.answers import Options, canonical, extract_answer, normalise_answer
+from calibrant.llm.answers import GRADING_RULE, LETTERS, Options, canonical, is_selection, normalise_answer
+from calibrant.llm.replies import extract_answer
 
-LETTERS = tuple("abcdefghijklmnopqrstuvwxyz")
 Truth = str | tuple[str, ...]  # The true answer, or the accepted ones.
 
 _OPTION_LETTERS = frozenset(LETTERS[:16])
@@ -29,7 +29,7 @@ class Grader:
     Attributes:
         options: Those given; or A to D and any further letters, while every true answer so far is one.
         has_changed: Whether some answers were read with other options than the whole log turned out to have.
-        n_graded: The answers that it compared with true ones.
+        n_graded, n_right: The answers that it compared with true ones, and those that it found right.
         has_scores: Whether any verdict came from the log.
     """
 
@@ -37,8 +37,8 @@ class Grader:
         self._settings, self._name = settings, name
         self.options = settings.choices or options or ()
         self._is_settled = bool(settings.choices) or options is not None
-        self.has_changed = self.has_scores = self._has_looked = self._has_right = False
-        self.n_graded = self._n_lettered = 0
+        self.has_changed = self.has_scores = self._has_looked = False
+        self.n_graded = self.n_right = self._n_lettered = 0
         self._example = ""
 
     def learn_options(self, truths: Iterable[Truth]) -> None:
@@ -89,19 +89,25 @@ class Grader:
         if (is_ungraded := np.isnan(grades)).any():
             answers = list(compress(answers, ~is_ungraded))
         self.n_graded += len(answers)
-        self._has_right = self._has_right or bool((grades == 1).any())
-        if self.options or not self._has_right:
+        self.n_right += int(np.count_nonzero(grades == 1))
+        if self.options or not self.n_right:
             among, counts = self.options or LETTERS, Counter(answers).items()
-            self._n_lettered += sum(count for answer, count in counts if canonical(answer, self.options) in among)
+            self._n_lettered += sum(
+                count for answer, count in counts if is_selection(canonical(answer, self.options), among)
+            )
         return grades
 
     def _grade(self, answer: str, truth: Truth) -> float:
+        if answer == truth and answer.strip():
+            return 1.0
         options, equivalent = self.options, self._settings.equivalent
         normal, verdict = canonical(answer, options), math.nan
         for written in (truth,) if isinstance(truth, str) else truth:
             if written and not written.isspace():
                 true = extract_answer(written)
-                if canonical(true, options) == normal or (equivalent and normal and equivalent(true, answer)):
+                wanted = canonical(true, options)
+                is_same = SIDES.get(wanted, wanted) == SIDES.get(normal, normal)
+                if is_same or (equivalent and normal and equivalent(true, answer)):
                     return 1.0
                 verdict = 0.0
         return verdict
@@ -110,17 +116,17 @@ class Grader:
         """What a report must say of the grading. Answers of another sort than the true ones are refused."""
         if not self.n_graded or self._settings.equivalent is not None:
             return []
-        if not self.options and not self._has_right and self._n_lettered * 2 > self.n_graded:
+        if not self.options and not self.n_right and self._n_lettered * 2 > self.n_graded:
             problem = "the replies are letters but the true answers are not, so none would count as right"
             raise InputError(problem, "Give the true answers as letters.", place=self._name)
-        if not self._has_right and self.n_graded >= _NEVER_ALL_WRONG:
+        if not self.n_right and self.n_graded >= _NEVER_ALL_WRONG:
             problem = f"none of {self.n_graded:,} answers equals the true one (as where {self._example})"
             remedy = (
                 f"Give your own verdicts with {option('correct')}. If all are truly wrong, "
                 f"pass {option('equivalent', 'operator:eq')}."
             )
             raise InputError(problem, remedy, place=self._name)
-        remarks = ["An answer is right if it equals the true one after normalising case, markup and numbers."]
+        remarks = [GRADING_RULE]
         if self.options and (strays := self.n_graded - self._n_lettered):
             fact = f"{strays:,} of {self.n_graded:,} answers are none of the options {listed(self.options)}"
             if strays * 2 > self.n_graded and not self._settings.choices:

@@ -9,19 +9,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from calibrant._base.errors import InputError, option
-from calibrant._base.types import Array
+from calibrant._base.errors import option
 from calibrant._base.wording import listed, quoted
 from calibrant.io.files import File
 from calibrant.io.json_records import Block, dig, record_blocks, struct_of
-from calibrant.io.logs.grading import as_truths
-from calibrant.io.logs.harness_choices import METRICS, Choices, Likelihood, Requests
+from calibrant.io.logs.harness_choices import METRICS, PAIRED, Choices, Likelihood, Requests
+from calibrant.io.logs.harness_filters import Filter, FilterVotes
 from calibrant.io.logs.ledger import Columns, Ledger, picked
-from calibrant.io.logs.replies import Replies, as_texts, for_each, vote
+from calibrant.io.logs.replies import Replies
 from calibrant.io.options import ReadOptions
-from calibrant.llm.answers import canonical, extract_answer
-
-_UNSCORED = "A majority answer that the harness did not score is compared with the target."
 
 NAME = "a log of lm-evaluation-harness"
 OPTIONS = ("metric", "filter", "task", "tokens", "equivalent")
@@ -34,63 +30,19 @@ _REMEDY = (
 )
 
 
-class _Step(Struct):
-    function: Any = None
-    k: int | None = None
-    regex_pattern: str | None = None
-    group_select: int = 0
-
-
-class Filter(Struct):
-    name: str
-    filter: list[_Step] = []
-
-
-class FilterVotes:
-    def __init__(self, used: Filter, ledger: Ledger) -> None:
-        self.ledger = ledger
-        steps = {str(step.function): step for step in used.filter}
-        self.is_by_majority = "majority_vote" in steps or used.name.startswith("maj")
-        named = re.fullmatch(r"maj@(\d{1,9})", used.name)
-        self.most = steps.get("take_first_k", _Step()).k or (int(named[1]) if named else None)
-        self.regex = steps.get("regex", _Step())
-
-    def _matched(self, text: str) -> str:
-        try:
-            found = re.findall(self.regex.regex_pattern or "", text)
-        except (re.error, OverflowError) as error:
-            problem = f"the filter's pattern {quoted(self.regex.regex_pattern)} cannot be used ({error})"
-            raise InputError(problem, "Restore or remove the run's results file.", place=self.ledger.name) from None
-        if not -len(found) <= self.regex.group_select < len(found):
-            return ""
-        match = found[self.regex.group_select]
-        return str(match if isinstance(match, str) else next(filter(None, match), "")).strip()
-
-    def columns(self, rows: list[Any], verdicts: Array) -> Columns:
-        samples = [row.resps and row.resps[0][: self.most] for row in rows]
-        votes = vote(samples, self.ledger, self._matched if self.regex.regex_pattern else extract_answer)
-        scored = as_texts([row.filtered_resps[0] if row.filtered_resps else None for row in rows])
-        normal = for_each(lambda answer: canonical(extract_answer(answer)), scored)
-        others = [
-            row
-            for row, answer in enumerate(votes.answers)
-            if scored[row] != answer and normal[row] != votes.normal[row]
-        ]
-        correct = verdicts.copy()
-        if others:
-            truths = as_truths([row.target for row in picked(rows, others)])
-            correct[others] = self.ledger.grader.compared(picked(votes.answers, others), truths)
-            self.ledger.note(_UNSCORED, "agreement")
-        return votes.columns(correct)
-
-
 class _Config(Struct):
-    target_delimiter: str = " "
+    target_delimiter: str | None = None
     filter_list: list[Filter] | None = None
 
 
 class _Results(Struct):
     configs: dict[str, _Config]
+    model_name: Any = None
+    config: dict[str, Any] = {}
+
+    @property
+    def model(self) -> str | None:
+        return None if not self.configs else f"{self.model_name} {self.config.get('model_args')}"
 
 
 class _Outline(Struct):
@@ -117,28 +69,32 @@ def read(files: Sequence[File], ledger: Ledger) -> None:
         raise files[0].error("it holds only totals, not each answer", remedy)
     chosen = ledger.settings.chosen_tasks(task.name for task in tasks)
     tasks = [task for task in tasks if task.name in chosen]
-    ledger.check_one_run([(task.name, task.results and task.results.parent, task.file) for task in tasks])
-    configs = cache(_configs)
-    for task in tasks:
-        _TaskReader(task, configs(task.results).get(task.name, _Config()), ledger).read()
+    results = cache(_results)
+    runs = [results(task.file.path.parent, task.stamp) for task in tasks]
+    ledger.check_one_run([(task.name, task.stamp and task.file.path.parent, task.file) for task in tasks])
+    ledger.check_one_run([(task.name, run.model, task.file) for task, run in zip(tasks, runs, strict=True)])
+    for task, run in zip(tasks, runs, strict=True):
+        _TaskReader(task, run.configs.get(task.name, _Config()), ledger).read()
 
 
 class _Task(NamedTuple):
     file: File
     name: str
-    results: Path | None  # Where the run's results would be, if the file still has the name that the harness gave it.
+    stamp: str | None  # The time of the run, if the file still has the name that the harness gave it.
 
     @classmethod
     def of(cls, file: File) -> "_Task":
         if (named := _FILE.fullmatch(file.name.stem)) is None:
             return cls(file, file.name.stem, None)
-        return cls(file, named[1], file.path.with_name(f"results_{named[2]}.json"))
+        return cls(file, named[1], named[2])
 
 
-def _configs(results: Path | None) -> dict[str, _Config]:
-    saved = [File(path, path) for path in ([results, Path(f"{results}.gz")] if results else [])]
-    found = (run for file in saved if file.is_stored for block in record_blocks(file) for run in block.decode(_Results))
-    return next(found, _Results({})).configs
+def _results(folder: Path, stamp: str | None) -> _Results:
+    """A run's totals and settings, which are in NAME_TIME.json. The name is the user's, or else "results"."""
+    saved = [File(path, path) for path in sorted(folder.glob(f"*_{stamp}.json*"))] if stamp else []
+    summaries = (file for file in saved if file.ending == ".json" and not file.path.name.startswith("samples_"))
+    found = (run for file in summaries for block in record_blocks(file) for run in block.decode(_Results))
+    return next(found, _Results({}))
 
 
 class _TaskReader:
@@ -158,7 +114,8 @@ class _TaskReader:
         ]
         usable = [name for name in logged if _is_score(self.first.get(name), name)]
         if self.is_choice:
-            usable = [name for name in METRICS if name in usable]
+            paired = [name for name in logged if name in PAIRED and isinstance(self.first.get(name), list)]
+            usable = [name for name in METRICS if name in usable] + paired
         asked = self.settings.options.metric
         if asked is not None and asked not in usable:
             remedy = f"Use one of {listed(usable)}, or leave the task out with {option('task')}." if usable else ""
@@ -171,7 +128,9 @@ class _TaskReader:
             reason = "scores only the true answer" if scores_truth else "has no right or wrong"
             self.ledger.left_out[f"task {self.task.name} {reason}"] += sum(len(rows) for rows, _, _ in self._rows([]))
             return
-        self.ledger.note(f"Right and wrong are the logged {self.metric}.")
+        self.ledger.note(
+            f"Right and wrong {'follow from' if self.metric in PAIRED else 'are'} the logged {self.metric}."
+        )
         if self.is_choice:
             self._read_choices(self.metric)
         else:
@@ -211,6 +170,8 @@ class _TaskReader:
         fields: list[Any] = [("filtered_resps", list[Likelihood])]
         if choices.needs_texts:
             fields.append(("arguments", Requests))
+        if choices.truth_path:
+            fields.append(("doc", Any, None))
         for rows, questions, named in self._rows(fields):
             choices.add(rows, questions, named, self.task.name)
         choices.finish()
@@ -221,12 +182,13 @@ class _TaskReader:
         votes = FilterVotes(next(configured, Filter(self.filter or "")), ledger)
         is_sampled = len(self.first["resps"][0]) > 1 and self.settings.wants("agreement")
         fields: list[Any] = [("resps", list[list[str | None]]), ("filtered_resps", list[Any])]
-        for rows, questions, named in self._rows(fields if is_sampled else fields[:1]):
+        for rows, questions, named in self._rows(fields):
             verdicts = ledger.grader.verdicts([row.score for row in rows], questions, f"{metric} of {self.task.name}")
             columns = {"correct": verdicts, "task": self.task.name} | named
             if not votes.is_by_majority:  # Otherwise the verdict is not about the first reply.
                 texts = [row.resps[0][0] or "" if row.resps and row.resps[0] else "" for row in rows]
-                columns |= Replies(texts).columns(ledger)
+                scored = [row.filtered_resps[0] if row.filtered_resps else None for row in rows]
+                columns |= Replies(texts, answers=scored).columns(ledger)
             if is_sampled:
                 columns |= votes.columns(rows, verdicts)
             ledger.add(questions, columns)

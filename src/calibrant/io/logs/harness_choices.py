@@ -4,7 +4,7 @@ A record's target may be an index, a choice's text, or neither. Each way of read
 logged metric over the whole task, and the true choices are used only if they reproduce that metric.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,16 @@ from msgspec import Struct
 from calibrant._base.errors import option
 from calibrant._base.types import Array
 from calibrant.io.files import File
+from calibrant.io.json_records import dig
 from calibrant.io.logs.ledger import Columns, Ledger, check_choice_count
 from calibrant.io.logs.logprobs import OVER_OPTIONS
 
 METRICS = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
+PAIRED = ("mcc", "f1", "brier_score", "likelihood")  # Each is logged as a pair that starts with the true choice.
 _HOW = np.array(["log-likelihood missing or NaN", OVER_OPTIONS], object)
+_SEVERAL_TRUE = (
+    "Where the logged acc is the probability on several true choices, the top choice is right if it is one of them."
+)
 _SCALED = {
     "acc_norm": "per character",
     "acc_bytes": "per byte",
@@ -38,12 +43,15 @@ Requests = dict[str, Request] | list[Any]
 
 class Choices:
     def __init__(
-        self, first: dict[str, Any], requests: Requests, metric: str, delimiter: str, file: File, ledger: Ledger
+        self, first: dict[str, Any], requests: Requests, metric: str, delimiter: str | None, file: File, ledger: Ledger
     ) -> None:
-        self.metric, self.delimiter, self.file, self.ledger = metric, delimiter, file, ledger
+        self.metric, self.file, self.ledger = metric, file, ledger
         self.is_doubled = "acc_mutual_info" in first  # Each choice is then scored without the question too.
         self.needs_lengths = metric in ("acc_norm", "acc_bytes")
         texts = self._texts(requests)
+        spaces = min((text[: len(text) - len(text.lstrip())] for text in texts), key=len, default="")
+        self.delimiter = spaces if delimiter is None else delimiter
+        self.truth_path = _truth_path(first) if metric == "acc" else None
         self.may_be_text = len(set(texts)) > 1 and str(first.get("target")).strip() in map(str.strip, texts)
         self.needs_texts = self.needs_lengths or self.may_be_text
         if self.needs_lengths and len(set(texts)) < 2:
@@ -63,8 +71,9 @@ class Choices:
     def add(self, rows: Sequence[Any], questions: list[Any], named: Columns, task: str) -> None:
         texts = [self._texts(row.arguments) for row in rows] if self.needs_texts else []
         raw, logits, counts = self._likelihoods(rows, texts)
-        verdicts = self.ledger.grader.verdicts([row.score for row in rows], questions, f"{self.metric} of {task}")
         best = logits.argmax(axis=1)
+        scores, has_several = self._scores(rows, best)
+        verdicts = self.ledger.grader.verdicts(scores, questions, f"{self.metric} of {task}")
         top = logits[np.arange(len(best)), best]
         measured = np.isfinite(top) & (counts > 1)
         with np.errstate(invalid="ignore", over="ignore"):
@@ -80,10 +89,25 @@ class Choices:
         as_text = list(map(_place, targets, texts)) if self.may_be_text else [-1] * len(rows)
         implied = np.where(correct, best, np.where(counts == 2, 1 - best, -1))
         readings = np.column_stack([as_index, as_text, implied])
+        readings[has_several] = -1
         used = measured & ~np.isnan(verdicts)
         self.readings.append(np.where(readings < counts[:, None], readings, -1)[used].astype(np.int32))
         self.logits.append(logits[used])
         self.correct.append(correct[used])
+
+    def _scores(self, rows: Sequence[Any], best: Array) -> tuple[list[Any], list[int]]:
+        """What the log says of each top choice, and the rows in which several choices may be true."""
+        scores, has_several = [row.score for row in rows], []
+        if self.metric in PAIRED:
+            pairs = zip(scores, best.tolist(), strict=True)
+            return [None if (true := dig(pair, "0")) is None else str(true) == str(top) for pair, top in pairs], []
+        for place, row in enumerate(rows if self.truth_path else ()):
+            flags = dig(row.doc, str(self.truth_path))
+            if _is_true_mass(row.score, [entry.value for entry in row.filtered_resps], flags):
+                scores[place] = flags[best[place]]
+                has_several.append(place)
+                self.ledger.note(_SEVERAL_TRUE)
+        return scores, has_several
 
     def _likelihoods(self, rows: Sequence[Any], texts: list[list[str]]) -> tuple[Array, Array, Array]:
         """The logged values, those that the metric ranks, and the number of choices."""
@@ -131,6 +155,31 @@ class Choices:
             self.ledger.note(
                 "The log does not single out each true choice, so Brier and NLL concern only the chosen answer."
             )
+
+
+def _truth_path(record: dict[str, Any]) -> str | None:
+    """The field of the data set that flags the true choices, if the logged acc is the probability on them."""
+    values = [dig(response, "0") for response in record["filtered_resps"]]
+    return next(
+        (path for path, flags in _lists(record.get("doc")) if _is_true_mass(record.get("acc"), values, flags)), None
+    )
+
+
+def _lists(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        yield from [(path + key, inner)] if isinstance(inner, list) else _lists(inner, f"{path}{key}.")
+
+
+def _is_true_mass(score: Any, likelihoods: list[Any], flags: Any) -> bool:
+    if not isinstance(flags, list) or len(flags) != len(likelihoods) or not all(flag in (0, 1) for flag in flags):
+        return False
+    try:
+        values = np.array(likelihoods, np.float64)
+        with np.errstate(invalid="ignore"):
+            odds = np.exp(values - values.max())
+        return bool(abs(odds @ flags / odds.sum() - float(score)) < 1e-6)
+    except (TypeError, ValueError):
+        return False
 
 
 def _place(target: str, choices: list[str]) -> int:

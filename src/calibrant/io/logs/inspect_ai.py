@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -14,11 +15,11 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
 from calibrant.io.files import File, opened
 from calibrant.io.json_records import UNREADABLE, Block, decode, dig, in_blocks, members
-from calibrant.io.logs.grading import LETTERS
-from calibrant.io.logs.ledger import Ledger, picked
-from calibrant.io.logs.logprobs import Logprobs
+from calibrant.io.logs.ledger import Columns, Ledger, picked
+from calibrant.io.logs.logprobs import Logprobs, as_sampled
 from calibrant.io.logs.replies import Replies
 from calibrant.io.options import ReadOptions
+from calibrant.llm.answers import LETTERS
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -36,6 +37,9 @@ _REMEDY = (
 )
 _HEADERS = ("header.json", "_journal/start.json")  # A run that was cut short has only the second.
 _SAMPLE = re.compile(r"samples/.*_epoch_\d+(?:/sample)?\.json", re.S)
+_LISTING = re.compile(rb'\{\s*"[^"]*\.(?:eval|json)"\s*:')  # An eval set lists its logs' headers by file name.
+_SHUFFLED = "Choices were shuffled"  # Inspect then rewrites the reply as if they were not, but not its tokens.
+_LOGS_TOP_TOKEN = "hf/"  # This provider logs the likeliest token at each place, whichever was sampled.
 
 _DAMAGE = (zipfile.BadZipFile, ZstdError, zlib.error, struct.error, EOFError, OSError, RuntimeError, ValueError)
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
@@ -69,6 +73,7 @@ class _Message(Struct, gc=False):
 class _Choice(Struct, gc=False):
     message: _Message | None = None
     logprobs: Logprobs | None = None
+    stop_reason: str | None = None
 
 
 class _Output(Struct, gc=False):
@@ -85,6 +90,7 @@ class _Output(Struct, gc=False):
 class _Score(Struct, gc=False):
     value: Any = None
     answer: str | None = None
+    explanation: str | None = None
 
 
 class _Sample(Struct, gc=False):
@@ -94,12 +100,15 @@ class _Sample(Struct, gc=False):
     output: _Output | None = None
     scores: dict[str, _Score] | None = None
     error: Any = None
+    invalidation: Any = None
 
 
 def recognises(file: File, _: ReadOptions) -> bool:
     if is_archive(file):
         return True
     start = file.head(1 << 16) if file.is_one_object else b""
+    if _LISTING.match(start):
+        return False
     return bool(re.search(rb'"eval"\s*:\s*\{', start) and re.search(rb'"(?:run_id|task_id|task)"\s*:', start))
 
 
@@ -115,7 +124,7 @@ def read(files: Sequence[File], ledger: Ledger) -> None:
     for file in runs:
         if (status := headers[file].status) != "success":
             ledger.note(f"The run of {tasks[file]} did not finish (its status is {quoted(status)}).")
-        reader, before = _TaskReader(tasks[file], file, ledger), ledger.size + ledger.left_out.total()
+        reader, before = _TaskReader(tasks[file], runs[file].model, file, ledger), ledger.size + ledger.left_out.total()
         for block in in_blocks(file, _samples(file)):
             reader.add(block)
         if ledger.size + ledger.left_out.total() == before:
@@ -150,8 +159,8 @@ def _samples(file: File) -> Iterator[bytes]:
 
 
 class _TaskReader:
-    def __init__(self, task: str, file: File, ledger: Ledger) -> None:
-        self.task, self.file, self.ledger = task, file, ledger
+    def __init__(self, task: str, model: str, file: File, ledger: Ledger) -> None:
+        self.task, self.model, self.file, self.ledger = task, model, file, ledger
         self.metric: tuple[str, str | None] | None = None
 
     def _choose_metric(self, scores: dict[str, _Score]) -> tuple[str, str | None]:
@@ -175,19 +184,16 @@ class _TaskReader:
         if self.metric is None and (scores := next((sample.scores for sample in samples if sample.scores), None)):
             self.metric = self._choose_metric(scores)
         scorer, key = self.metric or ("", None)
-        places = [place for place, sample in enumerate(samples) if sample.scores and scorer in sample.scores]
-        for place in set(range(len(samples))).difference(places):
-            ledger.left_out["sample failed" if samples[place].error else "not scored"] += 1
+        places = []
+        for place, sample in enumerate(samples):
+            if sample.invalidation is not None:
+                ledger.left_out["sample invalidated"] += 1
+            elif sample.scores and scorer in sample.scores:
+                places.append(place)
+            else:
+                ledger.lose("sample failed" if sample.error else "not scored")
         samples = picked(samples, places)
-        outputs = [sample.output or _Output() for sample in samples]
         logged = [sample.scores[scorer] for sample in samples]
-        logprobs = [output.choices[0].logprobs if output.choices else None for output in outputs]
-        replies = Replies(
-            [output.text() for output in outputs],
-            answers=[score.answer for score in logged],
-            tokens=[None if own is None else own.entries() for own in logprobs],
-            options=[ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples],
-        )
         questions = [sample.id for sample in samples]
         scores = [score.value if key is None else dig(score.value, key) for score in logged]
         columns = {
@@ -195,14 +201,24 @@ class _TaskReader:
             "epoch": [sample.epoch for sample in samples],
             "task": self.task,
         }
-        ledger.add(questions, columns | replies.columns(ledger) | ledger.named_fields(block, places))
+        ledger.add(questions, columns | self._said(samples, logged) | ledger.named_fields(block, places))
 
-
-if sys.version_info >= (3, 14):
-    import zipfile
-
-else:
-    from backports.zstd import zipfile
+    def _said(self, samples: list[_Sample], scores: list[_Score]) -> Columns:
+        ledger, outputs = self.ledger, [sample.output or _Output() for sample in samples]
+        texts = [output.text() for output in outputs]
+        choices = [output.choices[0] if output.choices else _Choice() for output in outputs]
+        tokens = [choice.logprobs and choice.logprobs.entries() for choice in choices]
+        if self.model.startswith(_LOGS_TOP_TOKEN):
+            tokens = [own and as_sampled(own, text) for own, text in zip(tokens, texts, strict=True)]
+        options = [ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples]
+        answers, endings = [score.answer for score in scores], [choice.stop_reason for choice in choices]
+        replies = Replies(texts, None, answers, tokens, options, endings)
+        columns = replies.columns(ledger)
+        if "token" in columns and any((score.explanation or "").startswith(_SHUFFLED) for score in scores):
+            spelled = ["".join(token.token for token in own or ()) for own in tokens]
+            as_written = replace(replies, texts=spelled, answers=None).columns(ledger)
+            columns |= {name: column for name, column in as_written.items() if name not in ("answer", "normal")}
+        return columns
 
 
 class Archive:

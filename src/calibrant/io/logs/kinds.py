@@ -12,7 +12,7 @@ from calibrant._base.wording import percent, plural, quoted
 from calibrant.data.design import id_clusters, repeated_id_note, tally_of
 from calibrant.data.names import cluster_candidates
 from calibrant.data.predictions import Origin, Predictions
-from calibrant.io.logs.ledger import OTHER_IDS, Ledger, choice_matrix, keys
+from calibrant.io.logs.ledger import OTHER_IDS, STRAY_SHARE, Ledger, choice_matrix, keys
 from calibrant.io.logs.logprobs import NO_TOKENS
 from calibrant.io.logs.replies import as_probabilities, majorities
 
@@ -31,6 +31,8 @@ _ABSENT = {
     "judge": "no confidence from the judge",
 }
 _OFF_SCALE = f"confidence off the scale, or on no clear one (see {option('scale')})"
+_REGRADED = "A majority answer that the log did not score is compared with the true answer."
+_DISPUTED = "majority answer not scored by the log, whose verdicts we cannot reproduce"
 _OWN = ("token", "verbalised", "agreement")  # In order of preference.
 _FAIR_SHARE = 0.25  # A kind that covers fewer answers than this, beside the best covered, is a stray.
 
@@ -112,8 +114,18 @@ class Questions:
     def voted(self) -> Rows:
         """One row per question: its first sample that gives the majority answer."""
         answers, normal = ([text or "" for text in self.rows[name][self._order]] for name in ("answer", "normal"))
+        counts = self._counts
+        if "omitted" in self.rows:  # Such a sample is not in the vote at all.
+            is_kept = is_none(self.rows["omitted"])[self._order]
+            normal = np.where(is_kept, np.array(normal, object), "").tolist()
+            counts = np.add.reduceat(is_kept.astype(np.int64), counts.cumsum() - counts)
         winners, shares = majorities(self._counts, answers, normal, self.settings.equivalent)
-        rows = taken(self.rows, self._order[winners]) | {"agreement": shares, "n_samples": self._counts}
+        if counts is not self._counts:
+            shares = np.where(counts > 1, np.round(shares * self._counts) / np.maximum(counts, 1), np.nan)
+            self.ledger.note(
+                f"{plural(int((~is_kept).sum()), 'sample')} cut off or unclear took no part in the votes.", "agreement"
+            )
+        rows = taken(self.rows, self._order[winners]) | {"agreement": shares, "n_samples": counts}
         return rows | {"question": keys(list(map(str, rows["question"].tolist())))}
 
 
@@ -137,6 +149,9 @@ class Kinds:
         # A judge's figures are measured only on request, since they fill in what a reply never said.
         self.tables = {kind: self._table(kind) for kind in ([self.settings.source] if self.settings.source else _OWN)}
         self.usable = {kind: ~np.isnan(rows[kind] + rows["correct"]) for kind, rows in self.tables.items()}
+        for kind, rows in self.tables.items():
+            if "omitted" in rows and kind != "judge":
+                self.usable[kind] &= is_none(rows["omitted"])
         shares = {kind: np.count_nonzero(usable) / max(len(usable), 1) for kind, usable in self.usable.items()}
         if not (best := max(shares.values())):
             raise self._nothing()
@@ -150,20 +165,45 @@ class Kinds:
     def _table(self, kind: str) -> Rows:
         rows = self.questions.rows
         if kind == "agreement" and kind in rows:
-            return rows | {"correct": rows["majority_correct"]}
+            return self._checked(
+                {name: rows[name] for name in rows if name != "omitted"} | {"correct": rows["majority_correct"]}
+            )
         if kind == "agreement" and self.questions.repeats and "normal" in rows:
             return self.questions.voted()
         if kind == "verbalised" and "is_bare" in rows:
             return rows | {kind: as_probabilities(rows[kind], rows["is_bare"] == 1, self.ledger)}
         return rows if kind in rows else rows | {kind: np.broadcast_to(np.nan, self.ledger.size)}
 
+    def _checked(self, rows: Rows) -> Rows:
+        """Votes, less those that rest on our grading in a task where the log's verdicts dispute it."""
+        if "is_regraded" not in rows:
+            return rows
+        is_disputed = rows["is_disputed"] == 1
+        tasks = rows.get("task", np.zeros(len(is_disputed)))
+        for task in set(tasks[is_disputed].tolist()):
+            is_disputed |= (own := tasks == task) & (is_disputed[own].mean() > STRAY_SHARE)
+        is_lost = (rows["is_regraded"] == 1) & is_disputed & ~np.isnan(rows["agreement"])
+        shares = np.where(is_lost, np.nan, rows["agreement"])
+        if ((rows["is_regraded"] == 1) & ~np.isnan(shares)).any():
+            self.ledger.note(_REGRADED, "agreement")
+        reasons = np.where(is_lost, np.array(_DISPUTED, object), rows.get("no_vote", np.array(None)))
+        return rows | {
+            "agreement": shares,
+            "no_vote": reasons,
+            "correct": np.where(np.isnan(shares), np.nan, rows["correct"]),
+        }
+
     def _left_out(self, kind: str) -> Counter[str]:
         rows, reasons = self.tables[kind], self.ledger.left_out.copy()
-        is_missing = np.isnan(rows[kind])
-        reasons["not scored"] += int(np.count_nonzero(~is_missing & ~self.usable[kind]))
+        is_kept = is_none(rows["omitted"]) if "omitted" in rows and kind != "judge" else np.ones(len(rows[kind]), bool)
+        reasons.update(rows["omitted"][~is_kept] if not is_kept.all() else ())
+        is_missing = np.isnan(rows[kind]) & is_kept
+        reasons["not scored"] += int(np.count_nonzero(is_kept & ~is_missing & ~self.usable[kind]))
         known: Counter[str] = Counter()
         if kind == "token" and "how" in rows:
             known.update(filter(None, rows["how"][is_missing]))
+        elif kind == "agreement" and "no_vote" in rows:
+            known.update(filter(None, rows["no_vote"][is_missing]))
         elif kind == "verbalised" and "is_bare" in rows:
             known[_OFF_SCALE] = int(np.count_nonzero(is_missing & (rows["is_bare"] == 1)))
         known[_ABSENT[kind]] += int(np.count_nonzero(is_missing)) - known.total()
@@ -190,7 +230,7 @@ class Kinds:
             scores = choice_matrix(self.ledger) or scores
         roles, is_missing = _filled({role: rows[role] for role in ("by", "cluster", "weight") if role in rows})
         repeated, clusters = (None, roles["cluster"]) if "cluster" in roles else self._id_clusters(table, usable)
-        return Predictions(
+        predictions = Predictions(
             **scores,
             sample_weight=self._weights(roles["weight"]) if "weight" in roles else None,
             ids=None if "unnamed" in rows and (rows["unnamed"] == 1).any() else partial(np.asarray, rows["id"]),
@@ -202,6 +242,11 @@ class Kinds:
             notes=[spelled(text, "command line") for text in self._notes(kind, rows, repeated)],
             _leave_out=[] if is_missing is None else [("missing value", is_missing)],
         )
+        design = predictions.design
+        design.by_is_asked = "by" in self.settings.fields or "by" not in rows
+        design.unasked = self.ledger.n_lost + int(np.count_nonzero(~usable))
+        design.unasked_correct = _present(table["correct"][~usable]) == 1
+        return predictions
 
     def _id_clusters(self, rows: Rows, usable: Array) -> tuple[str | None, Array | None]:
         """The column of ids that gives the clusters, if one does, and the usable rows' clusters."""

@@ -11,7 +11,7 @@ from calibrant._base.errors import option
 from calibrant.io.files import File
 from calibrant.io.json_records import Block, in_blocks, members
 from calibrant.io.logs.ledger import Ledger, picked
-from calibrant.io.logs.replies import stated
+from calibrant.io.logs.replies import Replies
 from calibrant.io.options import ReadOptions
 
 NAME = "a judged run of Humanity's Last Exam"
@@ -23,6 +23,7 @@ _WRAPPER = b'"judged_predictions"'
 class _Verdict(Struct, gc=False):
     correct: str | bool | None = None
     confidence: float | None = None
+    model_answer: Any = None
 
 
 class _Question(Struct, gc=False):
@@ -55,17 +56,19 @@ def read(files: Sequence[File], ledger: Ledger) -> None:
         records, questions = block.decode(_Question), Block(block.file, ids, block.first).decode(str)
         ids.clear()
         places = [place for place, record in enumerate(records) if record.judge_response]
-        ledger.left_out.update(
-            "request failed" if record.error else "not judged" for record in records if not record.judge_response
-        )
+        for record in records:
+            if not record.judge_response:
+                ledger.lose("request failed" if record.error else "not judged")
         judged, questions = picked(records, places), picked(questions, places)
         recorded = np.array([record.judge_response.confidence for record in judged], np.float64)
         if (wrong := recorded[(recorded < 0) | (recorded > 100)]).size:
             raise block.file.error(f"the judge recorded a confidence of {wrong[0]:g}%", "Fix it.")
         correct = ledger.grader.verdicts([record.judge_response.correct for record in judged], questions, "verdict")
-        columns = stated([record.response or "" for record in judged]) | {"correct": correct, "judge": recorded / 100}
+        texts = [record.response or "" for record in judged]
+        columns = Replies(texts, answers=[record.judge_response.model_answer for record in judged]).columns(ledger)
+        columns |= {"correct": correct, "judge": recorded / 100}
         ledger.add(questions, columns | ledger.named_fields(block, places))
-        silent = recorded[np.isnan(columns["verbalised"])]
+        silent = recorded[np.isnan(columns["verbalised"]) & np.equal(columns.get("omitted"), np.array(None))]
         right, unstated, filled = right + (correct == 1).sum(), unstated + silent.size, filled + (silent == 100).sum()
     if filled:
         fact = f"The judge recorded 100% for {filled:,} of the {unstated:,} replies that state no confidence"

@@ -13,14 +13,18 @@ from calibrant.io.files import File
 from calibrant.io.json_records import Block
 from calibrant.io.logs.grading import Grader
 from calibrant.io.logs.settings import ROLES, Settings
+from calibrant.io.logs.statements import StatementReader
 
 Columns = dict[str, Any]  # Each a list or an array with one entry per row, or one value for them all.
 
 OTHER_IDS = "second id", "third id", "fourth id"  # Further usual id fields, which may repeat where the first does not.
 
+STRAY_SHARE = 0.01  # Up to this share of a log's replies may be unclear, and left out, before the log is in doubt.
+
 # A missing number is NaN, and anything else None.
 _TYPES: dict[str, Any] = {
     "correct": np.float32,
+    "omitted": object,  # Why no kind of confidence in this reply is measured.
     "task": object,
     "file": object,  # Where a file may be a run of its own.
     "token": np.float64,
@@ -29,9 +33,12 @@ _TYPES: dict[str, Any] = {
     "verbalised": np.float64,
     "is_bare": np.float32,  # Whether that number has yet to be put on a scale.
     "judge": np.float64,
-    "agreement": np.float64,  # With the next two, for a record that holds all its samples.
+    "agreement": np.float64,  # With the next five, for a record that holds all its samples.
     "majority_correct": np.float32,
     "n_samples": np.float32,
+    "no_vote": object,  # Why there is none.
+    "is_regraded": np.float32,  # Whether the log did not score the majority answer, so that the grade is ours.
+    "is_disputed": np.float32,  # Whether our grade of the answer that it did score differs from its own.
     "answer": object,  # With the next three, for a log that holds one record per sample.
     "normal": object,
     "truth": object,
@@ -48,17 +55,22 @@ class Ledger:
 
     Attributes:
         left_out: Records that have no row, by reason.
+        n_lost: How many of those are replies that the run should have had, such as failed requests.
         choices: For multiple choice, blocks of (log-likelihoods, true choices), in the order of their rows.
         keep_answers: Whether readers are to record answers, because questions repeat.
         asked_scale: The top of the scale that the log's kind of prompt always asks for, if there is one.
         id_names: The field behind each column of ids.
+        n_replies, n_unclear: How many replies were read, and how many of them give conflicting statements.
         remedy: What to do if the log turns out to hold no confidence.
     """
 
     def __init__(self, settings: Settings, name: str, grader: Grader, keep_answers: bool = False) -> None:
         self.settings, self.name, self.grader, self.keep_answers = settings, name, grader, keep_answers
-        self.size = 0
+        self.size = self.n_replies = self.n_unclear = 0
+        self.unclear_example = ""
+        self.statements = StatementReader(settings.statement or "last")
         self.left_out: Counter[str] = Counter()
+        self.n_lost = 0
         self.notes: dict[str, str | None] = {}
         self.choices: list[tuple[Array, Array | None]] = []
         self.asked_scale: float | None = None
@@ -70,6 +82,16 @@ class Ledger:
     def note(self, sentence: str, kind: str | None = None) -> None:
         """A sentence for the reports of every kind of confidence, or of one."""
         self.notes[sentence] = kind
+
+    def lose(self, reason: str, count: int = 1) -> None:
+        """Count replies that are left out although nobody asked for that."""
+        self.left_out[reason] += count
+        self.n_lost += count
+
+    def count_unclear(self, n_replies: int, unclear: Sequence[str]) -> None:
+        self.n_replies += n_replies
+        self.n_unclear += len(unclear)
+        self.unclear_example = self.unclear_example or next(iter(unclear), "")
 
     def expect_votes(self, questions: Sequence[Any]) -> None:
         """Keep answers from the start if the first questions already repeat, which saves a second pass."""

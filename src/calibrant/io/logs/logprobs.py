@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from msgspec import Raw, Struct
 
 from calibrant._base.errors import InputError, option
 from calibrant.io.json_records import UNREADABLE, decoder, dig
-from calibrant.llm.answers import Options, canonical, extract_answer, without_reasoning
+from calibrant.llm.answers import Options, canonical, is_selection
+from calibrant.llm.replies import extract_answer
+from calibrant.llm.structure import without_reasoning
 from calibrant.llm.tokens import MARKER, PAIR, Spellings, joint_probability, spellings_of, token_spelling
 
 OVER_OPTIONS = "over the answer options"
-_NULL = Raw(b"null")
+NULL = Raw(b"null")
 _Pairs = Sequence[tuple[str, float | None]]  # Of token and log-probability.
 _NO_OPTION = "answer is not one of the options"
 _HOW = {what: (f"of the whole {what}", f"of the {what}, length-normalised") for what in ("answer", "reply")}
@@ -24,6 +27,7 @@ _BYTES = decoder(list[int] | None)
 Measured = tuple[float | None, str, float | None]
 NO_TOKENS = "no token log-probabilities"
 
+_STOP_TOKENS = re.compile(r"(?:\s|<[^<>]*>)*+")
 _API_KEYS = ("content", "tokens")
 NUMBERS = list[float | None] | dict[str, float | None] | float | None  # One per token, or one per option.
 
@@ -44,12 +48,12 @@ def _logprob(entry: Alternative) -> float | None:
 class Token(Alternative, gc=False):
     """The bulky parts stay as text until they are needed, which is at one token of a reply."""
 
-    bytes: Raw = _NULL
-    top_logprobs: Raw = _NULL
-    top_probs: Raw = _NULL
+    bytes: Raw = NULL
+    top_logprobs: Raw = NULL
+    top_probs: Raw = NULL
 
     def alternatives(self) -> _Pairs:
-        listed = _decoded(self.top_logprobs if self.top_probs is _NULL else self.top_probs, _ALTERNATIVES) or ()
+        listed = decoded(self.top_logprobs if self.top_probs is NULL else self.top_probs, _ALTERNATIVES) or ()
         if isinstance(listed, dict):
             return list(listed.items())
         return list(map(PAIR, listed)) if self.prob is None else [(entry.token, _logprob(entry)) for entry in listed]
@@ -66,7 +70,7 @@ class Logprobs(Struct, gc=False):
     def entries(self) -> list[Token] | None:
         if self.content is not None or not self.tokens or not self.token_logprobs:
             return self.content
-        tops = self.top_logprobs or [_NULL] * len(self.tokens)
+        tops = self.top_logprobs or [NULL] * len(self.tokens)
         return [
             Token(token, logprob, top_logprobs=top)
             for token, logprob, top in zip(self.tokens, self.token_logprobs, tops, strict=False)
@@ -94,7 +98,7 @@ def answer_measure(
     own = tokens if len(tokens) == 1 and tokens[0].token == text else _tokens_within(tokens, text, *span)
     if not own or span[0] == span[1]:
         return unmeasured("answer not found among the tokens")
-    if options and mode in (None, "options"):
+    if options and mode in (None, "options") and (choice in options or not is_selection(choice, options)):
         token = own[1] if len(own) > 1 and own[0].token.strip() in ("(", "[") else own[0]
         listed = token.alternatives()
         if len(listed) > 1:  # Alone, the token would get the whole of the options' probability.
@@ -138,7 +142,7 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
     shift = len(spelled) - len(said) if said.startswith(text) else _last_place(text, spelled)
     if shift < 0:  # A character that spans tokens is whole only in their bytes.
         reader = codecs.getincrementaldecoder("utf-8")("replace")
-        written = [_decoded(token.bytes, _BYTES) for token in tokens]
+        written = [decoded(token.bytes, _BYTES) for token in tokens]
         pieces = [
             piece if own is None else reader.decode(bytes(byte & 255 for byte in own))
             for piece, own in zip(pieces, written, strict=True)
@@ -146,10 +150,7 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
         spelled = "".join(pieces)
         shift = _last_place(text, spelled)
     if shift < 0:
-        found = _last_place(text[start:stop], spelled)
-        if found < 0:
-            return []
-        shift = found - start
+        return []
     start, stop, end, own = start + shift, stop + shift, len(spelled), []
     for place in range(len(tokens) - 1, -1, -1):  # Answers come last.
         if end < start:
@@ -162,12 +163,24 @@ def _tokens_within(tokens: list[Token], text: str, start: int, stop: int) -> lis
 
 
 def _last_place(part: str, text: str) -> int:
-    """As `rfind`, which takes quadratic time on a reply that repeats itself."""
+    """Where `part` ends the text, but for stop tokens; or -1. `rfind` is quadratic on a reply that repeats itself."""
     at = text[::-1].find(part[::-1])
-    return at if at < 0 else len(text) - len(part) - at
+    return len(text) - len(part) - at if at >= 0 and _STOP_TOKENS.fullmatch(text, len(text) - at) else -1
 
 
-def _decoded(text: Raw, reader: msgspec.json.Decoder[Any]) -> Any:
+def as_sampled(tokens: list[Token], text: str) -> list[Token]:
+    """The tokens that spell a reply, from a log that holds the likeliest token at each place and its rivals."""
+    sampled, at = [], 0
+    for token in tokens:
+        rivals = [(token.token, token.logprob), *sorted(token.alternatives(), key=lambda pair: -len(pair[0]))]
+        if (own := next((pair for pair in rivals if pair[0] and text.startswith(pair[0], at)), None)) is None:
+            break
+        sampled.append(Token(*own, top_logprobs=token.top_logprobs))
+        at += len(own[0])
+    return sampled if text and at == len(text) else tokens
+
+
+def decoded(text: Raw, reader: msgspec.json.Decoder[Any]) -> Any:
     try:
         return reader.decode(text)
     except UNREADABLE as error:

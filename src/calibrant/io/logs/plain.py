@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields
-from itertools import repeat, starmap
+from itertools import chain, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,18 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import usual_names
+from calibrant.data.names import folded, usual_names
 from calibrant.io.files import File
 from calibrant.io.json_records import Block, dig, record_blocks, typical_record
-from calibrant.io.log_options import LogOptions
+from calibrant.io.log_options import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, has_scores, is_for_logs
 from calibrant.io.logs.answer_key import AnswerKey
 from calibrant.io.logs.grading import as_truths
 from calibrant.io.logs.ledger import OTHER_IDS, Columns, Ledger, picked
 from calibrant.io.logs.logprobs import NUMBERS, form_of, measure_numbers, spelled_reply, token_columns, tokens_of
 from calibrant.io.logs.replies import Replies, as_texts, vote
 from calibrant.io.options import ReadOptions
-from calibrant.llm.answers import canonical, extract_answer
+from calibrant.llm.answers import canonical
+from calibrant.llm.replies import extract_answer
 
 NAME = "JSON Lines of replies"
 _FIELDS = ("reply", "samples", "logprobs", "label", "correct", "predicted")
@@ -34,11 +34,13 @@ _REMEDY = (
 )
 _SAMPLE_LIST = list[str | float | int | bool | None] | None
 
-_REPLY = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
-_SAMPLES = ("samples", "responses", "replies", "completions", "generations")
-_LOGPROBS = ("token_logprobs", "top_logprobs", "logprobs")
 _PREDICTED = ("predicted", "prediction", "pred", "model_answer", "extracted_answer")
-_SCORE = re.compile(r"(?:^|_)(?:conf|confidence|prob[as]?|probabilit(?:y|ies)|logits?)(?![a-z])", re.I)
+_ENDING = ("finish_reason", "stop_reason", "done_reason")
+_TRUTH = re.compile(
+    r"(?:expected|gold|golden|true|correct|reference|ground_truth|target|ideal)(?:_(?:answer|output|response|completion|text|label|choice|option|letter)s?)?|answer_key"
+)
+_HARMLESS = {"question", "prompt", "input", "model"}  # Fields that cannot be the true answer.
+_ECHO_SHARE, _ECHO_ROWS = 0.95, 20  # A field that equals so many of the model's answers may just be those answers.
 
 
 def read(files: Sequence[File], ledger: Ledger) -> None:
@@ -62,6 +64,8 @@ class _Reader:
         self.key = None if options.label_file is None else AnswerKey(Path(options.label_file), ledger)
         if self.key is not None and "id" not in self.names:
             raise file.error("its records have no id to join the answer key on", f"Pass {option('id')}.")
+        self.ending = next((name for name in _ENDING if name in record), None)
+        self.has_spare_fields = bool(record.keys() - {*self.names.values(), *self.other_ids, self.ending} - _HARMLESS)
         self.has_replies = "samples" not in self.names or bool(self.names.keys() & {"reply", "predicted", "logprobs"})
         self.form = form_of(dig(record, self.names["logprobs"])) if "logprobs" in self.names else None
 
@@ -72,6 +76,7 @@ class _Reader:
         if "logprobs" in names and self.form is None:
             self.form = form_of(next(filter(None, block.fields({names["logprobs"]: Any})[names["logprobs"]]), None))
         names |= dict(zip(OTHER_IDS, self.other_ids, strict=False))
+        names |= {"ending": self.ending} if self.ending else {}
         shapes = {"samples": _SAMPLE_LIST, "logprobs": self.form or NUMBERS}
         found = block.fields({name: shapes.get(role, Any) for role, name in names.items()})
         return {role: found[name] for role, name in names.items()}
@@ -119,7 +124,9 @@ class _Reader:
             columns |= self._votes(given, said, columns.get("correct"), questions)
         if self.has_replies:
             truths = None if "correct" in given else given["label"]
-            columns |= Replies(texts, truths, answers, tokens_of(logprobs, self.form)).columns(ledger)
+            columns |= Replies(
+                texts, truths, answers, tokens_of(logprobs, self.form), None, given.get("ending", ())
+            ).columns(ledger)
         if self.form is NUMBERS and self.settings.wants("token"):
             columns |= token_columns(
                 map(measure_numbers, logprobs, said, repeat(options), repeat(self.settings.tokens))
@@ -128,6 +135,8 @@ class _Reader:
 
     def _votes(self, given: Columns, said: list[str], verdicts: Any, questions: list[Any]) -> Columns:
         grader, votes = self.ledger.grader, vote(given["samples"], self.ledger)
+        if "label" in given and verdicts is not None and self.has_replies:
+            return votes.judged(list(self.ledger.statements.read(said).answers), verdicts, given["label"], self.ledger)
         if "label" in given:
             grade = grader.compared if self.has_replies else grader.grades
             return votes.columns(grade(votes.answers, given["label"]))
@@ -144,6 +153,14 @@ class _Reader:
     def finish(self) -> None:
         if self.key is not None:
             self.key.finish()
+        grader = self.ledger.grader
+        is_guess = self.names.get("label") == "answer" and not self.settings.options.label
+        is_echo = grader.n_graded and grader.n_right >= _ECHO_SHARE * grader.n_graded
+        if is_guess and is_echo and (self.has_spare_fields or grader.n_graded >= _ECHO_ROWS):
+            problem = f"its field 'answer' matches {grader.n_right:,} of {grader.n_graded:,} replies"
+            problem += ", and may be the model's own answer"
+            remedy = f"Pass {option('label')} with the field of true answers, even if that is 'answer'."
+            raise InputError(problem, remedy, place=self.ledger.name)
         self.ledger.note(f"Read with {' '.join(starmap(option, self.names.items()))}.")
 
 
@@ -151,13 +168,13 @@ def recognises(file: File, options: ReadOptions) -> bool:
     """Records that hold their own numbers are a table, unless an option for logs says otherwise."""
     if not file.first_record:
         return False
-    if any(getattr(options, field.name) is not None for field in fields(LogOptions)):
+    if is_for_logs(options):
         return True
     record = typical_record(file)
-    if options.confidence or options.probs or options.logits or options.kind or any(map(_SCORE.search, record)):
+    if has_scores(record, options):
         return False
     return (
-        _text_field(record, _REPLY) is not None
+        _text_field(record, REPLY_FIELDS) is not None
         or _list_field(record) is not None
         or bool({"token_logprobs", "top_logprobs"} & record.keys())
         or isinstance(record.get("logprobs"), dict)
@@ -165,12 +182,22 @@ def recognises(file: File, options: ReadOptions) -> bool:
     )
 
 
+def truth_field(record: dict[str, Any]) -> str | None:
+    """The field whose name says that it holds the true answer. A bare "answer" does not."""
+    others = (name for name in record if _TRUTH.fullmatch(folded(name)) and not usual_names([name], "correct"))
+    return next(chain(usual_names(record, "true answer"), others), None)
+
+
 def _text_field(record: dict[str, Any], names: Sequence[str]) -> str | None:
-    return next((name for name in names if name in record and isinstance(record[name], (str, type(None)))), None)
+    return next((name for name in names if name in record and _is_reply(record[name])), None)
+
+
+def _is_reply(value: Any) -> bool:
+    return value is None or isinstance(value, str) or (isinstance(value, dict) and "answer" in value)
 
 
 def _list_field(record: dict[str, Any]) -> str | None:
-    return next((name for name in (*_SAMPLES, *_REPLY) if isinstance(record.get(name), list)), None)
+    return next((name for name in (*SAMPLE_FIELDS, *REPLY_FIELDS) if isinstance(record.get(name), list)), None)
 
 
 def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dict[str, str]:
@@ -185,14 +212,14 @@ def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dic
         name = getattr(options, role)
         if name is not None and name not in record and dig(record, name) is None and not _anywhere(file, name):
             raise file.error(f"it has no field {quoted(name)} for {option(role)}", remedy)
-    logprobs = options.logprobs or usual(_LOGPROBS)
+    logprobs = options.logprobs or usual(LOGPROB_FIELDS)
     if options.logprobs is None and logprobs == "logprobs" and isinstance(dig(record, "logprobs.0"), (int, float)):
         remedy = (
             f"Pass {option('logprobs', 'logprobs')} if there is one per token, "
             f"or {option('logits', 'logprobs')} if one per option."
         )
         raise file.error("its field 'logprobs' could be read in two ways", remedy)
-    label = options.label or usual(usual_names(record, "true answer"))
+    label = options.label or truth_field(record)
     correct = options.correct or (None if options.label else usual(usual_names(record, "correct")))
     predicted = options.predicted or usual(_PREDICTED)
     if options.label_file is not None:
@@ -201,7 +228,7 @@ def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dic
         problem = "no field gives the true answer or says whether a reply is right"
         raise file.error(problem, f"Pass {option('label')}, {option('correct')} or {option('label_file')}. {remedy}")
     samples = options.samples or _list_field(record)
-    reply = options.reply or _text_field(record, (*_REPLY, "text"))
+    reply = options.reply or _text_field(record, (*REPLY_FIELDS, "text"))
     if reply is not None and isinstance(dig(record, reply), list):
         reply, samples = None, reply
     if reply is None and predicted is None and label != "answer":

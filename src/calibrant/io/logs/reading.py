@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import listed
+from calibrant._base.wording import listed, quoted
 from calibrant.data.predictions import Predictions
 from calibrant.io.files import File
 from calibrant.io.logs.grading import Grader
 from calibrant.io.logs.kinds import Kinds, Questions
-from calibrant.io.logs.ledger import Ledger
+from calibrant.io.logs.ledger import STRAY_SHARE, Ledger
 from calibrant.io.logs.logprobs import OVER_OPTIONS
 from calibrant.io.logs.settings import Settings
 from calibrant.io.options import ReadOptions
@@ -25,6 +25,7 @@ def read_log(
     questions = _questions(reader, files, settings, name)
     if unread:
         questions.ledger.note(f"Not read, as they are not logs: {listed([file.path.name for file in unread], 3)}.")
+    _check_clear(questions.ledger)
     _note_grading(questions.ledger)
     kinds = Kinds(questions)
     found = {kind: kinds.measured(kind) for kind in kinds.held}
@@ -47,6 +48,23 @@ def _questions(reader: ModuleType, files: Sequence[File], settings: Settings, na
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _check_clear(ledger: Ledger) -> None:
+    if ledger.n_unclear > STRAY_SHARE * ledger.n_replies:
+        problem = (
+            f"{ledger.n_unclear:,} of {ledger.n_replies:,} replies give conflicting answers or confidences "
+            f"and mark none as final, such as {quoted(ledger.unclear_example)}"
+        )
+        remedy = (
+            f"Pass {option('statement', 'first')} if they run on past their answer, "
+            f"or {option('statement', 'last')} if they correct themselves."
+        )
+        raise InputError(problem, remedy, place=ledger.name)
+    if statement := ledger.settings.statement:
+        ledger.note(
+            f"Where a reply gives several answers or confidences and marks none as final, the {statement} counts."
+        )
 
 
 def _note_grading(ledger: Ledger) -> None:

@@ -1,36 +1,35 @@
 """Generated replies into confidences and correctness, whichever log they came from."""
 
+import json
+import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import polars as pl
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant.io.logs.grading import Truth
-from calibrant.io.logs.ledger import Columns, Ledger, picked
+from calibrant.io.logs.ledger import STRAY_SHARE, Columns, Ledger, picked
 from calibrant.io.logs.logprobs import Token, answer_measure, token_columns
-from calibrant.llm.answers import (
-    SHORT,
-    Equivalent,
-    Options,
-    answer_span,
-    canonical,
-    extract_answer,
-    merged,
-    normalise_answer,
-)
-from calibrant.llm.verbalised import KEYWORDS, Bare, on_scale, stated_number, usual_scale
+from calibrant.io.logs.statements import SHORT, Statements, placed
+from calibrant.llm.answers import LETTERS, Equivalent, Options, canonical, merged, normalise_answer
+from calibrant.llm.replies import STATEMENTS, extract_answer, read_reply
+from calibrant.llm.verbalised import Bare, on_scale, usual_scale
 
 _R = TypeVar("_R")
 _Span = tuple[int, int]
-_MOST_TRIES = 1000  # At finding a word alone.
+_NUMBER = re.compile(r"(?<![\w.])-?\d++(?:,\d{3})*+(?:\.\d++)?")
+_LONGEST_LOGGED = 300  # A longer "answer" in a log is a whole reply.
 
-_STRAY_SHARE = 0.01  # Up to this share of the statements may be left out as unclear.
+# What servers and harnesses call the end of a reply that the model did not choose.
+_CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+_CUT_SHORT |= {"content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii", "refusal"}
+_CUT_OFF, _UNCLEAR = "reply cut off", f"conflicting answers or confidences (see {option('statement')})"
 
 
 @dataclass(frozen=True)
@@ -43,56 +42,99 @@ class Replies:
         answers: The answers as the log extracted them.
         tokens: The token log-probabilities.
         options: Each question's answer options, where they are not the same for all.
+        endings: Why each reply ended, as the server says it.
     """
 
     texts: list[str]
     truths: list[Truth] | None = None
-    answers: Sequence[str | None] | None = None
+    answers: Sequence[Any] | None = None
     tokens: Sequence[list[Token] | None] | None = None
     options: Sequence[Options] | None = None
+    endings: Sequence[Any] = ()
 
     def columns(self, ledger: Ledger) -> Columns:
         """The ledger's columns. Answers are needed for votes where a question comes up several times."""
-        settings = ledger.settings
-        columns = stated(self.texts) if settings.wants("verbalised") else {}
-        tokens = self.tokens if self.tokens is not None and settings.wants("token") and any(self.tokens) else None
-        if self.truths is None and tokens is None and not ledger.keep_answers:
+        wants_tokens = self.tokens is not None and ledger.settings.wants("token") and any(self.tokens)
+        needs_answers = self.truths is not None or wants_tokens or ledger.keep_answers
+        said, unclear = settled(self.texts, ledger, needs_answers, ledger.settings.wants("verbalised"), self.answers)
+        confidences, columns = said.confidences, {}
+        if omitted := dict.fromkeys(unclear, _UNCLEAR) | dict.fromkeys(self._cut_off(ledger), _CUT_OFF):
+            columns["omitted"] = list(map(omitted.get, range(len(self.texts))))
+            confidences = [None if row in omitted else value for row, value in enumerate(confidences)]
+        columns |= _confidence_columns(confidences)
+        ledger.count_unclear(len(self.texts), [self.texts[row] for row in unclear if omitted[row] == _UNCLEAR])
+        if not needs_answers:
             return columns
-        answers, spans = (for_each(extract_answer, self.texts), []) if tokens is None else self._placed_answers()
-        if self.answers is not None:
-            self._prefer_logged(self.answers, answers, spans)
+        answers = list(said.answers)
+        others = self._prefer_logged(answers)
         if self.truths is not None:
             columns["correct"] = ledger.grader.grades(answers, self.truths)
-        if tokens is None and not ledger.keep_answers:
+        if not wants_tokens and not ledger.keep_answers:
             return columns
         options = self.options or [ledger.grader.options] * len(answers)
         normal = list(map(cache(canonical), answers, options))
         if ledger.keep_answers:
             columns |= {"answer": answers, "normal": normal} | ({"truth": self.truths} if self.truths else {})
-        if tokens is not None:
-            measures = map(answer_measure, tokens, self.texts, spans, normal, options, repeat(settings.tokens))
-            columns |= token_columns(measures)
+        if wants_tokens:
+            ends = zip(map(len, self.texts), said.starts, said.stops, strict=True)
+            spans = [(size - start, size - stop) for size, start, stop in ends]
+            for row in others:
+                spans[row] = _only_place(self.texts[row], answers[row], spans[row])
+            mode = repeat(ledger.settings.tokens)
+            columns |= token_columns(map(answer_measure, self.tokens or (), self.texts, spans, normal, options, mode))
         return columns
 
-    def _placed_answers(self) -> tuple[list[str], list[_Span]]:
-        spans = for_each(answer_span, self.texts)
-        return [text[start:stop] for text, (start, stop) in zip(self.texts, spans, strict=True)], spans
+    def _cut_off(self, ledger: Ledger) -> list[int]:
+        """The replies that were stopped early. A limit of one token is a way to ask for the answer alone."""
+        short = {ending for ending in set(map(str, self.endings)) if ending.lower() in _CUT_SHORT}
 
-    def _prefer_logged(self, logged: Sequence[str | None], answers: list[str], spans: list[_Span]) -> None:
-        """The verdict is about the answer that the log extracted, so the confidence must be too."""
-        for row, written in enumerate(logged):
-            if written is None or written == answers[row]:
-                continue
-            answer, text = extract_answer(written), self.texts[row]
-            if normalise_answer(answer) != normalise_answer(answers[row]):
-                answers[row] = answer
-                if spans:
-                    found = _find_word(text, answer, spans[row]) or _find_word(text, answer, (0, len(text)))
-                    spans[row] = found or (0, 0)
+        def is_whole(row: int) -> bool:
+            text, tokens = self.texts[row], self.tokens and self.tokens[row]
+            options = self.options[row] if self.options else ledger.grader.options
+            return (len(tokens) == 1 if tokens else text.strip().isalnum()) or normalise_answer(text) in options
+
+        return [
+            row for row, ending in enumerate(self.endings if short else ()) if ending in short and not is_whole(row)
+        ]
+
+    def _prefer_logged(self, answers: list[str]) -> list[int]:
+        """The verdict is about the answer that the log extracted, so that replaces ours. Returns the rows."""
+        others = []
+        for row, written in enumerate(self.answers or ()):
+            if written is not None and written != answers[row] and written != self.texts[row]:
+                answer = extract_answer(str(written))
+                if normalise_answer(answer) != normalise_answer(answers[row]):
+                    answers[row] = answer
+                    others.append(row)
+        return others
+
+
+def settled(
+    texts: Sequence[str], ledger: Ledger, needs_answers: bool, needs_confidences: bool, logged: Sequence[Any] | None
+) -> tuple[Statements, list[int]]:
+    """What replies say, and the rows in which what is needed is unclear. An answer that the log scored is clear."""
+    said, unclear = ledger.statements.read(texts, needs_answers), []
+    if not any(said.answers_conflict) and not any(said.confidences_conflict):
+        return said, []
+    rows = list(zip(*said, strict=True))
+    for row in compress(range(len(texts)), map(max, said.answers_conflict, said.confidences_conflict)):
+        readings = [read_reply(texts[row], statement) for statement in STATEMENTS]
+        scored = None if not logged or logged[row] is None else canonical(extract_answer(str(logged[row])), LETTERS)
+        matching = [reading for reading in readings if canonical(reading.answer, LETTERS) == scored]
+        if len(matching) == 1:
+            readings, rows[row] = matching, placed(matching[0], texts[row])
+        is_split = readings[0].confidences_conflict or readings[0].confidence != readings[-1].confidence
+        if (needs_confidences and is_split) or (needs_answers and said.answers_conflict[row] and len(matching) != 1):
+            unclear.append(row)
+    return Statements(*zip(*rows, strict=True)), [] if ledger.settings.statement else unclear
 
 
 def as_texts(values: list[Any]) -> list[str]:
-    return values if set(map(type, values)) == {str} else ["" if value is None else str(value) for value in values]
+    return values if set(map(type, values)) == {str} else list(map(_as_text, values))
+
+
+def _as_text(value: Any) -> str:
+    return "" if value is None else json.dumps(value) if isinstance(value, dict) else str(value)
 
 
 def for_each(function: Callable[[str], _R], texts: Sequence[str]) -> list[_R]:
@@ -102,13 +144,7 @@ def for_each(function: Callable[[str], _R], texts: Sequence[str]) -> list[_R]:
     return list(map(function, texts))
 
 
-def stated(texts: Sequence[str]) -> Columns:
-    """The ledger's columns for verbalised confidence."""
-    if texts and len(texts[0]) > SHORT and stated_number(texts[0]) is None:
-        # Probably none states one, and Polars rules that out twenty times faster than Python.
-        may_state = pl.Series(texts, dtype=pl.String).str.contains(f"(?i){'|'.join(KEYWORDS)}")
-        texts = [text if may else "" for text, may in zip(texts, may_state.to_list(), strict=True)]
-    numbers = for_each(stated_number, texts)
+def _confidence_columns(numbers: Sequence[float | None]) -> Columns:
     types = set(map(type, numbers))
     columns = {"verbalised": np.full(len(numbers), np.nan) if types == {type(None)} else np.array(numbers, np.float64)}
     if Bare in types:
@@ -116,19 +152,19 @@ def stated(texts: Sequence[str]) -> Columns:
     return columns
 
 
-def _find_word(text: str, word: str, span: _Span) -> _Span | None:
-    """The last place in a span where a word stands alone."""
-    if word not in text and len(lower := text.lower()) == len(text):
-        text, word = lower, word.lower()
-    backwards, sought, at = text[::-1], word[::-1], len(text) - span[1]  # Only forward search is linear.
-    for _ in range(_MOST_TRIES * bool(word)):
-        if (at := backwards.find(sought, at, len(text) - span[0])) < 0:
-            break
-        end = at + len(word)
-        if not backwards[at - 1 : at].isalnum() and not backwards[end : end + 1].isalnum():
-            return len(text) - end, len(text) - at
-        at += 1
-    return None
+def _only_place(text: str, answer: str, span: _Span) -> _Span:
+    """Where the log's answer stands within ours. If it is not there exactly once, no token is known to be its own."""
+    if not 0 < len(answer) <= _LONGEST_LOGGED:
+        return 0, 0
+    try:
+        value = float(answer.replace(",", ""))
+    except ValueError:
+        word = rf"(?<!\w){re.escape(answer)}(?!\w)"
+        found = [*re.compile(word).finditer(text, *span)] or [*re.compile(word, re.I).finditer(text, *span)]
+    else:  # Inspect logs a number to five figures.
+        numbers = _NUMBER.finditer(text, *span)
+        found = [own for own in numbers if math.isclose(float(own[0].replace(",", "")), value, rel_tol=5e-5)]
+    return found[0].span() if len(found) == 1 else (0, 0)
 
 
 def as_probabilities(stated: Array, is_bare: Array, ledger: Ledger) -> Array:
@@ -140,7 +176,7 @@ def as_probabilities(stated: Array, is_bare: Array, ledger: Ledger) -> Array:
         if counts[numbers > 1].sum() > counts[(numbers > 0) & (numbers < 1)].sum():
             tops[numbers == 1] = 0  # Among larger numbers, 1 is the least confidence and not the most.
         tops[tops == 0] = ledger.asked_scale or 0
-        if (unclear := counts[tops == 0].sum()) > _STRAY_SHARE * np.count_nonzero(~np.isnan(stated)):
+        if (unclear := counts[tops == 0].sum()) > STRAY_SHARE * np.count_nonzero(~np.isnan(stated)):
             raise InputError(
                 f"{unclear:,} replies state a confidence such as {numbers[tops == 0][-1]:g}, but not out of what",
                 f"Pass {option('scale')} with the top of the scale that the prompt asked for, such as 10 or 100.",
@@ -152,26 +188,56 @@ def as_probabilities(stated: Array, is_bare: Array, ledger: Ledger) -> Array:
 
 
 class Votes(NamedTuple):
-    """For each question: the majority answer, its normal form, its share, and the number of samples."""
+    """For each question: the majority answer, its normal form and share, the samples' count, and the first's answer."""
 
     answers: list[str]
     normal: list[str]
     shares: Array
     counts: Array
+    firsts: list[str]
 
     def columns(self, correct: Array) -> Columns:
         return {"agreement": self.shares, "majority_correct": correct, "n_samples": self.counts}
 
+    def judged(self, scored: list[str], verdicts: Array, truths: list[Truth], ledger: Ledger) -> Columns:
+        """The columns, where the log has verdicts on the answers `scored`. They stand, and are the check on ours."""
+        grader = ledger.grader
+        normal = for_each(lambda answer: canonical(answer, grader.options), scored)
+        is_other = np.fromiter(map(str.__ne__, normal, self.normal), bool, len(normal)) & ~np.isnan(self.shares)
+        others, correct = np.flatnonzero(is_other).tolist(), verdicts.copy()
+        correct[others] = grader.compared(picked(self.answers, others), picked(truths, others))
+        is_disputed = np.abs(grader.compared(scored, truths) - verdicts) == 1
+        return self.columns(correct) | {"is_regraded": is_other, "is_disputed": is_disputed}
 
-def vote(samples: Sequence[Sequence[Any] | None], ledger: Ledger, find: Callable[[str], str] = extract_answer) -> Votes:
-    """From each question's replies."""
+
+def vote(samples: Sequence[Sequence[Any] | None], ledger: Ledger, find: Callable[[str], str] | None = None) -> Votes:
+    """From each question's replies. `find` gives a reply's answer, where the log has a rule of its own for that."""
     replies = [own or ("",) for own in samples]
     counts, options = np.fromiter(map(len, replies), np.int64, len(replies)), ledger.grader.options
-    answers = for_each(find, as_texts(list(chain.from_iterable(replies))))
+    texts = as_texts(list(chain.from_iterable(replies)))
+    answers = _answers(texts, ledger) if find is None else for_each(find, texts)
     normal = for_each(lambda answer: canonical(answer, options), answers)
     winners, shares = majorities(counts, answers, normal, ledger.settings.equivalent)
     places = winners.tolist()
-    return Votes(picked(answers, places), picked(normal, places), shares, counts)
+    return Votes(
+        picked(answers, places),
+        picked(normal, places),
+        shares,
+        counts,
+        picked(answers, (counts.cumsum() - counts).tolist()),
+    )
+
+
+def _answers(texts: list[str], ledger: Ledger) -> list[str]:
+    """Each sample's answer. One that gives conflicting answers has none."""
+    distinct = list(dict.fromkeys(texts)) if texts and len(texts[0]) <= SHORT else texts
+    said, unclear = settled(distinct, ledger, True, False, None)
+    answers = list(said.answers)
+    for row in unclear:
+        answers[row] = ""
+    doubtful = set(picked(distinct, unclear))
+    ledger.count_unclear(len(texts), [text for text in texts if text in doubtful] if doubtful else [])
+    return answers if distinct is texts else list(map(dict(zip(distinct, answers, strict=True)).__getitem__, texts))
 
 
 def majorities(counts: Array, answers: list[str], normal: list[str], same: Equivalent | None) -> tuple[Array, Array]:

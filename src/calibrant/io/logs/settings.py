@@ -12,12 +12,13 @@ from calibrant._base.errors import InputError, check_choice, option
 from calibrant._base.wording import listed, quoted
 from calibrant.io.options import ReadOptions
 from calibrant.llm.answers import Equivalent
+from calibrant.llm.replies import STATEMENTS
 from calibrant.llm.tokens import normal_options
 from calibrant.llm.verbalised import check_scale
 
 KINDS = ("token", "verbalised", "agreement", "judge")
 ROLES = ("id", "by", "cluster", "weight")
-_FOR_ANY_LOG = {"source", "scale", "pass_mark", "percent", "drop_missing", *ROLES}
+_FOR_ANY_LOG = {"source", "scale", "statement", "pass_mark", "percent", "drop_missing", *ROLES}
 
 
 class Settings:
@@ -29,6 +30,7 @@ class Settings:
             raise InputError(
                 f"{option('tokens')} does not apply to {option('source', self.source)}", "Leave one of them out."
             )
+        self.statement = _choice("statement", options.statement, STATEMENTS)
         self.choices = () if options.choices is None else normal_options(_items(options.choices))
         if options.label and options.correct and not options.samples:
             raise InputError(

@@ -1,0 +1,96 @@
+"""Many replies, each read as `read_reply` would. Most end in one of a few forms, and each form is parsed once."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from calibrant.llm.answers import MARKS
+from calibrant.llm.replies import Said, read_reply
+from calibrant.llm.structure import without_reasoning
+from calibrant.llm.verbalised import KEYWORDS
+
+SHORT = 100  # Texts up to this length are not worth cutting, and often repeat whole.
+_CASES = [*MARKS, *(word[1:] for word in KEYWORDS), *(word.upper()[1:] for word in KEYWORDS)]
+_SIGN = "|".join([r'\{\s*"', "</", "<[tTrRsS|]", *(re.escape(word).replace("\\ ", " ") for word in _CASES)])
+_WORKING = "x\nx\nx"  # Stands for all that comes before the first sign of a statement.
+_WORD = rf"(?!(?i:answer|guess|based|not|{'|'.join(KEYWORDS)}))"
+_PLAIN_ANSWER = re.compile(
+    rf"""(?:nswer|NSWER|boxed|###)(?: is |[:*"> {{#]++)"""
+    rf"""(\d++(?:[.,]\d++)*+|{_WORD}[^\W_]++(?: {_WORD}[A-Z][a-z]++){{0,3}})"""
+    r"""(?=[\n*"<},]|\.\s|\.?\Z)"""
+)
+_MOST_FORMS = 50_000
+_SILENT = Said("", 0, 0, None, 0, 0, False, False)
+
+
+class Statements(NamedTuple):
+    """The fields of `Said`, each with an entry per reply. Places are counted back from the end of a reply."""
+
+    answers: Sequence[str]
+    starts: Sequence[int]
+    stops: Sequence[int]
+    confidences: Sequence[float | None]
+    n_marked: Sequence[int]
+    n_stated: Sequence[int]
+    answers_conflict: Sequence[bool]
+    confidences_conflict: Sequence[bool]
+
+
+class StatementReader:
+    def __init__(self, statement: str) -> None:
+        self._statement = statement
+        self._forms: dict[str, tuple[Any, ...]] = {}
+
+    def read(self, texts: Sequence[str], needs_answers: bool = True) -> Statements:
+        """Without `needs_answers`, a reply that marks no answer may be given none."""
+        if len(self._forms) > _MOST_FORMS:
+            self._forms.clear()
+        known, rows = self._forms.get, []
+        for text, at in zip(texts, _first_signs(texts), strict=True):
+            if at is None:
+                rows.append(self._parsed(text) if needs_answers else _SILENT)
+                continue
+            ending = text
+            if at > SHORT:
+                if "<" in text and (spoken := without_reasoning(text).lstrip(" ")) != text:
+                    ending = spoken
+                else:
+                    cut = text.rfind("\n", 0, at)
+                    if at - cut > 12:  # More than a label stands before it on its line.
+                        cut = max(cut, text.rfind(". ", 0, at))
+                    ending = _WORKING + text[cut:] if cut > SHORT else text
+            said = known(ending) or self._lifted(ending)
+            rows.append(said if said[4] or not needs_answers or ending is text else self._parsed(text))
+        return Statements(*(zip(*rows, strict=True) if rows else [()] * len(Said._fields)))
+
+    def _lifted(self, text: str) -> tuple[Any, ...]:
+        """A reply's only answer, if it is plain, can be taken out of its form and put back."""
+        if (plain := _PLAIN_ANSWER.search(text)) and len(answer := plain[1]) > 1:
+            start, stop = plain.span(1)
+            form = f"{text[:start]}7{text[stop:]}"
+            found, _, end, confidence, n_marked, n_stated, _, _ = self._forms.get(form) or self._parsed(form)
+            if found == "7" and n_marked == 1 and n_stated < 2 and end == len(text) - stop:
+                return answer, end + len(answer), end, confidence, 1, n_stated, False, False
+        return self._parsed(text)
+
+    def _parsed(self, text: str) -> tuple[Any, ...]:
+        said = placed(read_reply(text, self._statement), text)
+        if len(text) <= 4 * SHORT:
+            self._forms[text] = said
+        return said
+
+
+def placed(said: Said, text: str) -> tuple[Any, ...]:
+    return said.answer, len(text) - said.start, len(text) - said.stop, *said[3:]
+
+
+def _first_signs(texts: Sequence[str]) -> Sequence[int | None]:
+    """Where each reply first shows a sign of a statement; None if it shows none. 0 is always safe."""
+    if not texts or max(map(len, texts)) <= SHORT:
+        return [0] * len(texts)
+    try:
+        return pl.Series(texts, dtype=pl.String).str.find(_SIGN).to_list()
+    except UnicodeError:
+        return [0] * len(texts)
