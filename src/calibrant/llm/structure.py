@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 _TAG = re.compile(
     r"<(?:(/?)(?:think|thinking|thought|reasoning|scratchpad)>|\|channel\|>(?:analysis|(final))<\|message\|>)", re.I
 )
-_OBJECT, _BETWEEN = re.compile(r'\{\s*+"'), re.compile(r"[\s:,]*")
+OBJECT_START, _BETWEEN = re.compile(r'\{\s*+"'), re.compile(r"[\s:,]*")
 _ANSWER_KEY = re.compile(r".*(?:answer|guess)|((?:predicted.?)?(?:choice|option|label|class)|prediction)", re.I)
 _CONFIDENCE_KEY = re.compile(r"(?<![a-z])(?:confidence|certainty|(probability))", re.I)
 _MOST_FAILURES, _DEEPEST = 8, 3  # Each try may read to the end of the reply.
@@ -37,15 +37,17 @@ class Member(NamedTuple):
 
 def without_reasoning(text: str) -> str:
     """The text with its reasoning blocks blanked, so that positions stay as they were."""
-    if "<" not in text:
+    tag = _TAG.search(text, text.find("<")) if "<" in text else None
+    if tag is None:
         return text
     parts, done, thinking = [], 0, False
-    for tag in _TAG.finditer(text, text.index("<")):
+    while tag:
         closes = bool(tag[1] or tag[2])
         # A block may close without opening: some chat templates put the opening tag in the prompt.
         said = "" if thinking or closes else text[done : tag.start()]
         parts.append(said.ljust(tag.end() - done))
         done, thinking = tag.end(), not closes
+        tag = _TAG.search(text, done)
     parts.append(" " * (len(text) - done) if thinking else text[done:])
     return "".join(parts)
 
@@ -54,7 +56,7 @@ def without_json(text: str) -> tuple[str, list[Member], list[Member]]:
     """The text with the objects that hold an answer or a confidence blanked; their answers; and their confidences."""
     parts, answers, confidences = [], list[Member](), list[Member]()
     done = at = failures = 0
-    while failures < _MOST_FAILURES and (opening := _OBJECT.search(text, at)):
+    while failures < _MOST_FAILURES and (opening := OBJECT_START.search(text, at)):
         start = opening.start()
         try:
             at = _decode(text, start)[1]

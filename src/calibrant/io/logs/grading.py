@@ -80,7 +80,11 @@ class Grader:
         return credit
 
     def compared(self, answers: Sequence[str], truths: Sequence[Truth]) -> Array:
-        return np.fromiter(map(cache(self._grade), answers, truths), np.float64, len(answers))
+        grade = cache(self._grade)
+        grades = [
+            1.0 if own == truth and own else grade(own, truth) for own, truth in zip(answers, truths, strict=True)
+        ]
+        return np.array(grades, np.float64)
 
     def grades(self, answers: Sequence[str], truths: Sequence[Truth]) -> Array:
         """As `compared`, for answers that have no other verdict, and that `remarks` is therefore about."""
@@ -98,8 +102,6 @@ class Grader:
         return grades
 
     def _grade(self, answer: str, truth: Truth) -> float:
-        if answer == truth and answer.strip():
-            return 1.0
         options, equivalent = self.options, self._settings.equivalent
         normal, verdict = canonical(answer, options), math.nan
         for written in (truth,) if isinstance(truth, str) else truth:

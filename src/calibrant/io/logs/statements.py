@@ -8,12 +8,13 @@ import polars as pl
 
 from calibrant.llm.answers import MARKS
 from calibrant.llm.replies import Said, read_reply
-from calibrant.llm.structure import without_reasoning
+from calibrant.llm.structure import OBJECT_START, without_reasoning
 from calibrant.llm.verbalised import KEYWORDS
 
 SHORT = 100  # Texts up to this length are not worth cutting, and often repeat whole.
-_CASES = [*MARKS, *(word[1:] for word in KEYWORDS), *(word.upper()[1:] for word in KEYWORDS)]
-_SIGN = "|".join([r'\{\s*"', "</", "<[tTrRsS|]", *(re.escape(word).replace("\\ ", " ") for word in _CASES)])
+# Few literals, of four letters or more, are sought many times faster than any pattern.
+_STEMS = [word[1:6] if len(word) > 4 else word for word in KEYWORDS]
+_SIGN = "|".join([*(mark[:4].replace("\\", "\\\\") for mark in MARKS), *_STEMS, *map(str.upper, _STEMS), "Sure"])
 _WORKING = "x\nx\nx"  # Stands for all that comes before the first sign of a statement.
 _WORD = rf"(?!(?i:answer|guess|based|not|{'|'.join(KEYWORDS)}))"
 _PLAIN_ANSWER = re.compile(
@@ -21,6 +22,7 @@ _PLAIN_ANSWER = re.compile(
     rf"""(\d++(?:[.,]\d++)*+|{_WORD}[^\W_]++(?: {_WORD}[A-Z][a-z]++){{0,3}})"""
     r"""(?=[\n*"<},]|\.\s|\.?\Z)"""
 )
+_LABEL = 12  # No sentence ends among so few characters before a sign.
 _MOST_FORMS = 50_000
 _SILENT = Said("", 0, 0, None, 0, 0, False, False)
 
@@ -52,15 +54,16 @@ class StatementReader:
             if at is None:
                 rows.append(self._parsed(text) if needs_answers else _SILENT)
                 continue
-            ending = text
-            if at > SHORT:
-                if "<" in text and (spoken := without_reasoning(text).lstrip(" ")) != text:
-                    ending = spoken
-                else:
-                    cut = text.rfind("\n", 0, at)
-                    if at - cut > 12:  # More than a label stands before it on its line.
-                        cut = max(cut, text.rfind(". ", 0, at))
-                    ending = _WORKING + text[cut:] if cut > SHORT else text
+            if at <= SHORT:
+                ending = text
+            elif "<" in text and (spoken := without_reasoning(text)) is not text:
+                ending = spoken.lstrip()
+            else:
+                if "{" in text and (opening := OBJECT_START.search(text, text.find("{"), at)):
+                    at = opening.start()
+                if at - (cut := text.rfind("\n", 0, at)) > _LABEL:
+                    cut = max(cut, text.rfind(". ", 0, at))
+                ending = _WORKING + text[cut:] if cut > SHORT else text
             said = known(ending) or self._lifted(ending)
             rows.append(said if said[4] or not needs_answers or ending is text else self._parsed(text))
         return Statements(*(zip(*rows, strict=True) if rows else [()] * len(Said._fields)))
@@ -88,7 +91,7 @@ def placed(said: Said, text: str) -> tuple[Any, ...]:
 
 def _first_signs(texts: Sequence[str]) -> Sequence[int | None]:
     """Where each reply first shows a sign of a statement; None if it shows none. 0 is always safe."""
-    if not texts or max(map(len, texts)) <= SHORT:
+    if not texts or max(map(len, texts[:: len(texts) // 8 + 1])) <= SHORT:
         return [0] * len(texts)
     try:
         return pl.Series(texts, dtype=pl.String).str.find(_SIGN).to_list()
