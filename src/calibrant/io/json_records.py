@@ -52,7 +52,7 @@ def struct_of(*fields: tuple[Any, ...], **keys: str) -> Any:
 
 
 class Block(NamedTuple):
-    """Consecutive records of one file: a text for each, or runs of lines. `first` numbers the first record or line."""
+    """Consecutive records of one file: a text for each, or runs of lines. `first` numbers the first record or byte."""
 
     file: File
     texts: Sequence[bytes | memoryview]
@@ -65,7 +65,8 @@ class Block(NamedTuple):
             if self.are_lines:
                 return list(chain.from_iterable(map(reader.decode_lines, self.texts)))
             return list(map(reader.decode, self.texts))
-        records, number, are_lines = [], self.first, self.are_lines
+        records, are_lines = [], self.are_lines
+        number = 0 if are_lines else self.first
         for text in _NEXT_RECORD.split(b"".join(self.texts)) if are_lines else map(bytes, self.texts):
             try:
                 if text.strip():
@@ -78,10 +79,20 @@ class Block(NamedTuple):
                     reason = error.msg.removesuffix(" at")
                     number += are_lines * error.doc.rstrip().count("\n", 0, error.pos)
                 remedy = "Fix or remove it. A run that was interrupted can leave its last one unfinished."
+                number += are_lines and self._first_line()
                 where = f"{self.file}, {'line' if are_lines else 'record'} {number:,}"
                 raise InputError(f"it cannot be read ({reason})", remedy, place=where) from None
             number += text.count(b"\n") if are_lines else 1
         return records
+
+    def _first_line(self) -> int:
+        """Counted only for a message, since that takes another pass."""
+        left, line = self.first - 1, 1
+        for chunk in self.file.chunks():
+            line += chunk.count(b"\n", 0, left)
+            if (left := left - len(chunk)) <= 0:
+                break
+        return line
 
     def fields(self, shapes: Mapping[str, Any]) -> dict[str, list[Any]]:
         """Each named field of every record. A name may be a dotted path, or a column of the record's data set."""
@@ -152,7 +163,7 @@ def line_blocks(file: File) -> Iterator[Block]:
         end, view = chunk.rfind(b"\n{") + 1, memoryview(chunk)
         runs, held = [memoryview(b"".join([*held, view[:start]])), view[start:end]], [view[end:]]
         yield Block(file, runs, first, are_lines=True)
-        first += sum(int(np.count_nonzero(np.frombuffer(run, np.uint8) == ord("\n"))) for run in runs)
+        first += sum(map(len, runs))
     yield Block(file, [b"".join(held)], first, are_lines=True)
 
 

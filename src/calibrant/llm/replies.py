@@ -1,8 +1,9 @@
 """What a reply says: the answer that counts, and the confidence that belongs to that answer."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Number
 from typing import Literal, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from calibrant.llm.verbalised import Bare, Confidence, check_scale, confidences_
 Statement = Literal["first", "last"]
 STATEMENTS = ("first", "last")
 _Stated = TypeVar("_Stated", Answer, Confidence)
+_SHORT = 60  # Replies up to this length repeat often enough to be worth remembering.
 _CLAUSE_END = re.compile(r"[\n;]|[.,] | (?:and|but|while) ")
 
 
@@ -64,6 +66,9 @@ def read_reply(reply: str, statement: str = "last") -> Said:
     )
 
 
+_remembered = lru_cache(maxsize=4096)(read_reply)
+
+
 def _size(value: float | None) -> float | None:
     return on_scale(value, usual_scale(value) or 10) if isinstance(value, Bare) else value
 
@@ -107,7 +112,7 @@ def _read_one(reply: object, statement: str, argument: str) -> Said:
     if not isinstance(reply, str):
         raise InputError(f"{quoted(reply)} is not text", "Pass one reply at a time.", argument=argument)
     check_choice("statement", statement, STATEMENTS)
-    return read_reply(reply, statement)
+    return (_remembered if len(reply) <= _SHORT else read_reply)(reply, statement)
 
 
 def extract_answer(reply: str, *, statement: Statement = "last") -> str:
@@ -197,3 +202,10 @@ def _text(sample: object) -> str:
     if sample is not None and not isinstance(sample, (str, Number)):
         raise InputError(f"{quoted(sample)} is not text or a number", "Pass each reply's text.", argument="samples")
     return "" if sample is None or sample != sample else str(sample)
+
+
+def answer_spelling(truths: Iterable[object]) -> Callable[[object], str]:
+    """What a table's true and predicted labels are compared by, which is what a log's answers are."""
+    letters = {normalise_answer(truth) for truth in truths if truth is not None}
+    options = LETTERS if letters <= set(LETTERS) else ()
+    return lambda label: canonical(extract_answer(str(label)), options) or str(label)

@@ -1,5 +1,6 @@
 """Replies as an API returned them, one by one or from a batch, joined to their true answers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ class _Reader:
         elif truth := truth_field(first):
             self.own["label"] = truth
         self.has_truths = bool(self.key or self.own.keys() & {"correct", "label"})
-        self.answered = 0
+        self.answered, self.n_records = 0, Counter[File]()
 
     def add(self, block: Block, records: list[Record]) -> None:
         ledger, ids = self.ledger, self._ids(block, records)
@@ -93,8 +94,9 @@ class _Reader:
 
     def _ids(self, block: Block, records: list[Record]) -> list[Any]:
         """The file's name where there is one file per question, the field that --id names, or the request's id."""
-        stem = block.file.name.stem
-        if (block.first, len(records)) == (1, 1) and self.key is not None and stem in self.key:
+        stem, before = block.file.name.stem, self.n_records[block.file]
+        self.n_records[block.file] += len(records)
+        if (before, len(records)) == (0, 1) and self.key is not None and stem in self.key:
             return [stem]
         name = self.settings.fields.get("id")
         if name is not None and None not in (named := block.fields({name: Any})[name]):
@@ -102,7 +104,7 @@ class _Reader:
         if name is not None and self.key is None:
             raise block.file.error(f"some records have no {quoted(name)}", f"Fix {option('id')}.")
         ids = [record.id if record.custom_id is None else record.custom_id for record in records]
-        return [f"{stem}:{line}" if own is None else own for line, own in enumerate(ids, block.first)]
+        return [f"{stem}:{line}" if own is None else own for line, own in enumerate(ids, before + 1)]
 
     def finish(self) -> None:
         ledger = self.ledger

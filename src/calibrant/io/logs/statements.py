@@ -23,7 +23,7 @@ _PLAIN_ANSWER = re.compile(
     r"""(?=[\n*"<},]|\.\s|\.?\Z)"""
 )
 _LABEL = 12  # No sentence ends among so few characters before a sign.
-_MOST_FORMS = 50_000
+_MOST_FORMS, _LONGEST_FORM = 20_000, 400
 _SILENT = Said("", 0, 0, None, 0, 0, False, False)
 
 
@@ -62,7 +62,7 @@ class StatementReader:
                 if "{" in text and (opening := OBJECT_START.search(text, text.find("{"), at)):
                     at = opening.start()
                 if at - (cut := text.rfind("\n", 0, at)) > _LABEL:
-                    cut = max(cut, text.rfind(". ", 0, at))
+                    cut = max(cut, text.rfind(". ", cut + 1, at))
                 ending = _WORKING + text[cut:] if cut > SHORT else text
             said = known(ending) or self._lifted(ending)
             rows.append(said if said[4] or not needs_answers or ending is text else self._parsed(text))
@@ -70,17 +70,18 @@ class StatementReader:
 
     def _lifted(self, text: str) -> tuple[Any, ...]:
         """A reply's only answer, if it is plain, can be taken out of its form and put back."""
-        if (plain := _PLAIN_ANSWER.search(text)) and len(answer := plain[1]) > 1:
+        if len(text) <= _LONGEST_FORM and (plain := _PLAIN_ANSWER.search(text)) and len(answer := plain[1]) > 1:
             start, stop = plain.span(1)
             form = f"{text[:start]}7{text[stop:]}"
             found, _, end, confidence, n_marked, n_stated, _, _ = self._forms.get(form) or self._parsed(form)
             if found == "7" and n_marked == 1 and n_stated < 2 and end == len(text) - stop:
-                return answer, end + len(answer), end, confidence, 1, n_stated, False, False
+                said = self._forms[text] = answer, end + len(answer), end, confidence, 1, n_stated, False, False
+                return said
         return self._parsed(text)
 
     def _parsed(self, text: str) -> tuple[Any, ...]:
         said = placed(read_reply(text, self._statement), text)
-        if len(text) <= 4 * SHORT:
+        if len(text) <= _LONGEST_FORM:
             self._forms[text] = said
         return said
 
