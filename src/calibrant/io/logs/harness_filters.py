@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import regex
+import regex  # type: ignore[import-untyped]
 from msgspec import Struct
 
 from calibrant._base.errors import InputError, option

@@ -207,7 +207,7 @@ class _TaskReader:
         ledger, outputs = self.ledger, [sample.output or _Output() for sample in samples]
         texts = [output.text() for output in outputs]
         choices = [output.choices[0] if output.choices else _Choice() for output in outputs]
-        tokens = [choice.logprobs and choice.logprobs.entries() for choice in choices]
+        tokens = [choice.logprobs.entries() if choice.logprobs else None for choice in choices]
         if self.model.startswith(_LOGS_TOP_TOKEN):
             tokens = [own and as_sampled(own, text) for own, text in zip(tokens, texts, strict=True)]
         options = [ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples]

@@ -68,7 +68,9 @@ def read(files: Sequence[File], ledger: Ledger) -> None:
         columns = Replies(texts, answers=[record.judge_response.model_answer for record in judged]).columns(ledger)
         columns |= {"correct": correct, "judge": recorded / 100}
         ledger.add(questions, columns | ledger.named_fields(block, places))
-        silent = recorded[np.isnan(columns["verbalised"]) & np.equal(columns.get("omitted"), np.array(None))]
+        silent = recorded[
+            np.isnan(columns["verbalised"]) & np.equal(np.array(columns.get("omitted"), object), np.array(None))
+        ]
         right, unstated, filled = right + (correct == 1).sum(), unstated + silent.size, filled + (silent == 100).sum()
     if filled:
         fact = f"The judge recorded 100% for {filled:,} of the {unstated:,} replies that state no confidence"

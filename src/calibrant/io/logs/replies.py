@@ -57,7 +57,7 @@ class Replies:
         wants_tokens = self.tokens is not None and ledger.settings.wants("token") and any(self.tokens)
         needs_answers = self.truths is not None or wants_tokens or ledger.keep_answers
         said, unclear = settled(self.texts, ledger, needs_answers, ledger.settings.wants("verbalised"), self.answers)
-        confidences, columns = said.confidences, {}
+        confidences, columns = said.confidences, Columns()
         if omitted := dict.fromkeys(unclear, _UNCLEAR) | dict.fromkeys(self._cut_off(ledger), _CUT_OFF):
             columns["omitted"] = list(map(omitted.get, range(len(self.texts))))
             confidences = [None if row in omitted else value for row, value in enumerate(confidences)]
