@@ -34,6 +34,8 @@ def assert_agree(streamed, whole, unless=()):
         if point["strategy"] == "quantile" and "sweep.quantile" in bounds:
             bounds |= {f"sweep.{k}.ece": None, f"sweep.{k}.ece.value": bounds["sweep.quantile"]}
     bounds |= dict.fromkeys(["settings.accumulated", "classwise", "top_label_ece", *unless])
+    if streamed["classwise"] is not None:  # Its test, which is another in memory, has a part in the verdict.
+        bounds |= dict.fromkeys(["p_value", "findings"])
     found = leaves(streamed)
     for path, expected in leaves(whole).items():
         covering = [key for key in bounds if f"{path}.".startswith(f"{key}.")]

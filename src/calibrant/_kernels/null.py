@@ -126,3 +126,15 @@ def draw_labels(
                 for r in range(uniform.size):
                     hits[cell, r] += weight if (uniform[r] > low) & (uniform[r] <= high) else like(0, weight)
                 low = high
+
+
+@kernel
+def total_variations(rows: Array, columns: Array, row_owners: Array, column_owners: Array, out: Array) -> None:
+    """Half the summed |difference| of each `rows[i]` and `columns[:, j]`; infinite where they have one owner."""
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = np.inf if row_owners[i] == column_owners[j] else 0
+        for k in range(rows.shape[1]):
+            value, half = rows[i, k], like(0.5, rows[i, k])
+            for j in range(out.shape[1]):
+                out[i, j] += half * abs(value - columns[k, j])

@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array, Kind, Seed, View
+from calibrant.data.arrays import missing
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Levels
 from calibrant.evaluation.findings import with_findings
@@ -27,11 +28,17 @@ from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned
 from calibrant.stats import binned, ranked, scoring
 from calibrant.stats.binning import Binning
+from calibrant.stats.classwise import CHEAP_CLASSES
 from calibrant.stats.null import generator
 from calibrant.stats.sample import Sample, stacked_totals, uncertainty_of
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
 from calibrant.stats.verdict import Cells, curve_tests, joint_p_value, own_p_value
+from calibrant.stats.whole_vector import WholeVector
+
+# A class that the model all but never predicts, such as padding, can be left out with no harm.
+_LEAST_EXPECTED_ROWS, _LEAST_EXPECTED_SHARE = 5, 1e-4
+_SAMPLED_LABELS = 1 << 14
 
 
 @dataclass
@@ -43,10 +50,31 @@ class Context:
     notes: tuple[str, ...] = ()
     left_out: dict[str, int] = field(default_factory=dict)
     columns: dict[str, str | list[str]] = field(default_factory=dict)
+    skipped_classes: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Predictions) -> Self:
-        return cls(rows.name, rows.source, rows.notes, rows.left_out, rows.columns)
+        return cls(rows.name, rows.source, rows.notes, rows.left_out, rows.columns, _skipped_classes(rows))
+
+
+def _skipped_classes(rows: Predictions) -> dict[int, str]:
+    """The number and name of each class that many masked or ignored rows have, unless those classes are many."""
+    if rows.design.skipped is None or not rows.left_out.keys() & {"masked", "ignored label"}:
+        return {}
+    step = max(len(rows.design.skipped) // _SAMPLED_LABELS, 1) | 1  # Odd, so as not to follow an image's columns.
+    skipped = rows._y[::step][rows.design.skipped[::step]]
+    is_blank = missing(skipped)
+    labels = set(skipped[~is_blank].tolist())
+    if len(labels) > CHEAP_CLASSES:
+        return {}
+    # A reader blanks the words that it ignores, so any class may be theirs.
+    is_unknown = is_blank.any() and "ignored label" in rows.left_out
+    are_numbers = rows.classes is None or all(isinstance(name, str) for name in rows.classes)
+    return {
+        k: str(name)
+        for k, name in enumerate(rows.classes or range(rows.n_classes))
+        if is_unknown or name in labels or (are_numbers and k in labels)
+    }
 
 
 class Subject(NamedTuple):
@@ -118,6 +146,11 @@ class Evidence(Protocol):
 
     def classwise(self, rng: np.random.Generator) -> Classwise | None: ...
 
+    def whole_vector(self, rng: np.random.Generator) -> WholeVector | None: ...
+
+    def class_shares(self) -> Array | None:
+        """Each class's mean probability in a matrix, if that is known."""
+
     def top_label_ece(self) -> float | None:
         """Of two columns that are viewed as the positive class."""
 
@@ -132,16 +165,19 @@ def build_report(evidence: Evidence) -> Report:
     strata = evidence.strata()  # First, because it refuses groups that are too many.
     _check_order(request.group_order, strata is not None)
     overall = evidence.overall()
-    (report,) = _reports(evidence, {context.name: overall}, stacked_totals([overall.sample]), rng)
-    parts: dict[str, Any] = {"approximate": dict(report.approximate), "classwise": evidence.classwise(rng)}
-    if request.has_sweep:
+    left_out_class = _left_out_class(evidence, overall)
+    (report,) = _reports(evidence, {context.name: overall}, stacked_totals([overall.sample]), rng, left_out_class)
+    parts: dict[str, Any] = {"approximate": dict(report.approximate)}
+    if left_out_class is None:
+        parts |= {"classwise": evidence.classwise(rng), "whole_vector": evidence.whole_vector(rng)}
+    if request.has_sweep and left_out_class is None:
         parts["top_label_ece"] = evidence.top_label_ece()
         estimates, bound = evidence.sweep()
         parts["sweep"] = tuple(SweepPoint(b.n_bins, b.strategy, e) for b, e in zip(SWEEP, estimates, strict=True))
         if bound is not None:
             parts["approximate"]["sweep.quantile"] = bound
     if strata is not None:
-        reports = map(with_findings, _reports(evidence, strata.groups, strata.totals, rng))
+        reports = map(with_findings, _reports(evidence, strata.groups, strata.totals, rng, left_out_class))
         groups = dict(zip(strata.groups, reports, strict=True))
         samples = [group.sample for group in strata.groups.values()]
         summary = group_summary(groups, samples, strata.totals, strata.positions, request.confidence_level)
@@ -152,13 +188,28 @@ def build_report(evidence: Evidence) -> Report:
     return with_findings(_with_every_test(report))
 
 
+def _left_out_class(evidence: Evidence, overall: Stratum) -> str | None:
+    """A class that the model expects, and that only rows which were left out have."""
+    totals, present = overall.sample.totals, np.flatnonzero(overall.class_weights)
+    if not (absent := {k: name for k, name in evidence.context.skipped_classes.items() if k not in present}):
+        return None
+    mean = float(totals.expected_hits.sum() / totals.total)
+    shares = evidence.class_shares() if evidence.subject.view == "top-label" else np.array([1 - mean, mean])
+    least = max(_LEAST_EXPECTED_ROWS / totals.rows.sum(), _LEAST_EXPECTED_SHARE)
+    return None if shares is None else next((name for k, name in absent.items() if shares[k] >= least), None)
+
+
 def _with_every_test(report: Report) -> Report:
     """Join the tests of the report's parts to its own. No group is named on evidence that the verdict finds weak."""
     if report.p_value is None:
         return report
     summary = report.group_summary
     of_groups = [p for v in summary.verdicts.values() if (p := v.adjusted_p_value) is not None] if summary else []
-    others = {"classwise": report.classwise and report.classwise.ece.p_value, "groups": min(of_groups, default=None)}
+    others = {
+        "whole_vector": report.whole_vector and report.whole_vector.p_value,
+        "classwise": report.classwise and report.classwise.ece.p_value,
+        "groups": min(of_groups, default=None),
+    }
     p_values = report.p_values | {name: p for name, p in others.items() if p is not None}
     p_value = joint_p_value(p_values)
     if summary and not report.rejects(p_value):
@@ -180,7 +231,11 @@ def _own_tests(ece: Estimate, cells: Cells | None, confidence_level: float) -> d
 
 
 def _reports(
-    evidence: Evidence, strata: Mapping[Any, Stratum], totals: BinTotals, rng: np.random.Generator
+    evidence: Evidence,
+    strata: Mapping[Any, Stratum],
+    totals: BinTotals,
+    rng: np.random.Generator,
+    left_out_class: str | None,
 ) -> Iterator[Report]:
     """A report with no findings yet for each of some strata, whose bins are worked on together."""
     request, (view, kind, n_classes, positive_class, is_accumulated) = evidence.request, evidence.subject
@@ -194,12 +249,15 @@ def _reports(
         rng=request.rng if isinstance(request.rng, int) else None,
         accumulated=is_accumulated,
     )
+    if left_out_class is not None:
+        samples = [replace(sample, is_representative=False) for sample in samples]
     on_bins = binned_fields(samples, totals, request.confidence_level, rng)
     for (name, stratum), binned_part in zip(strata.items(), on_bins, strict=True):
         yield Report(
             name=name,
             source=evidence.context.source,
             n_clusters=stratum.n_clusters,
+            left_out_class=left_out_class,
             n_classes=None if view == "confidence" else n_classes,
             positive_class=positive_class if view == "positive-class" else None,
             **binned_part | _own_tests(binned_part["ece"], stratum.cells, request.confidence_level),

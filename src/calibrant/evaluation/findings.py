@@ -24,19 +24,30 @@ _TESTED = {"ece": "the ECE", "classwise": "the classes", "whole_vector": "the wh
 
 def with_findings(report: Report) -> Report:
     """Complete a report that has just been made: the verdict first, then whatever qualifies it."""
-    rules = _verdict, _inverted, _worst_group, _trend, _binning, _classwise, _certain_errors, _skill, _thin_mce
+    rules = [_verdict, _inverted, _worst_group, _trend, _binning, _classwise, _whole_vector]
+    rules = [_selected] if report.left_out_class is not None else [*rules, _certain_errors, _skill, _thin_mce]
     object.__setattr__(report, "findings", tuple(dict.fromkeys(finding for rule in rules for finding in rule(report))))
     return report
 
 
 def why_no_interval(report: Report) -> str:
     """A clause for a report whose ECE has none."""
+    if report.left_out_class is not None:
+        return (
+            f"rows were chosen by their outcome. Those of class {shortened(report.left_out_class, 40)} were left out, "
+            "although the model expects some, and even a calibrated model looks wrong on the rest"
+        )
     if report.settings.weighted and {b.accuracy for b in report.bins} in ({0}, {1}):
         return "every row has the same outcome, so the weights do not show what a row with the other would weigh"
     return (
         f"an interval needs {LEAST_CLUSTERS} clusters, none holding over {MOST_SHARE:.0%} of the rows, "
         f"and there are {report.n_clusters:,}"
     )
+
+
+def _selected(report: Report) -> Iterator[Finding]:
+    text = f"The ECE is {number(report.ece.value, 3)}, with no verdict: {why_no_interval(report)}."
+    yield Finding("chosen-by-outcome", f"{text} Choose rows by the input or the scores, and not by the label.")
 
 
 def _verdict(report: Report) -> Iterator[Finding]:
@@ -109,7 +120,7 @@ def _range(low: float, high: float, is_risk: bool) -> str:
 def _apart(first: float, second: float) -> tuple[str, str]:
     """Two percentages, with two digits of their distance from 0 or 100, and enough to tell them apart."""
     rooms = [room for share in (first, second) if (room := min(share, 1 - share)) > 1e-8]
-    least = max(1, -1 - math.floor(math.log10(min(rooms, default=1))))
+    least = max(1, -1 - math.floor(round(math.log10(min(rooms, default=1)), 3)))
     return _distinct((percent(first, decimals), percent(second, decimals)) for decimals in range(least, least + 4))
 
 
@@ -157,8 +168,8 @@ def _fault_in_a_part(report: Report, joint: float) -> Finding:
         off = sum(report.rejects(verdict.adjusted_p_value) for verdict in summary.verdicts.values())
         text = f"Miscalibrated in {off:,} of {plural(len(summary.verdicts), 'group')} ({p_value(joint)})"
         return Finding("groups-off", f"{text}, although the rows as a whole do not show it.")
-    text = f"Miscalibrated beyond the top label ({p_value(joint)}): the probabilities of the other classes are off"
-    return Finding("classes-off", f"{text}, although the top one's does not show it.")
+    text = f"Miscalibrated beyond the top label ({p_value(joint)}): the other classes' probabilities are off"
+    return Finding("classes-off", f"{text}, although the top probability does not show it.")
 
 
 def _where(report: Report, kind: str) -> str:
@@ -310,6 +321,16 @@ def _classwise(report: Report) -> Iterator[Finding]:
         f"{opening} ({p_value(p)}), most of all for class "
         f"{shortened(worst.name, 40)} (ECE {number(worst.ece.value, 3)}).",
     )
+
+
+def _whole_vector(report: Report) -> Iterator[Finding]:
+    """Only where it adds something: a fault in the top label or in one class is a fault in the whole vector too."""
+    if (p := _rejecting(report, "whole_vector")) and not (_is_off_overall(report) or _rejecting(report, "classwise")):
+        yield Finding(
+            "whole-vector",
+            f"The whole probability vector is off ({p_value(p)}): among rows with much the same probabilities for "
+            "every class, the classes do not occur at those rates.",
+        )
 
 
 def _certain_errors(report: Report) -> Iterator[Finding]:

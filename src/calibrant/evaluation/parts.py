@@ -1,6 +1,6 @@
 """The parts of a report, and how those that rest on bins follow from their totals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice, repeat
 from typing import Any, Self
@@ -12,7 +12,7 @@ from calibrant.stats import binned
 from calibrant.stats.binning import Binning, Strategy
 from calibrant.stats.null import CalibratedBins
 from calibrant.stats.sample import Sample
-from calibrant.stats.totals import BinTotals
+from calibrant.stats.totals import BinTotals, ratio
 
 _SCHEMES: tuple[Strategy, ...] = ("uniform", "quantile")
 SWEEP = [Binning(n_bins, strategy) for strategy in _SCHEMES for n_bins in (5, 10, 15, 20, 30, 50, 100)]
@@ -33,6 +33,10 @@ class Estimate:
     high: float | None
     noise_floor: float | None
     p_value: float | None
+
+    @classmethod
+    def bare(cls, value: float) -> Self:
+        return cls(value, None, None, None, None)
 
 
 @dataclass(frozen=True)
@@ -94,11 +98,11 @@ class ClassError:
 
 @dataclass(frozen=True)
 class Classwise:
-    """Calibration of every class's probability, not only the top one."""
+    """Calibration of every class's probability, not only the top one. Running totals have no `ace` or `tace`."""
 
     ece: Estimate
-    ace: float
-    tace: float
+    ace: float | None
+    tace: float | None
     binning: Binning
     classes: tuple[ClassError, ...]
     _calibrated: CalibratedBins = field(repr=False, compare=False)
@@ -194,6 +198,16 @@ def untested_estimates(sample: Sample, confidence_level: float) -> list[Estimate
     floor = np.where(sample.has_interval, sample.if_calibrated().noise_floor(), np.nan)
     columns = np.array([binned.ece(sample.totals), *sample.ece_interval(confidence_level), floor]).reshape(4, -1)
     return list(map(Estimate, *with_nones(columns), repeat(None)))
+
+
+def class_errors(names: Sequence[str], each_class: Sample, confidence_level: float) -> tuple[ClassError, ...]:
+    """From a sample whose totals have the class as their leading axis."""
+    totals, errors = each_class.totals, binned.ece(each_class.totals)
+    labels = totals.by_outcome()[0][..., 1].sum(axis=-1).astype(np.int64)
+    gaps, shares = binned.signed_gap(totals).tolist(), ratio(errors, errors.sum()).tolist()
+    return tuple(
+        map(ClassError, names, labels.tolist(), untested_estimates(each_class, confidence_level), gaps, shares)
+    )
 
 
 def class_table(classwise: Classwise, k: int, confidence_level: float) -> tuple[Bin, ...]:

@@ -15,6 +15,7 @@ from calibrant.output.result import Result
 from calibrant.stats.ranked import Decomposition
 from calibrant.stats.scoring import BaseRate
 from calibrant.stats.verdict import CurveTests
+from calibrant.stats.whole_vector import WholeVector
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +39,7 @@ class Report(Result):
     effective_n: float
     n_clusters: int | None = None
     left_out: dict[str, int] = field(default_factory=dict)
+    left_out_class: str | None = None
     n_classes: int | None
     positive_class: str | None
     accuracy: float
@@ -59,6 +61,7 @@ class Report(Result):
     bins: tuple[Bin, ...]
     sweep: tuple[SweepPoint, ...] = ()
     classwise: Classwise | None = None
+    whole_vector: WholeVector | None = None
     unbinned: Unbinned | None = None
     sources: dict[str, "Report"] = field(default_factory=dict)
     groups: dict[str, "Report"] = field(default_factory=dict)

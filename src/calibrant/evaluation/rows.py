@@ -12,23 +12,24 @@ from calibrant.data.predictions import Predictions, as_confidence
 from calibrant.data.rows import Pairs
 from calibrant.evaluation.builder import Context, Request, Strata, Stratum, Subject, build_report, isotonic_of
 from calibrant.evaluation.groups import Groups
-from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, ClassError, Classwise, Estimate, untested_estimates
+from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Classwise, Estimate, class_errors, untested_estimates
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import unbinned_part
 from calibrant.stats import binned, ranked
 from calibrant.stats.binning import Binning, check_size, common_binning
-from calibrant.stats.classwise import TACE_THRESHOLD, ClassProbabilities, class_totals, classwise_null
+from calibrant.stats.classwise import CHEAP_CLASSES, TACE_THRESHOLD, ClassProbabilities, class_totals, classwise_null
 from calibrant.stats.clusters import MOST_UNITS, ClusterSums, Units, jackknifed, residuals_by_unit
 from calibrant.stats.sample import RowSample, Sample, sample_of, stacked_totals
 from calibrant.stats.scoring import Losses, LossSums
-from calibrant.stats.totals import count_binnings, count_groups, ratio, totals_of
+from calibrant.stats.totals import count_binnings, count_groups, totals_of
 from calibrant.stats.verdict import Cells
+from calibrant.stats.whole_vector import WholeVector, whole_vector
 
 # The classwise part sorts every class's column, and draws a thousand labels for each of many rows,
-# so by default it is made only up to these sizes.
-_CHEAP_CLASSES = 32
+# so by default it is made only up to this size.
 _CHEAP_SCORES = 10_000_000
+_SAMPLED_SCORES = 1 << 22
 
 
 def report_on(predictions: Predictions, request: Request) -> Report:
@@ -47,7 +48,7 @@ class RowEvidence:
         self._has_classwise, n_classes = request.classwise, predictions.n_classes
         if self._has_classwise is None:
             cells = max(len(predictions), self._n_units * request.binning.n_bins) * n_classes
-            is_cheap = n_classes <= _CHEAP_CLASSES and cells <= _CHEAP_SCORES
+            is_cheap = n_classes <= CHEAP_CLASSES and cells <= _CHEAP_SCORES
             self._has_classwise = predictions.view == "top-label" and is_cheap
         if self._has_classwise:
             check_size(n_classes, "classes", request.binning, n_classes * self._n_units)
@@ -120,6 +121,11 @@ class RowEvidence:
         )
         return untested_estimates(Sample(sample.binning, totals, clusters), self.request.confidence_level), None
 
+    def class_shares(self) -> Array:
+        matrix, n = ClassProbabilities(self._rows), len(self._rows)
+        rows = np.arange(0, n, max(n * matrix.n_classes // _SAMPLED_SCORES, 1))
+        return np.asarray(matrix.block(rows).mean(axis=0))
+
     def top_label_ece(self) -> float | None:
         top = self._rows.top_label()
         return None if top is self._rows else float(binned.ece(totals_of(top, self.request.binning)))
@@ -131,13 +137,18 @@ class RowEvidence:
             else None
         )
 
+    def whole_vector(self, rng: np.random.Generator) -> WholeVector | None:
+        if not (self._has_classwise and self._rows.view == "top-label"):
+            return None
+        return whole_vector(ClassProbabilities(self._rows), self._clusters, rng, bool(self._sample.has_interval))
+
 
 def classwise_part(
     predictions: Predictions, sample: RowSample, confidence_level: float, rng: np.random.Generator
 ) -> Classwise:
     matrix, binning, units = ClassProbabilities(predictions), sample.binning, sample.units
     equal_mass = Binning(binning.n_bins, "quantile", closed=binning.closed, ties=binning.ties)
-    fixed = binning if binning.strategy == "uniform" else Binning(binning.n_bins, closed=binning.closed)
+    fixed = binning.as_fixed()
     totals, clusters = class_totals(matrix, fixed), None
     if units is not None and sample.clusters is not None:
         parts = matrix.map_classes(lambda pairs: jackknifed(*residuals_by_unit(pairs, units, fixed, totals.edges)))
@@ -146,20 +157,12 @@ def classwise_part(
     floor, p_value = (
         classwise_null(matrix, fixed, totals, rng, clusters) if np.all(each_class.has_interval) else (None, None)
     )
-    classes = map(
-        ClassError,
-        predictions.class_names,
-        np.bincount(matrix.labels, minlength=matrix.n_classes).tolist(),
-        untested_estimates(each_class, confidence_level),
-        binned.signed_gap(totals).tolist(),
-        ratio(errors, errors.sum()).tolist(),
-    )
     return Classwise(
         ece=Estimate(float(errors.mean()), None, None, floor, p_value),
         ace=float(binned.ece(class_totals(matrix, equal_mass)).mean()),
         tace=float(binned.ece(class_totals(matrix, equal_mass, TACE_THRESHOLD)).mean()),
         binning=fixed,
-        classes=tuple(classes),
+        classes=class_errors(predictions.class_names, each_class, confidence_level),
         _calibrated=each_class.if_calibrated(),
     )
 

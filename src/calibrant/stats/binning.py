@@ -88,6 +88,10 @@ class Binning:
         """Those of the uniform strategy, which do not depend on the rows."""
         return equal_width_edges(self.n_bins) if self.edges is None else np.array(self.edges)
 
+    def as_fixed(self) -> "Binning":
+        """These bins if their edges are fixed, and otherwise as many of equal width."""
+        return self if self.strategy == "uniform" else Binning(self.n_bins, closed=self.closed)
+
     def edges_for(self, pairs: Pairs) -> Array:
         """The n_bins + 1 edges, from 0 to 1. Equal-mass edges repeat where values are tied."""
         if self.strategy == "uniform":

@@ -28,6 +28,7 @@ _SPARSE_CLASSES = 4  # Per bin: a row has fewer probabilities above the first ed
 _CELLS_PER_BLOCK = 1 << 20
 
 TACE_THRESHOLD = 0.01
+CHEAP_CLASSES = 32  # A report measures every class by default only up to this many.
 
 _DRAWS = 999
 _LEAST_ROWS, _ROWS_PER_CELL, _LEAST_EVENTS = 4096, 30, 500  # What thinning must leave.
@@ -139,9 +140,11 @@ def _count_each_class(matrix: ClassProbabilities, binning: Binning, above: float
     return BinTotals(np.stack([part.edges for part in parts]), np.stack([part.sums for part in parts]))
 
 
-def _in_order_of_content(matrix: ClassProbabilities, weights: Array) -> Array:
-    """The rows' numbers, so that a row draws the same labels wherever it stands."""
+def in_order_of_content(matrix: ClassProbabilities, weights: Array, tags: Array | None = None) -> Array:
+    """The rows' numbers, so that a row draws the same random numbers wherever it stands. `tags` count as content."""
     hashes = weights.astype(np.float32).view(np.uint32).astype(np.uint64)
+    if tags is not None:
+        hashes += tags.astype(np.uint64) << np.uint64(32)
 
     def span(start: int, stop: int) -> None:
         for part in blocks(start, stop, matrix.n_classes):
@@ -190,7 +193,7 @@ def simulated_errors(
     weights = np.ones(n) if matrix.pairs.weights is None else matrix.pairs.weights
     unit = weights.max()
     weights = weights / unit
-    rows: Any = _in_order_of_content(matrix, weights)[::step]
+    rows: Any = in_order_of_content(matrix, weights)[::step]
     streams, weights = (
         np.arange(len(rows), dtype=np.uint64),
         weights[rows].astype(np.float32 if matrix.pairs.weights is None else np.float64),

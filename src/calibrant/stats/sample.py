@@ -36,6 +36,7 @@ class Sample:
 
     Attributes:
         places: Where its units stand among the `n_places` of all the samples; None if it shares none.
+        is_representative: False if the rows were chosen by their outcome.
     """
 
     binning: Binning
@@ -43,6 +44,7 @@ class Sample:
     clusters: ClusterSums | None = None
     places: Array | slice | None = None
     n_places: int = 0
+    is_representative: bool = True
 
     @cached_property
     def n(self) -> float:
@@ -51,7 +53,7 @@ class Sample:
     @property
     def has_interval(self) -> Any:
         """Whether simulation supports an interval and a test on such rows; for each entry, given a leading axis."""
-        is_enough = self.clusters is None or self.clusters.is_enough
+        is_enough = self.is_representative and (self.clusters is None or self.clusters.is_enough)
         return is_enough & ~lacks_an_outcome(self.totals) if self.totals.is_weighted else is_enough
 
     @property

@@ -42,6 +42,8 @@ class Accumulator:
         strategy: "uniform" for bins of equal width, "quantile" for equal mass.
         edges: Rising edges from 0 to 1, in place of the two above.
         closed: The side of a bin that includes its edge.
+        classwise: Whether to add up every class's probability too, for a matrix of up to 32 classes.
+            Updates are faster without.
 
     >>> total = Accumulator(n_bins=10)
     >>> total.update([1], [0.95])
@@ -57,7 +59,9 @@ class Accumulator:
         strategy: Strategy = "uniform",
         edges: Any = None,
         closed: Literal["right", "left"] = "right",
+        classwise: bool = True,
     ) -> None:
+        self._classwise = classwise
         self.binning = Binning(n_bins, strategy, edges, closed)
         self._context = Context()
         self._added: State | None = None
@@ -67,15 +71,17 @@ class Accumulator:
     def _state(self) -> State | None:
         """The totals of every row so far. The caller holds the lock."""
         if self._small.waiting and self._added is not None:
-            self._added.add_rows(self._small.joined(self._added.row_type.view), self._added.row_type)
+            self._added.add_rows(self._small.joined(self._added.row_type.view), self._added.row_type, self._classwise)
         return self._added
 
     @classmethod
-    def on(cls, binning: Binning) -> "Accumulator":
+    def on(cls, binning: Binning, classwise: bool = True) -> "Accumulator":
         """An empty accumulator on these bins."""
         if binning.ties == "split":
             raise InputError("rows that come in batches have no order to split ties by", "Keep ties together.")
-        return cls(binning.n_bins, strategy=binning.strategy, edges=binning.edges, closed=binning.closed)
+        return cls(
+            binning.n_bins, strategy=binning.strategy, edges=binning.edges, closed=binning.closed, classwise=classwise
+        )
 
     @property
     def n(self) -> int:
@@ -100,7 +106,7 @@ class Accumulator:
 
         Every batch has the same kind of score and the same classes, and all or none have weights, groups or
         clusters. A cluster's rows may lie in several batches. Each image or sequence is a new cluster.
-        Only a `Predictions`' values per row are read, so its scores may have been reduced on another device.
+        Scores on another device are reduced there, and so give no classwise part.
         """
         keywords: dict[str, Any] = dict(
             inputs,
@@ -138,7 +144,7 @@ class Accumulator:
                 self._state or State(self.binning, row_type),
                 joined_context(self._context, Context.of(rows)),
             )
-            state.add_rows(rows, state.row_type.joined(row_type))
+            state.add_rows(rows, state.row_type.joined(row_type), self._classwise)
             self._added, self._context, self._small.form = state, context, form
 
     def leave_out(self, counts: Mapping[str, int]) -> None:
@@ -189,7 +195,7 @@ class Accumulator:
         confidence_level: float = 0.95,
         rng: Seed = 0,
     ) -> Report:
-        """The report on the rows so far, without its classwise part. The keywords are those of `evaluate`."""
+        """The report on the rows so far. The keywords are those of `evaluate`."""
         check_fraction("confidence_level", confidence_level)
         with lock_of(self):
             request = Request(
@@ -207,15 +213,16 @@ class Accumulator:
         Its length depends only on the constructor's arguments, and it is all zeros before the first row.
         Arrays add elementwise, and `with_array` rebuilds an accumulator from any such sum: the view, the kind
         of score and the number of classes travel inside. It takes about 9 MB, so make it to synchronise and not
-        for each batch. Groups and named clusters do not fit in it, and are refused. A sum pools each process's
-        k-th image or sequence into one cluster; rebuilding each array and adding with `+` keeps them apart.
+        for each batch. Groups and named clusters do not fit in it, and are refused, and it leaves out the
+        classwise part. A sum pools each process's k-th image or sequence into one cluster; rebuilding each array
+        and adding with `+` keeps them apart.
         """
         with lock_of(self):
             return as_array(self.binning, self._state, self._context)
 
     def with_array(self, array: Any) -> "Accumulator":
         """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
-        rebuilt = Accumulator.on(self.binning)
+        rebuilt = Accumulator.on(self.binning, classwise=False)
         rebuilt._added, rebuilt._context = from_array(self.binning, array)
         return rebuilt
 

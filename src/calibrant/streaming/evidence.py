@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from calibrant._base.types import Array
 from calibrant.data.arrays import numbered
 from calibrant.data.rows import Pairs
 from calibrant.data.scores import FLOAT32, rounded
 from calibrant.evaluation.builder import Context, Request, Strata, Stratum, Subject, isotonic_of
 from calibrant.evaluation.groups import arranged
-from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Estimate, untested_estimates
+from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Classwise, Estimate, class_errors, untested_estimates
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned, unbinned_part
 from calibrant.stats import binned, ranked
@@ -21,7 +22,7 @@ from calibrant.stats.residual_tests import DECILES, PooledRows
 from calibrant.stats.sample import Sample, stacked_totals
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
-from calibrant.stats.verdict import Cells
+from calibrant.stats.verdict import Cells, simes
 from calibrant.streaming.state import RowType, State, sketched_count
 from calibrant.streaming.totals import SWEEP_BINS, Cuts, Grid, RunningTotals
 
@@ -99,17 +100,37 @@ class TotalsEvidence:
                 cuts = grid.equal_mass_cuts(binning)
                 totals, bound = grid.merged(cuts), max(bound, grid.ece_bound(cuts))
             if self._is_clustered and binning.strategy == "quantile":
-                estimates.append(Estimate(float(binned.ece(totals)), None, None, None, None))
+                estimates.append(Estimate.bare(float(binned.ece(totals))))
             else:
                 sample = self._sample(overall, 0, binning, totals, slice(self.request.binning.n_bins, -1))
                 estimates += untested_estimates(sample, self.request.confidence_level)
         return estimates, bound if grid.is_mixed.any() else None
 
+    def class_shares(self) -> Array | None:
+        totals = self._state.class_totals()
+        return None if totals is None else totals.expected_hits.sum(axis=-1) / totals.total
+
     def top_label_ece(self) -> None:
         """Running totals keep one view."""
 
-    def classwise(self, rng: np.random.Generator) -> None:
-        """Running totals keep only each row's top label."""
+    def classwise(self, rng: np.random.Generator) -> Classwise | None:
+        """There are no rows to draw labels for, so each class has its own test, and Simes's rule joins them."""
+        totals, binning = self._state.class_totals(), self._state.overall.layout.class_binning
+        if totals is None or binning is None:
+            return None
+        each_class, level = Sample(binning, totals), self.request.confidence_level
+        names = [str(name) for name in self._state.row_type.classes or range(self.subject.n_classes)]
+        classes, null = class_errors(names, each_class, level), each_class.if_calibrated()
+        ece = Estimate.bare(float(binned.ece(totals).mean()))
+        if self._is_clustered:
+            classes = tuple(replace(own, ece=Estimate.bare(own.ece.value)) for own in classes)
+        elif np.all(each_class.has_interval):
+            p_values = null.band_and_test(level)[2].tolist()
+            ece = replace(ece, noise_floor=float(null.noise_floor().mean()), p_value=simes(p_values))
+        return Classwise(ece, None, None, binning, classes, null)
+
+    def whole_vector(self, rng: np.random.Generator) -> None:
+        """It needs pairs of rows."""
 
     def _count_clusters(self, running: RunningTotals, k: int) -> tuple[int | None, Bounds]:
         if self._state.row_type.clusters is None:

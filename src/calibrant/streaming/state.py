@@ -11,13 +11,15 @@ from calibrant._base.errors import InputError
 from calibrant._base.types import Array, Kind, View
 from calibrant._base.wording import quoted
 from calibrant.data.arrays import numbered
+from calibrant.data.device import DeviceRows
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Context
 from calibrant.evaluation.groups import check_group_count, group_names, positions_of
 from calibrant.stats import scoring
 from calibrant.stats.binning import Binning, check_size
+from calibrant.stats.classwise import CHEAP_CLASSES, ClassProbabilities, class_totals
 from calibrant.stats.clusters import MOST_UNITS
-from calibrant.stats.totals import ratio
+from calibrant.stats.totals import BinTotals, ratio
 from calibrant.streaming.totals import Batch, Layout, RunningTotals
 
 Name = str | int | float | bool
@@ -131,9 +133,8 @@ def joined_context(first: Context, second: Context) -> Context:
         raise InputError(problem, "Keep one accumulator for each.")
     notes = tuple(dict.fromkeys(first.notes + second.notes))[:_MOST_NOTES]
     left_out = dict(Counter(first.left_out) + Counter(second.left_out)) if second.left_out else first.left_out
-    return Context(
-        first.name or second.name, first.source or second.source, notes, left_out, first.columns or second.columns
-    )
+    columns, skipped = first.columns or second.columns, first.skipped_classes | second.skipped_classes
+    return Context(first.name or second.name, first.source or second.source, notes, left_out, columns, skipped)
 
 
 class State:
@@ -148,9 +149,9 @@ class State:
     def __init__(self, binning: Binning, row_type: RowType) -> None:
         self.row_type = row_type
         fixed = binning if binning.strategy == "uniform" else Binning(1)
-        self.overall = RunningTotals(
-            Layout(fixed, row_type.weighted, row_type.n_classes, MOST_UNITS if row_type.clusters else 0)
-        )
+        has_classes = row_type.view == "top-label" and row_type.n_classes <= CHEAP_CLASSES
+        n_units, class_binning = MOST_UNITS if row_type.clusters else 0, binning.as_fixed() if has_classes else None
+        self.overall = RunningTotals(Layout(fixed, row_type.weighted, row_type.n_classes, n_units, None, class_binning))
         self.by_group: RunningTotals | None = None
         self.groups: dict[str, int] = {}
         self.positions: list[float | None] = []
@@ -160,8 +161,21 @@ class State:
     def n_cases(self) -> int:
         return int(self.overall.tables["cases"][0, 0])
 
-    def add_rows(self, rows: Predictions, row_type: RowType) -> None:
+    def class_totals(self) -> BinTotals | None:
+        """Each class against the rest, unless some rows were added without their classes' probabilities."""
+        if (binning := self.overall.layout.class_binning) is None:
+            return None
+        totals = BinTotals(binning.fixed_edges, self.overall.tables["by_class"][0].copy())
+        return totals if totals.rows[0].sum() == self.overall.bin_totals().rows.sum() else None
+
+    def add_rows(self, rows: Predictions, row_type: RowType, classwise: bool) -> None:
         """Whatever can be refused is refused before any total changes."""
+        self._add_pairs(rows, row_type)
+        binning = self.overall.layout.class_binning
+        if classwise and binning and not isinstance(rows.scores.values, DeviceRows):
+            self.overall.tables["by_class"][0] += class_totals(ClassProbabilities(rows), binning).sums
+
+    def _add_pairs(self, rows: Predictions, row_type: RowType) -> None:
         pairs, losses = rows.pairs, (scoring.correct(rows).view(np.uint8), rows.brier_losses(), rows.log_losses())
         labels = rows.labels if rows.view == "top-label" else pairs.outcomes
         batch = Batch(pairs.values, pairs.outcomes, labels, *losses, pairs.weights)
@@ -219,7 +233,7 @@ class State:
         count = len(self.groups) + len(new)
         check_group_count(count)
         check_size(count, "groups", self.overall.layout.binning)
-        layout = dataclasses.replace(self.overall.layout, n_groups=count)
+        layout = dataclasses.replace(self.overall.layout, n_groups=count, class_binning=None)
         if self.by_group is not None and layout.shapes() == self.by_group.layout.shapes():
             self.by_group.layout = layout
         else:

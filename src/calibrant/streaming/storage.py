@@ -27,7 +27,7 @@ from calibrant.stats.clusters import MOST_UNITS
 from calibrant.streaming.state import RowType, State
 from calibrant.streaming.totals import RunningTotals
 
-_FORMAT = SavedFormat("accumulator", 1, "add up the rows again")
+_FORMAT = SavedFormat("accumulator", 2, "add up the rows again")
 
 _REASONS = "masked", "ignored label", "missing value", "weight 0", "other"
 _TEXT = 1024
@@ -128,6 +128,8 @@ def _state(saved: _Saved) -> State | None:
     state.admit_groups(dict(totals.groups))
     state.keys = None if totals.cluster_keys is None else np.array([int(k, 16) for k in totals.cluster_keys], np.uint64)
     shapes = [{name: table.shape for name, table in tables.items()} for tables in totals.tables]
+    if saved.schema.endswith("/1") and shapes and "by_class" in state.overall.tables:  # It had no such table.
+        shapes[0]["by_class"] = state.overall.tables["by_class"].shape
     require(shapes == [part.layout.shapes() for part in state.parts()], "tables' shapes")
     for part, own in zip(state.parts(), entries, strict=True):
         for name, (at, values) in own.items():
@@ -167,8 +169,8 @@ def as_array(binning: Binning, state: State | None, context: Context) -> Array:
     text = json.dumps([*agreed, rows._replace(classes=names)], ensure_ascii=False).ljust(_TEXT).encode()[:_TEXT]
     slots["count"][0], slots["text"][:] = 1, np.frombuffer(text, np.uint8)
     slots["squares"][:] = slots["text"] ** 2
-    for name, table in state.overall.tables.items():
-        slots[name][: table.size] = table.reshape(-1)
+    for name in slots.keys() & (tables := state.overall.tables).keys():
+        slots[name][: tables[name].size] = tables[name].reshape(-1)
     return array
 
 
@@ -200,8 +202,8 @@ def _contents(binning: Binning, slots: dict[str, Array]) -> tuple[State | None, 
         return None, context
     require(rows.n_classes <= _MOST_CLASSES and rows.clusters != "named", "classes or clusters")
     state = State(binning, rows)
-    for name, table in state.overall.tables.items():
-        table[...] = slots[name][: table.size].reshape(table.shape)
+    for name in slots.keys() & (tables := state.overall.tables).keys():
+        tables[name][...] = slots[name][: tables[name].size].reshape(tables[name].shape)
     check_totals(state)
     return state, context
 
@@ -215,6 +217,7 @@ def check_description(rows: RowType | None, context: Context, strategy: str) -> 
     require([0 <= count <= _MOST_ROWS for count in context.left_out.values()], "rows left out")
     if rows is not None:
         require(rows.n_classes == 2 or (rows.n_classes > 2 and rows.view == "top-label"), "classes")
+        require([0 <= k < rows.n_classes for k in context.skipped_classes], "classes")
         require(rows.classes is None or len(rows.classes) == rows.n_classes, "classes")
         require((rows.view == "confidence") == (rows.kind == "confidence"), "scores")
         require(rows.precision in (BFLOAT16, FLOAT16, FLOAT32, FLOAT64), "scores")
@@ -255,6 +258,9 @@ def _checked_sums(part: RunningTotals) -> Array:
     require((scores >= -0.1 * weight[:, None]) & (scores <= most * (1 + _SLACK)), "losses")
     require(tables["classes"].min() >= 0 and _agree(tables["classes"].sum(axis=1), weight), "classes")
     require((tables["cases"] >= 0) & (tables["cases"] <= rows[:, None]), "clusters")
+    if "by_class" in tables:
+        counted = tables["by_class"][..., 3].sum(axis=(2, 3))
+        require(_are_of_rows(tables["by_class"]) and counted.min() == counted.max() <= rows[0], "classes")
     if units.shape[1] == MOST_UNITS:
         require(_agree(units[..., -1].sum(axis=1), weight), "clusters")
         require(np.abs(units[..., :-1]).max(axis=-1) <= units[..., -1] * (1 + _SLACK), "clusters")

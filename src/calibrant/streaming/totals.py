@@ -150,6 +150,7 @@ class Layout:
     n_classes: int
     n_units: int
     n_groups: int | None = None
+    class_binning: Binning | None = None  # Where each class's probability has totals too.
 
     @property
     def n_sweep_bins(self) -> int:
@@ -169,6 +170,8 @@ class Layout:
             "cases": (room, 1),
             "sketch": (room, self.n_units),
         }
+        if self.class_binning is not None:
+            shapes["by_class"] = room, self.n_classes, self.class_binning.n_bins, 2, width
         if 8 * sum(math.prod(shape) for shape in shapes.values()) > _MOST_BYTES:
             what = f"{self.n_groups:,} groups" if self.n_groups else f"{self.n_classes:,} classes"
             problem = f"the totals of {what} would take over {_MOST_BYTES >> 20} MB"
