@@ -150,9 +150,9 @@ def main(replicates=REPLICATES):
         rows.append([name, len(rates), *(f"{100 * x:.1f}" for x in np.quantile(rates, [0, 0.5, 1]))])
         worst = max(worst, *rates)
     print_table(["False alarms", "Cells", "Least %", "Median %", "Most %"], rows)
-    cells = [(model, fault, replicates // 4) for fault, model in product(FAULTS, MODELS)]
+    cells = [(model, fault, replicates) for fault, model in product(FAULTS, MODELS)]
     powers = np.reshape(run_cells(power_against, cells), (len(FAULTS), -1, 2)).mean(axis=1)
-    mean, rare = powers.mean(axis=0), power_when_rare(replicates // 2)
+    mean, rare = powers.mean(axis=0), power_when_rare(replicates)
     columns = np.vstack([powers, mean, rare]).T
     rows = [[name, *(f"{100 * x:.0f}" for x in own)] for name, own in zip(("ECE", "Verdict"), columns, strict=True)]
     print_table(["Power %", *map(str.capitalize, FAULTS), "Mean", "Rare outcome"], rows)

@@ -206,8 +206,8 @@ def _with_every_test(report: Report) -> Report:
     summary = report.group_summary
     of_groups = [p for v in summary.verdicts.values() if (p := v.adjusted_p_value) is not None] if summary else []
     others = {
-        "whole_vector": report.whole_vector and report.whole_vector.p_value,
-        "classwise": report.classwise and report.classwise.ece.p_value,
+        "whole_vector": report.whole_vector.p_value if report.whole_vector else None,
+        "classwise": report.classwise.ece.p_value if report.classwise else None,
         "groups": min(of_groups, default=None),
     }
     p_values = report.p_values | {name: p for name, p in others.items() if p is not None}

@@ -42,14 +42,15 @@ def report_on_files(
         return "the classwise part" if classwise else None
 
     if (stream := streamed(opened, obstacle, is_shared=workers is not None)) is not None:
-        return stream.total(partial(_accumulated, binning), workers or summing_here(stream)).report(**settings)
+        add_up = partial(_accumulated, binning, classwise is None)
+        return stream.total(add_up, workers or summing_here(stream)).report(**settings)
     rows = all_rows(opened)
     report = evaluate(single_label(rows) if needs_one_label else rows, classwise=classwise, **settings, **bins)
     return report if isinstance(opened, Table) else with_sources(report, opened, settings["rng"])
 
 
-def _accumulated(binning: Binning, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:
-    total = Accumulator.on(binning)
+def _accumulated(binning: Binning, classwise: bool, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:
+    total = Accumulator.on(binning, classwise)
     for batch in batches:
         total.update(batch) if isinstance(batch, Predictions) else total.leave_out(batch)
     return total
