@@ -5,7 +5,7 @@ import inspect
 import numbers
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, Literal, Self, TypeVar, cast, get_args
@@ -41,6 +41,17 @@ def option(keyword: str, value: object = None) -> str:
     return by_route(named, named, flag)
 
 
+def _with_options(command: Sequence[str], changes: Mapping[str, object]) -> str:
+    """A command line with some options set, and with those that are None taken out."""
+    flags, kept, words = {spelled(option(name), "command line") for name in changes}, [], iter(command)
+    for word in words:
+        if word.partition("=")[0] not in flags:
+            kept.append(shlex.quote(printable(word)))
+        elif "=" not in word and not isinstance(changes.get(word[2:].replace("-", "_")), bool):
+            next(words, None)
+    return " ".join(kept + [option(name, value) for name, value in changes.items() if value is not None])
+
+
 def spelled(text: str, route: Route) -> str:
     """A message with its options as this route's user would type them."""
     return _SPELLINGS.sub(lambda found: found[_ROUTES.index(route) + 1], text)
@@ -58,6 +69,7 @@ class InputError(ValueError):
         row, column: The first bad value's, counting from 0.
         count: How many rows have this fault.
         is_partial: Whether only a part of the input was counted.
+        retry: Keywords of `cb.read` that are proposed in place of those given. None takes one away.
     """
 
     def __init__(
@@ -70,10 +82,12 @@ class InputError(ValueError):
         row: int | None = None,
         column: int | None = None,
         count: int = 1,
+        retry: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(spelled(problem, "arrays"))
         self.problem, self.remedy, self.argument, self.place = problem, remedy, argument, place
         self.row, self.column, self.count, self.is_partial = row, column, count, False
+        self.retry = dict(retry or {})
 
     def at(self, place: str, argument: str | None = None) -> Self:
         """This error as one about a file, unless it is that already."""
@@ -86,7 +100,12 @@ class InputError(ValueError):
         self.is_partial = True
         return self
 
+    def command(self, words: Sequence[str]) -> str:
+        """The command line that was run, with the options that are proposed."""
+        return spelled(_with_options(words, self.retry), "command line")
+
     def message(self, route: Route) -> str:
+        """On the command line, a message with a `retry` leads up to its `command`."""
         is_flag = route == "command line" and (self.argument or "").isidentifier()
         where = [self.place, option(str(self.argument)) if is_flag else self.argument]
         if self.place is None and self.row is not None:
@@ -97,7 +116,10 @@ class InputError(ValueError):
         if any(where):
             problem = f"{', '.join(filter(None, where))}: {problem}"
         more = "The rest of the input may hold more." if self.is_partial and self.row is not None else ""
-        return spelled(" ".join(filter(None, [f"{problem}.", self.remedy, more])), route)
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self.retry.items())
+        call = "" if route == "command line" else f" cb.read(..., {keywords})"
+        proposal = f"Going by the file's names and values, try:{call}" if self.retry else ""
+        return spelled(" ".join(filter(None, [f"{problem}.", self.remedy, more, proposal])), route)
 
     def __str__(self) -> str:
         return self.message("arrays" if self.place is None else "files")

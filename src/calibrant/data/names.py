@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from calibrant._base.types import Kind
 from calibrant._base.wording import natural
 
 _SPLIT = r"(?P<split>(train|val|valid|validation|dev|cal|calib|test|eval)_)?"
@@ -13,9 +14,14 @@ _PREDICTED = r"((y|pred|predicted|class)_?)?"
 # In a log, where a field of text may be the model's answer as well as the true one. The first that it has counts.
 _TRUE_ANSWERS = "target", "gold", "gold_answer", "label", "correct_answer", "ground_truth", "reference", "expected"
 _PREFERRED = "custom_id", "id", "question_id", "item_id", "doc_id", "qid", "sample_id", *_TRUE_ANSWERS
+# What several rows may come from. The first that repeats gives the clusters, so the widest are first.
+_UNITS = "patient", "participant", "subject", "person", "user", "customer", "case", "study", "question", "prompt"
 _USUAL = {
     "label": r"labels?|label_ids|y|y_?true|targets?|(true|gold)_?(labels?|class)|ground_?truth|actual|answer_idx",
-    "predicted": r"y_?pred|pred|predictions?|predicted|pred(icted)?_?(labels?|class)",
+    "other label": r"truth|gold|gt|true|outcome|obs(erved)?|y_?(test|val)|label_true|(actual|gt)_?(label|class)",
+    "predicted": r"y_?(pred|hat)|pred|predict(ions?|ed)?|pred(icted|iction)?_?(labels?|class)",
+    "unit": rf"patient|participant|({'|'.join(_UNITS)})_?(id|uid|key|no|nr|num|number)|u?subjid|_row",
+    "ranked classes": r"(top_?k?\d*_|pred(icted)?_)?(labels|classes|indices|tokens)|top_?k?\d*_(ids|idx)",
     "correct": r"(is_?)?correct",
     "probs": rf"{_PREDICTED}{_PROBABILITY}(_.+|\d+)?",
     "logits": rf"{_PREDICTED}{_LOGIT}(_.+|\d+)?",
@@ -26,11 +32,55 @@ _USUAL = {
 }
 _PATTERNS = {role: re.compile(f"{_SPLIT}({pattern})") for role, pattern in _USUAL.items()}
 _INDEX = re.compile(r"|unnamed:_\d+(_\d+)?|index|__index_level_\d+__")
-_CLASS_PREFIX = re.compile(rf"(p|pr|score|class|{_PREDICTED}({_PROBABILITY}|{_LOGIT}))[_(\[]?")
+_CLASS_PREFIX = re.compile(rf"(p|pr|score|class|_pred|prediction_score|{_PREDICTED}({_PROBABILITY}|{_LOGIT}))[_(\[]?")
 _WHOLE, _DECIMAL = re.compile(r"([+-]?\d{1,30})([.,]0*)?"), re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a")
+# What people write for a label that is not known. Any of these may also be a class. Weka writes 1:?.
+_MARKER = re.compile(r"(\d+:)?\?+|[.\-–—]|-1|-9+|-100|none|unk(nown)?|unlabell?ed|missing|tbd|pending")
+_FOLD = re.compile(r"(fold|repeat|resample|bootstrap|slice|split)_?\d+(_rep\d+)?")
+
+
+class Layout(NamedTuple):
+    """The columns that one tool writes, as patterns of their exact names. Both `scores` and `mark` must be there.
+
+    With `is_in_doubt`, other files have these names too, and the scores must look like those of a winning class.
+    """
+
+    tool: str
+    kind: Kind
+    scores: str
+    predicted: str = ""
+    mark: str = ""
+    label: str = ""
+    is_in_doubt: bool = False
+    fewest: int = 1
+
+
+LAYOUTS = (
+    Layout("tidymodels", "probs", r"\.pred_(?!class$|lower|upper).+", r"\.pred_class"),
+    Layout("H2O", "probs", r"p\d+", "predict", mark="predict"),
+    Layout("PyCaret", "probs", r"prediction_score_.+", "prediction_label", mark="prediction_label"),
+    Layout("PyCaret", "confidence", "prediction_score", "prediction_label", "prediction_label", is_in_doubt=True),
+    Layout("PyCaret 2", "probs", r"Score_.+", "Label", mark="Label"),
+    Layout("MLJAR", "probs", r"prediction_(?!score|label|id$|time|date).+", "label", mark="label|target", fewest=2),
+    Layout("MLJAR", "probs", r"prediction_0_for_.+_1_for_.+", mark="target"),
+    Layout("SAS", "probs", r"I?P_.+", r"I_.+|_INTO_", mark=r"I_.+|_INTO_", label=r"F_.+|_FROM_"),
+    Layout("Weka", "confidence", "prediction", "predicted", mark="inst#"),
+    Layout("Hugging Face, zero-shot", "probs", "scores", "labels", mark="sequence"),
+    Layout("Hugging Face, PyCaret 2", "confidence", "[Ss]core", "[Ll]abel", mark="[Ll]abel", is_in_doubt=True),
+)
+
+
+def is_marker(label: object) -> bool:
+    """Whether a label may only say that the truth is not known."""
+    return _MARKER.fullmatch(str(label).lower()) is not None
+
+
+def is_fold(value: object) -> bool:
+    """Whether an id names a fold of cross-validation, whose rows are as independent as any."""
+    return _FOLD.fullmatch(folded(str(value))) is not None
 
 
 def _meaning(ones: str, zeros: str) -> dict[str, int]:
@@ -77,12 +127,19 @@ def usual_names(names: Iterable[str], role: str) -> list[str]:
 
 def is_any_usual(name: str) -> bool:
     """Whether a table's column of this name would be read unasked."""
-    return any(is_usual(name, role) for role in _USUAL if role not in ("label matrix", "true answer"))
+    roles = "label", "predicted", "correct", "probs", "logits", "confidence", "id"
+    return any(is_usual(name, role) for role in roles)
 
 
 def cluster_candidates(ids: Iterable[str]) -> list[str]:
     """Id columns in the order in which they may give the clusters. A sample_id often counts one question's samples."""
-    return sorted(ids, key=lambda name: "sample" in folded(name))
+
+    def rank(name: str) -> int:
+        key = folded(name)
+        unit = next((k for k, unit in enumerate(_UNITS) if unit[:4] in key), len(_UNITS))
+        return unit if is_usual(name, "unit") else len(_UNITS) + 1 + ("sample" in key)
+
+    return sorted(dict.fromkeys(ids), key=rank)
 
 
 def split_of(name: str) -> str | None:
@@ -96,14 +153,16 @@ def is_index(name: str) -> bool:
 
 
 def comma_list(spec: Any) -> list[str]:
-    """The items of a comma list, or of a list."""
-    return [str(part).strip() for part in (spec.split(",") if isinstance(spec, str) else spec)]
+    """The items of a comma list or of a list; or one value."""
+    parts = spec.split(",") if isinstance(spec, str) else spec if isinstance(spec, Iterable) else [spec]
+    return [str(part).strip() for part in parts]
 
 
 def class_suffixes(names: Sequence[str]) -> list[str] | None:
     """cat and dog from prob_cat and prob_dog; 0 and 1 from p0 and p1. A lone name needs a prefix such as prob_."""
     names = [name.strip() for name in names]
-    usual = rf"((?i:{_SPLIT}{_PREDICTED}(?:{_PROBABILITY}|{_LOGIT}|p))(?:[\s_.\-]class)?)(?:[\s_.\-]+|\s*\()"
+    word = rf"{_SPLIT}{_PREDICTED}(?:{_PROBABILITY}|{_LOGIT}|p)|\.pred|prediction_score"
+    usual = rf"((?i:{word})(?:[\s_.\-]class)?)(?:[\s_.\-]+|\s*\()"
     numbered, prefixed, suffixed = (
         r"(?P<head>\D*)(?P<tail>\d+)",
         r"(?P<head>[^_]*_)(?P<tail>.+)",

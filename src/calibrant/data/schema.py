@@ -1,6 +1,6 @@
 """What a table's columns are, and what their cells mean."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -94,6 +94,8 @@ class Schema:
         is_independent: Whether the user said that rows are, whatever repeats.
         contents: What the cells show. A piece is read by those of the whole table.
         repeated_id: The id column that gives the clusters.
+        units: The columns of patients, users and the like, in the file of scores and in any file of labels.
+        witness: A column that has no role but shows what the scores are: the predicted class, or each score's class.
     """
 
     scores: ScoreColumns
@@ -104,6 +106,8 @@ class Schema:
     is_independent: bool = False
     contents: Contents = field(default_factory=Contents)
     repeated_id: str | None = None
+    units: tuple[Sequence[str], Sequence[str]] = (), ()
+    witness: str | None = None
 
     @property
     def id_columns(self) -> list[str]:
@@ -119,7 +123,8 @@ class Schema:
 
     @property
     def cluster_candidates(self) -> list[str]:
-        return [] if self.is_independent or "cluster" in self.roles else cluster_candidates(self.id_columns)
+        is_settled = self.is_independent or "cluster" in self.roles
+        return [] if is_settled else cluster_candidates([*self.units[0], *self.id_columns])
 
     def having_seen(self, contents: Contents) -> "Schema":
         """This schema, told the contents of some rows. Ids are judged by these rows alone, which may be seen again."""
@@ -133,6 +138,7 @@ class Schema:
         roles = {role: chosen.names for role, chosen in self.roles.items() if chosen.is_apart == apart}
         keys = [name for role, names in roles.items() if role in ("id", "by", "cluster") for name in names]
         keys += [pair[apart] for pair in ([self.join] if self.join else self.shared)]
-        keys += [] if apart else self.usual_ids
+        keys += [*self.units[apart], *([] if apart else self.usual_ids)]
         names = ([] if apart else self.scores.names) + [name for names in roles.values() for name in names]
+        names += [self.witness] if self.witness and not apart else []
         return list(dict.fromkeys(names + keys)), set(names) - set(keys)

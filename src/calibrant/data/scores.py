@@ -206,9 +206,10 @@ def check_probabilities(scores: Scores, rows: Array, argument: str) -> None:
         raise _out_of_range(scores, rows[outside], argument)
     if unnormalised.any():
         rows = rows[unnormalised]
+        as_shares = by_route("divide each row by its sum", f"pass {option('renormalise', True)}")
         remedy = (
-            f"Give every class's probability. If these are logits, {_AS_LOGITS}; if independent labels, "
-            f"{AS_MULTILABEL}."
+            f"If these are the probabilities of the only choices that count, {as_shares}. "
+            f"If they are logits, {_AS_LOGITS}; if independent labels, {AS_MULTILABEL}."
         )
         raise InputError(
             f"the probabilities sum to {scores.block(rows[:1]).sum():.4g}, not 1",

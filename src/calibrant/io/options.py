@@ -25,7 +25,9 @@ class ReadOptions(LogOptions):
         classes: Each score column's label, in order, as a comma list.
         pos_label: The positive class, where there are two. With --correct, the one word that means right.
         view: Two columns are viewed as the positive class's probability, unless this is top-label.
-        ignore_index: Leave out rows with this label, and count them.
+        neg_label: Every spelling of the negative class, as a comma list. --pos-label may then be a list too.
+        absent_label: The label of the ids that --label-file lacks, such as 0 where it lists only the events.
+        ignore_index: Leave out rows with this label, or with any in a comma list, and count them.
         weight: The column of sampling weights.
         id: The column that identifies each row.
         by: The column of groups, such as sites, to report one by one; 'case' for each image or sequence.
@@ -35,6 +37,7 @@ class ReadOptions(LogOptions):
         mask: The column, or the array file, that is true where to measure.
         sheet: The sheet of a workbook.
         percent: The scores run from 0 to 100.
+        renormalise: Divide each row's probabilities by their sum.
         drop_missing: Leave out rows with a missing value, and count them.
     """
 
@@ -49,6 +52,8 @@ class ReadOptions(LogOptions):
     classes: str | None = None
     pos_label: str | None = None
     view: Literal["top-label", "positive-class"] | None = None
+    neg_label: str | None = None
+    absent_label: str | None = None
     ignore_index: str | None = None
     weight: str | None = None
     id: str | None = None
@@ -59,4 +64,5 @@ class ReadOptions(LogOptions):
     mask: str | None = None
     sheet: str | None = None
     percent: bool = False
+    renormalise: bool = False
     drop_missing: bool = False

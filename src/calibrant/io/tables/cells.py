@@ -17,6 +17,7 @@ from calibrant.output.spreadsheet import as_meant
 _NO_NUMBER = [*MISSING, "none", "-", "–", "—", "?", "."]
 _READ_AS_TEXT = pl.Categorical, pl.Enum, pl.Int128, pl.UInt128  # NumPy has no 128-bit integers.
 _SAMPLE = 10_000
+_FEW_GROUPS = 300
 _THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
@@ -158,7 +159,10 @@ def as_groups(column: Column, name: str, na_can_name: bool, others: Sequence[str
         return filled.astype(np.int64) if is_whole else filled, is_missing
     words = Words.of(_flat(column, name), others)
     text = pl.Series(words.distinct, dtype=pl.String).str.normalize("NFC")  # Names that look alike are one.
+    text = text.str.replace(r"^(-?\d+)\.0$", "$1")  # pandas writes 1.0 for 1 in a file that has an empty cell.
     is_absent = text.str.to_lowercase().is_in(MISSING)
+    if na_can_name and len(text) <= _FEW_GROUPS:  # Among many names, as among ids, case may tell two apart.
+        text = text.to_frame().select(pl.first().min().over(pl.first().str.to_lowercase())).to_series()
     if not text.str.contains(r"^0\d").any():
         for dtype in (pl.Int64, pl.Float64):
             values = text.set(is_absent, "0").str.replace(r"^(-?\d+),(\d\d?)$", "$1.$2").cast(dtype, strict=False)

@@ -1,20 +1,39 @@
-"""Which columns hold what: from the options, or else from their usual names. No value is looked at here."""
+"""Which columns hold what: from the options, or else from their usual names and the layouts of common tools."""
 
 import fnmatch
 import itertools
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from calibrant._base.errors import InputError, check_choice, option
 from calibrant._base.types import Kind
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import class_suffixes, comma_list, folded, in_class_order, is_usual, places_of, split_of
+from calibrant.data.names import (
+    LAYOUTS,
+    YES_OR_NO,
+    Layout,
+    class_suffixes,
+    comma_list,
+    folded,
+    in_class_order,
+    is_usual,
+    places_of,
+    split_of,
+)
 from calibrant.data.schema import Chosen, Role, Schema, ScoreColumns
 from calibrant.io.options import WHERE_LOGS_ARE_READ, ReadOptions
-from calibrant.io.tables.source import Source
+from calibrant.io.tables.cells import as_numbers, is_flat
+from calibrant.io.tables.labels import as_labels, distinct
+from calibrant.io.tables.source import Batch, Source
 
 _KINDS: tuple[Kind, ...] = ("probs", "logits", "confidence")
 _MOST_SHARED = 4
+_CELLS_AT_A_LOOK = 2_000_000
+_FEWEST_TO_TELL = 10  # Rows. Fewer may look like a winner's scores by chance.
 _LOG_FIELDS = {
     "filtered_resps",
     "choices",
@@ -29,7 +48,12 @@ _SIDE_ROLES: tuple[Role, ...] = ("weight", "mask", "id", "by", "cluster")
 
 
 def find_schema(source: Source, label_source: Source | None, options: ReadOptions, given_mask: bool = False) -> Schema:
-    scores = score_columns(source, options, labels_apart=label_source is not None)
+    if label_source is not None and label_source.path == source.path and options.sheet is None:
+        raise InputError(
+            f"{option('label_file')} names the file of scores", "Leave it out.", retry={"label_file": None}
+        )
+    layout = _layout_of(source, options, label_source is not None)
+    scores = score_columns(source, options, label_source is not None, layout)
     roles: dict[Role, Chosen] = {}
     is_independent = options.cluster == "none"
     for role in _SIDE_ROLES:
@@ -46,8 +70,13 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
     join = None if label_source is None else _join_columns(source, label_source, options)
     taken = {name for chosen in roles.values() if chosen.is_apart == bool(label_source) for name in chosen.names}
     taken |= {join[1]} if join else set() if label_source else set(scores.names)
-    finder = _LabelFinder(label_source or source, label_source is not None, scores, taken, options)
-    roles |= {role: Chosen(names, label_source is not None) for role, names in finder.find().items()}
+    predicted = _predicted_column(source, label_source, scores, options, layout)
+    if predicted is not None and predicted.is_apart == bool(label_source):
+        taken |= set(predicted.names)
+    roles |= _LabelFinder(label_source or source, label_source is not None, scores, taken, options, layout).find(
+        predicted
+    )
+    _check_apart(scores, roles)
     _check_not_by_outcome(roles)
     used = {*scores.names, *(name for role in roles.keys() - set(_SIDE_ROLES) for name in roles[role].names)}
     shared = [] if label_source is None or join else _shared_columns(source, label_source, used)
@@ -55,7 +84,99 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
     for apart, file in ((False, source), (True, label_source)):
         if file is not None:
             check_distinct(file, [name for name in schema.columns(apart)[0] if name not in schema.usual_ids])
-    return schema
+    if not is_independent and "cluster" not in roles:
+        theirs = _usual(label_source, "unit") if label_source and (join or shared) else []
+        schema = replace(schema, units=([name for name in _usual(source, "unit") if name not in used], theirs))
+    if len(scores.names) > 1 or scores.kind == "confidence":
+        return schema
+    witnesses = [*_usual(source, "ranked classes"), *(predicted.names if predicted and not predicted.is_apart else [])]
+    own = {name for chosen in roles.values() if not chosen.is_apart for name in chosen.names} - {options.by}
+    return replace(schema, witness=next((name for name in witnesses if name not in own), None))
+
+
+def batches(source: Source, names: Sequence[str]) -> Iterator[Batch]:
+    """Some columns, a part of the rows at a time where the format allows it."""
+    for part in source.parts or (source,):
+        own = {name: found for name in names if (found := part.find(name))}
+        if part.slicing is None or len(own) < len(names):
+            yield source.load(names)
+            return
+        for span in part.slicing.spans(max(_CELLS_AT_A_LOOK // max(len(part.names), 10), 100)):
+            yield part.slicing.load(span, list(own.values()), ()).renamed(own)
+
+
+def _named_like(source: Source, pattern: str) -> list[str]:
+    return [name for name in source.names if pattern and re.fullmatch(pattern, name.strip())]
+
+
+def _layout_of(source: Source, options: ReadOptions, labels_apart: bool) -> Layout | None:
+    """The tool that wrote these columns. Where the user names the scores, they must be among that tool's."""
+    spec = options.probs or options.logits or options.confidence
+    given = None if spec is None else _matching(source, spec, next(kind for kind in _KINDS if getattr(options, kind)))
+    if given is None and (options.kind or any(_usual(source, kind) for kind in _KINDS)):
+        return None
+    for layout in LAYOUTS:
+        scores, predicted = _named_like(source, layout.scores), _named_like(source, layout.predicted)
+        if not scores or (layout.mark and not _named_like(source, layout.mark)) or set(given or ()) - set(scores):
+            continue
+        if len(scores) < layout.fewest:
+            continue
+        is_truth = options.label is not None and not labels_apart and source.find(str(options.label)) in predicted
+        if not layout.is_in_doubt or (not is_truth and _are_winners(source, scores[0], predicted[0])):
+            return layout
+    return None
+
+
+def _are_winners(source: Source, scores: str, classes: str) -> bool:
+    """Whether each score may be that of the class beside it: none is below an even share among the classes."""
+    seen, least, count = set[Any](), 1.0, 0
+    for batch in batches(source, [scores, classes]):
+        try:
+            values = as_numbers(batch.columns[scores], scores)
+        except InputError:
+            return False
+        if not is_flat(batch.columns[classes]) or values.ndim > 1 or (values > 1).any():
+            return False
+        seen.update(distinct(as_labels(batch.columns[classes])))
+        least, count = min(least, np.nanmin(values, initial=1)), count + len(values)
+        if least < (0.5 if len(seen) <= 2 else 0.5 / len(seen)):
+            return False
+    return count >= _FEWEST_TO_TELL
+
+
+def _predicted_column(
+    source: Source, label_source: Source | None, scores: ScoreColumns, options: ReadOptions, layout: Layout | None
+) -> Chosen | None:
+    """The model's own answers. They stand beside its scores, unless only the file of labels has them."""
+    if options.predicted is not None:
+        if label_source is not None and not source.find(options.predicted) and label_source.find(options.predicted):
+            return Chosen([_named(label_source, options.predicted, "predicted")], True)
+        return Chosen([_named(source, options.predicted, "predicted")])
+    others = [options.correct, options.weight, options.mask] + [options.label] * (label_source is None)
+    taken = {*scores.names, *(source.find(str(name)) for name in others if name is not None)}
+    names = [name for name in _named_like(source, layout.predicted if layout else "") if name not in taken]
+    truths = [name for role in ("label", "other label") for name in _usual(source, role)]
+    if names == truths == ["label"] and layout and not layout.is_in_doubt and label_source is None:
+        names = []  # Many people call the truth so. `evidence` refuses labels that are the model's answers.
+    if names := names or _of_split([name for name in _usual(source, "predicted") if name not in taken], scores):
+        return Chosen(names)
+    names = [name for name in _usual(label_source, "predicted") if name != options.label] if label_source else []
+    return Chosen(names, True) if names else None
+
+
+def _of_split(names: list[str], scores: ScoreColumns) -> list[str]:
+    """For test_logits, test_labels and not val_labels."""
+    split = split_of(scores.names[0])
+    return [name for name in names if split_of(name) == split] or [name for name in names if not split_of(name)]
+
+
+def _check_apart(scores: ScoreColumns, roles: dict[Role, Chosen]) -> None:
+    role_of: dict[tuple[str, bool], str] = {(name, False): "a score" for name in scores.names}
+    for role in ("label", "correct", "predicted"):
+        for name in roles[role].names if role in roles else ():
+            if other := role_of.get(key := (name, roles[role].is_apart)):
+                raise InputError(f"{quoted(name)} is named as both the {role} and {other}", f"Check {option(role)}.")
+            role_of[key] = f"the {role}"
 
 
 def _check_not_by_outcome(roles: dict[Role, Chosen]) -> None:
@@ -115,8 +236,9 @@ class _LabelFinder:
     scores: ScoreColumns
     taken: set[str]
     options: ReadOptions
+    layout: Layout | None
 
-    def find(self) -> dict[Role, list[str]]:
+    def find(self, predicted: Chosen | None) -> dict[Role, Chosen]:
         options = self.options
         if self.scores.kind != "confidence":
             if options.correct or options.predicted:
@@ -124,7 +246,7 @@ class _LabelFinder:
                     f"{option('correct')} and {option('predicted')} go with {option('confidence')}",
                     f"Pass {option('label')} with these scores.",
                 )
-            return {"label": self._labels()}
+            return {"label": Chosen(self._labels(), self.is_apart)}
         if options.multilabel:
             raise InputError(
                 f"{option('multilabel', True)} needs a score for each label",
@@ -136,19 +258,51 @@ class _LabelFinder:
                 f"{option('correct')} cannot be given with {option('label')} or {option('predicted')}",
                 "Pass one or the other.",
             )
-        if not by_class and (correct := self._one("correct") or (self._rest() if len(self._rest()) == 1 else [])):
-            return {"correct": correct}
-        if (label := self._one("label")) and (predicted := self._one("predicted")):
-            return {"label": label, "predicted": predicted}
+        is_graded = len(self._rest()) == 1 and (predicted is None or self._holds_grades(self._rest()[0]))
+        if not by_class and (correct := self._one("correct") or (self._rest() if is_graded else [])):
+            return {"correct": Chosen(correct, self.is_apart)}
+        if predicted is not None and len(predicted.names) > 1:
+            problem = f"{listed(predicted.names)} could each be the predicted column"
+            raise self.source.unclear(problem, f"Choose one with {option('predicted')}.")
+        if predicted is not None and (label := self._truth() or (self._rest() if len(self._rest()) == 1 else [])):
+            return {"label": Chosen(label, self.is_apart), "predicted": predicted}
         remedy = (
             f"Pass {option('correct', 'COL')}, or {option('label', 'COL')} with {option('predicted', 'COL')}; "
             f"for a positive class's probability, {option('probs', 'COL')}."
         )
         raise self.source.unclear("no column says whether each answer was right", remedy)
 
+    def _holds_grades(self, name: str) -> bool:
+        """Beside predicted classes, a column of 0 and 1 may hold true classes or grades. Only words tell."""
+        values = {folded(str(value)) for value in self._values([name])[name]}
+        if values <= {"0", "1", "true", "false", "yes", "no"}:
+            remedy = f"Pass {option('label', name)} or {option('correct', name)}."
+            raise self.source.unclear(f"{quoted(name)} may hold the true classes, or which answers were right", remedy)
+        return bool(values & {"correct", "right", "wrong", "incorrect"})
+
+    def _values(self, names: list[str]) -> dict[str, list[Any]]:
+        batch = next(batches(self.source, names), None) if names else None
+        flat = {name: column for name, column in batch.items() if is_flat(column)} if batch else {}
+        return {name: distinct(as_labels(flat[name])) if name in flat else [] for name in names}
+
+    def _truth(self) -> list[str]:
+        """By name. A tool keeps the user's own name, and then it is the one column that can hold its classes."""
+        layout, is_own = self.layout, self.options.label is None and not self.is_apart
+        if layout is None or not is_own:
+            return self._one("label")
+        if found := _named_like(self.source, layout.label)[:1] or self._one("label"):
+            return found
+        predicted = _named_like(self.source, layout.predicted)[:1]
+        others = [name for name in self.source.data_names if name not in self.taken and not is_usual(name, "id")]
+        values = self._values(others + predicted)
+        classes = {folded(str(name)) for name in self.scores.classes or (values[predicted[0]] if predicted else ())}
+        is_telling = len(others) == 1 or not all(name in YES_OR_NO or name.isdecimal() for name in classes)
+        found = [name for name in others if len(classes & {folded(str(value)) for value in values[name]}) > 1]
+        return found if is_telling and len(found) == 1 else []
+
     def _rest(self) -> list[str]:
         """The columns of a file of labels that have no other use. Labels are not taken for right and wrong."""
-        roles = ["id", "predicted", *(["label"] if self.scores.kind == "confidence" else [])]
+        roles = ["id", "predicted", "unit", *(["label", "other label"] if self.scores.kind == "confidence" else [])]
         names = self.source.data_names if self.is_apart else []
         return [name for name in names if name not in self.taken and not any(is_usual(name, role) for role in roles)]
 
@@ -156,9 +310,13 @@ class _LabelFinder:
         """The column named by the option, or the only one with a usual name: for test_logits, test_labels."""
         if (given := getattr(self.options, role)) is not None:
             return [_named(self.source, given, role)]
-        usual, split = _usual(self.source, role), split_of(self.scores.names[0])
-        usual = [name for name in usual if name not in self.taken] or usual
-        found = [name for name in usual if split_of(name) == split] or [name for name in usual if not split_of(name)]
+        usual = _usual(self.source, role)
+        further = _usual(self.source, "other label") if role == "label" else []
+        free, further = ([name for name in names if name not in self.taken] for names in (usual, further))
+        if [folded(name) for name in free] == ["label"]:  # Beside the truth, it may be the model's label.
+            free += [name for name in further if folded(name) in ("truth", "gold", "gt")]
+        grouped = [name for name in usual if name in map(self.source.find, _side_names(self.options))]
+        found = _of_split(free or further or grouped, self.scores)
         if len(found) > 1:
             raise self.source.unclear(
                 f"{listed(found)} could each be the {role} column", f"Choose one with {option(role)}."
@@ -167,13 +325,8 @@ class _LabelFinder:
 
     def _labels(self) -> list[str]:
         if self.options.label is not None:
-            names = _matching(self.source, self.options.label, "label")
-            if both := [name for name in names if name in self.scores.names and not self.is_apart]:
-                raise InputError(
-                    f"{quoted(both[0])} is named as both the label and a score", f"Check {option('label')}."
-                )
-            return names
-        if label := self._one("label"):
+            return _matching(self.source, self.options.label, "label")
+        if label := self._truth():
             return label
         matrix = _usual(self.source, "label matrix")
         if len(matrix) > 1 and len(self.scores.names) in (1, len(matrix)):
@@ -187,9 +340,15 @@ class _LabelFinder:
         raise self.source.unclear("no column has a usual name for labels", remedy)
 
 
-def score_columns(source: Source, options: ReadOptions, labels_apart: bool) -> ScoreColumns:
+def _side_names(options: ReadOptions) -> list[str]:
+    return [str(name) for role in _SIDE_ROLES if (name := getattr(options, role)) is not None]
+
+
+def score_columns(
+    source: Source, options: ReadOptions, labels_apart: bool, layout: Layout | None = None
+) -> ScoreColumns:
     """Where --classes lists the classes that the columns name, its order stands."""
-    found = _score_columns(source, options, labels_apart)
+    found = _score_columns(source, options, labels_apart, layout)
     if (
         found.classes
         and options.classes is not None
@@ -199,7 +358,7 @@ def score_columns(source: Source, options: ReadOptions, labels_apart: bool) -> S
     return found
 
 
-def _score_columns(source: Source, options: ReadOptions, labels_apart: bool) -> ScoreColumns:
+def _score_columns(source: Source, options: ReadOptions, labels_apart: bool, layout: Layout | None) -> ScoreColumns:
     if options.kind is not None:
         check_choice("kind", options.kind, _KINDS)
     given = {kind: spec for kind in _KINDS if (spec := getattr(options, kind)) is not None}
@@ -211,12 +370,16 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool) -> 
     if given:
         ((kind, spec),) = given.items()
         return _arranged(source, kind, _matching(source, spec, kind))
-    others = [getattr(options, role) for role in _SIDE_ROLES]
+    others: list[Any] = _side_names(options)
     others += [] if labels_apart else [options.label, options.correct, options.predicted]
     taken = {source.find(str(name)) for name in others if name is not None}
     found = {kind: names for kind in _KINDS if (names := [name for name in _usual(source, kind) if name not in taken])}
     if options.kind in found:
         found = {options.kind: found[options.kind]}
+    if not found and (layout := layout or _layout_of(source, options, labels_apart)):
+        return _arranged(source, layout.kind, in_class_order(_named_like(source, layout.scores)))
+    if not found and not options.kind and (names := _named_as_classes(source, options)):
+        return ScoreColumns("probs", names, names)
     if not found:
         return _unnamed_scores(source, options, [name for name in source.data_names if name not in taken])
     if len(found) > 1:
@@ -231,6 +394,21 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool) -> 
     if len(names) > 1 and not is_one_family:
         raise source.unclear(f"{listed(names)} could each be the scores", f"Choose with {option(columns.kind)}.")
     return columns
+
+
+def _named_as_classes(source: Source, options: ReadOptions) -> list[str]:
+    """The columns that are named as the labels are, as AutoGluon, H2O and caret write probabilities."""
+    usual = _usual(source, "label") or _usual(source, "other label")
+    label = source.find(str(options.label)) if options.label is not None else next(iter(usual), None)
+    if label is None or source.is_nameless or (batch := next(batches(source, [label]), None)) is None:
+        return []
+    values = distinct(as_labels(batch.columns[label])) if is_flat(batch.columns[label]) else []
+    found = {source.find(str(value)) for value in values} - {None, label}
+    names = [name for name in source.names if name in found]
+    if len(names) < 2 or (batch := next(batches(source, names), None)) is None:
+        return []
+    sums = sum(as_numbers(column, name) for name, column in batch.items())
+    return in_class_order(names) if np.mean(np.abs(sums - 1) < 0.02) > 0.9 else []
 
 
 def _unnamed_scores(source: Source, options: ReadOptions, names: list[str]) -> ScoreColumns:
@@ -248,6 +426,10 @@ def _unnamed_scores(source: Source, options: ReadOptions, names: list[str]) -> S
         raise source.unclear("it does not say what its scores are", remedy)
     hint = f" {WHERE_LOGS_ARE_READ}" * bool(_LOG_FIELDS.intersection(source.names))
     remedy = f"Pass {option('probs', 'COLS')}, {option('logits', 'COLS')} or {option('confidence', 'COL')}.{hint}"
+    truths = [name for role in ("label", "other label", "correct") for name in _usual(source, role)]
+    if not (truths or options.label or options.correct or options.label_file):
+        remedy += f" Name the true labels with {option('label', 'COL')}."
+        raise source.unclear("no column has a usual name for scores, and none for labels", remedy)
     raise source.unclear("no column has a usual name for scores", remedy)
 
 

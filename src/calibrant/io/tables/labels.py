@@ -1,6 +1,6 @@
 """What written labels mean: which class each one is, and whether each answer was right."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -12,7 +12,18 @@ from calibrant._base.types import Array
 from calibrant._base.wording import listed, quoted
 from calibrant.data.arrays import missing, one_per_row, to_array
 from calibrant.data.labels import rows_labelled, two_classes
-from calibrant.data.names import MISSING, SIDES, YES_OR_NO, class_suffixes, credit_of, folded, label_value, places_of
+from calibrant.data.names import (
+    MISSING,
+    SIDES,
+    YES_OR_NO,
+    class_suffixes,
+    comma_list,
+    credit_of,
+    folded,
+    is_marker,
+    label_value,
+    places_of,
+)
 from calibrant.io.tables.cells import Words, as_plain
 from calibrant.io.tables.scores import ReadScores
 from calibrant.io.tables.source import Column
@@ -83,6 +94,41 @@ def rows_ignored(labels: Labels, ignore_index: object) -> Array:
     if isinstance(labels, Words):
         return np.array([_key(label_value(word)) == _key(value) for word in labels.distinct], bool)[labels.codes]
     return rows_labelled(labels.ravel(), value).reshape(labels.shape)
+
+
+def distinct(labels: Labels) -> list[Hashable]:
+    """The labels that are not missing, each once."""
+    if isinstance(labels, Words):
+        return [value for value in dict.fromkeys(map(_value, labels.distinct)) if value is not None]
+    values = np.unique(labels[~missing(labels)]).tolist() if labels.dtype.kind in "biuf" else []
+    return [label_value(str(value + 0)) for value in values]
+
+
+def items_of(spec: object, labels: Labels) -> list[str]:
+    """The labels that an option names. A comma parts them, unless a label has it."""
+    is_one = isinstance(spec, str) and isinstance(labels, Words) and spec in labels.distinct
+    return [str(spec)] if is_one else comma_list(spec)
+
+
+def respelled(labels: Labels, new: Mapping[str, str]) -> Labels:
+    """The labels with some written another way. An empty word makes a label missing."""
+    by_key = {_key(label_value(old)): word for old, word in new.items()}
+    if not isinstance(labels, Words):
+        numbers, codes = np.unique(labels, return_inverse=True)
+        labels = Words([str(value + 0) for value in numbers.tolist()], codes.reshape(labels.shape))
+    words = Words([by_key.get(_key(label_value(word)), word) for word in labels.distinct], labels.codes)
+    values = list(map(_value, words.distinct))
+    return words if any(isinstance(value, str) for value in values) else words.spread(values)
+
+
+def unknown_truths(truth: Labels, predicted: Labels | None) -> list[str]:
+    """True labels such as ? and -1, unless they are also predicted or are one of the two classes -1 and 1."""
+    if not isinstance(truth, Words) and not (truth.dtype.kind in "if" and (truth < 0).any()):
+        return []
+    values = distinct(truth)
+    markers = [] if set(values) == {-1, 1} else [value for value in values if is_marker(value)]
+    said = set() if predicted is None or not markers else set(map(_key, distinct(predicted)))
+    return [str(value) for value in markers if _key(value) not in said]
 
 
 def _numbered(words: Words, classes: Sequence[Hashable], ignore_index: object) -> Array:
@@ -197,6 +243,8 @@ def agreement(truth: Labels, predicted: Labels, classes: Sequence[Hashable] | No
     keys = [[None if v is None else v if classes else _key(v) for v in column] for column in values]
     if all(key is None or key in YES_OR_NO for column in keys for key in column) and len({*keys[0]} - {None}) <= 2:
         keys = [[None if key is None else YES_OR_NO[str(key)] for key in column] for column in keys]
+    if not set(keys[0]) & set(keys[1]) - {None}:  # A Hugging Face model with no class names says LABEL_1 for 1.
+        keys[1] = [key.removeprefix("label_") if isinstance(key, str) else key for key in keys[1]]
     if not set(keys[0]) & set(keys[1]) - {None} and min(len(set(column)) for column in keys) > 1:
         problem = (
             f"no predicted label ({listed(both[1].distinct, 3)}) is ever a true one ({listed(both[0].distinct, 3)})"

@@ -19,13 +19,16 @@ from calibrant.data.names import comma_list, folded, in_class_order, label_value
 from calibrant.data.schema import Contents, ScoreColumns
 from calibrant.data.scores import ABSENT, Scores, check_cells, padded, to_scores
 from calibrant.io.options import ReadOptions
-from calibrant.io.tables.cells import as_fractions, as_numbers, as_plain, on_every_core, refuse_rows
+from calibrant.io.tables.cells import Words, as_fractions, as_numbers, as_plain, on_every_core, refuse_rows
 from calibrant.io.tables.source import Batch, Column
 
 _MATRIX = "\0scores"  # Where a batch keeps score columns that have been put together.
 
-_WRAPPERS = r"np\.float\d+\(|tensor\(|array\(|dtype=[\w.]+"  # What printing an array leaves around its numbers.
+_WRAPPERS = (
+    r"np\.float\d+\(|tensor\(|array\(|DenseVector\(|dtype=[\w.]+"  # What printing an array leaves around its numbers.
+)
 _SAMPLE = 100
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
 class ReadScores(NamedTuple):
@@ -50,12 +53,58 @@ def read_score_columns(chosen: ScoreColumns, batch: Batch, options: ReadOptions,
         if kind == "probs" and not options.multilabel:
             scores = _with_fewer_choices(scores)
     else:
-        scores = _one_column(as_plain(batch.columns[name]), name, kind, options, contents)
+        scores = _one_column(_unpacked(batch.columns[name]), name, kind, options, contents)
     if kind == "logits" and scores.values.ndim == 1 and re.search("log_?prob", folded(name)):
         scores = ReadScores("probs", np.exp(scores.values.astype(np.float64)))  # One log-probability is no log-odds.
+    if options.renormalise:
+        scores = _renormalised(scores, options)
     if options.classes is None or kind == "confidence":
         return scores
     return scores._replace(classes=[label_value(name) for name in comma_list(options.classes)])
+
+
+def _renormalised(scores: ReadScores, options: ReadOptions) -> ReadScores:
+    if scores.kind != "probs" or scores.values.ndim != 2 or options.multilabel:
+        raise InputError(f"{option('renormalise', True)} needs a probability for each class", "Leave it out.")
+    sums = scores.values.sum(axis=1, keepdims=True, dtype=np.float64)
+    return scores._replace(values=scores.values / np.where(sums > 0, sums, 1))  # The checks refuse the other rows.
+
+
+def _unpacked(column: Column) -> Column:
+    """Spark's vectors as lists. A sparse one has a size, and the places of the values that are not 0."""
+    if not (isinstance(column, pl.Series) and column.dtype == pl.Struct):
+        return as_plain(column)
+    fields = column.struct.unnest().to_dict()
+    if not {"type", "values"} <= fields.keys() <= set(_SPARK_VECTOR):
+        return column
+    if "size" not in fields or not (rows := fields["size"].is_not_null().arg_true()).len():
+        return fields["values"]
+    check_cells(len(rows) * 8, int(fields["size"].drop_nulls().to_numpy().max()))
+    lists = fields["values"].to_list()
+    for row, size, places in zip(rows, fields["size"].gather(rows), fields["indices"].gather(rows).to_list()):  # noqa: B905
+        given = dict(zip(places or (), lists[row] or (), strict=False))
+        lists[row] = [given.get(place, 0.0) for place in range(int(size))]
+    return pl.Series(lists, dtype=pl.List(pl.Float64))
+
+
+def with_their_classes(scores: Column, classes: Column) -> pl.Series | None:
+    """Lists of scores as mappings, if each row has as long a list of different classes."""
+    lists = []
+    for column in (scores, classes):
+        column = pl.Series(column) if isinstance(column, np.ndarray) and column.ndim == 2 else as_lists(column, "probs")
+        if not (isinstance(column, pl.Series) and isinstance(column.dtype, pl.List | pl.Array)):
+            return None
+        lists.append(column.arr.to_list() if isinstance(column.dtype, pl.Array) else column)
+    values, names = lists
+    lengths = values.list.len()
+    if len(values) != len(names) or not (lengths.equals(names.list.len()) and lengths.equals(names.list.n_unique())):
+        return None
+    words = Words.of(names.explode(empty_as_null=False, keep_nulls=False).cast(pl.String).str.strip_chars("'\""))
+    check_cells(len(values), len(words.distinct))
+    matrix = np.full((len(values), len(words.distinct)), np.nan)
+    rows = np.repeat(np.arange(len(values)), lengths.fill_null(0).to_numpy())
+    matrix[rows, words.codes] = as_numbers(values.explode(empty_as_null=False, keep_nulls=False), "probs")
+    return pl.DataFrame(dict(zip(words.distinct, matrix.T, strict=True))).fill_nan(None).to_struct()
 
 
 def with_matrix(chosen: ScoreColumns, batch: Batch, options: ReadOptions, keep: Collection[str] = ()) -> Batch:
@@ -75,7 +124,7 @@ def with_matrix(chosen: ScoreColumns, batch: Batch, options: ReadOptions, keep: 
 def with_parsed_scores(chosen: ScoreColumns, batch: Batch, options: ReadOptions, keep: Collection[str] = ()) -> Batch:
     """`with_matrix`; or the batch with its one column's lists or mappings parsed, so that this is done once."""
     name = chosen.names[0]
-    if len(chosen.names) > 1 or name in keep or not isinstance(column := as_plain(batch.columns[name]), pl.Series):
+    if len(chosen.names) > 1 or name in keep or not isinstance(column := _unpacked(batch.columns[name]), pl.Series):
         return with_matrix(chosen, batch, options, keep)
     if not are_mappings(column):
         column = as_number_lists(column, name)

@@ -1,0 +1,230 @@
+"""Options that would read a refused table, found from its columns' names and values, and tried on its first rows."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from calibrant._base.errors import InputError
+from calibrant._base.types import Array
+from calibrant._base.wording import listed
+from calibrant.data.names import folded, in_class_order, is_usual
+from calibrant.data.predictions import Predictions
+from calibrant.data.schema import Contents, ScoreColumns
+from calibrant.io.options import ReadOptions
+from calibrant.io.tables.cells import Words, is_flat
+from calibrant.io.tables.columns import batches, score_columns
+from calibrant.io.tables.evidence import DoubtedLabelError, correlation
+from calibrant.io.tables.labels import as_labels, distinct
+from calibrant.io.tables.scores import read_score_columns
+from calibrant.io.tables.source import Batch, Source
+
+Changes = dict[str, Any]
+Attempt = Callable[[Source, Source | None, ReadOptions], object]
+
+_MOST_COLUMNS, _MOST_TRIES, _MOST_STEPS = 2000, 40, 4
+_SCORE = re.compile(r"prob|score|risk|conf|pred|logit|likel|chance|forecast|(^|_)(p|pr|phat|pd)(\d|_|$)")
+_ANSWER = re.compile(r"pred|guess|answer|output|choice|decision|hat$|^label$")
+_TRUTH = re.compile(
+    r"true|truth|actual|gold|real|(^|_)(gt|y|obs)(_|$)|label|target|class|outcome|result|event|observ|status|resol|won"
+)
+_GRADE = re.compile(r"correct|grade|right|hit|match|(^|_)acc")
+
+
+def propose(error: InputError, source: Source, labels: Source | None, options: ReadOptions, attempt: Attempt) -> None:
+    """Make the error's `retry` whole, so that one more run is enough. `attempt` reads a table or raises."""
+    if len(source.names) > _MOST_COLUMNS or (error.row is not None and not error.retry):
+        return
+    try:
+        # Rows that are matched with another file's cannot be cut short.
+        rows = next(batches(source, source.names), None) if labels is None else source.load(source.names)
+        truths = rows if labels is None else labels.load(labels.names)
+    except InputError:
+        return
+    if rows is None or truths is None:
+        return
+    source, labels = _held(source, rows), labels and _held(labels, truths)
+
+    def follow(changes: Changes) -> tuple[Changes, object] | None:
+        for _ in range(_MOST_STEPS):
+            try:
+                return changes, attempt(source, labels, replace(options, **changes))
+            except InputError as further:
+                if further.retry.items() <= changes.items() or "label_file" in further.retry:
+                    break
+                changes = changes | further.retry
+        return None
+
+    if error.retry:
+        error.retry = (follow(error.retry) or [error.retry])[0]
+    elif error.argument is None or isinstance(error, DoubtedLabelError):
+        readings = _Columns(source, rows, labels or source, truths, options).readings()
+        tried = (follow(changes) for changes in itertools.islice(readings, _MOST_TRIES) if changes)
+        _offer(error, [(changes, made) for changes, made in filter(None, tried) if _is_plausible(made)], options)
+
+
+def _held(source: Source, rows: Batch) -> Source:
+    return replace(source, loader=lambda names, _: rows.renamed({name: name for name in names}), parts=(), slicing=None)
+
+
+def _is_plausible(made: object) -> bool:
+    """A model's own answers, taken for the truth, leave it never wrong."""
+    if not isinstance(made, Predictions) or len(made) < 20:
+        return True
+    values, is_true = made.pairs.values, made.pairs.outcomes == 1
+    if made.view != "positive-class" or is_true.all() or not is_true.any():
+        return bool(is_true.any() and not is_true.all())
+    return bool(values[~is_true].max() > values[is_true].min())
+
+
+def _merit(changes: Changes, made: object) -> float:
+    """How far the truth's name, and its agreement with the scores, speak for a reading."""
+    name = folded(str(changes.get("label") or changes.get("correct") or "label"))
+    is_named = bool((_GRADE if changes.get("correct") else _TRUTH).search(name))
+    if not isinstance(made, Predictions):
+        return is_named
+    values, outcomes = made.pairs.values, made.pairs.outcomes
+    fit = correlation(values, outcomes) if made.view == "positive-class" else float(outcomes.mean())
+    return is_named + fit - 0.5 * ("ignore_index" in changes and not is_named)
+
+
+def _offer(error: InputError, readings: list[tuple[Changes, object]], options: ReadOptions) -> None:
+    """Take the likeliest scores with the labels that suit them best, and name the other columns that would do."""
+    if not readings:
+        return
+
+    def scores_of(changes: Changes) -> Any:
+        return changes.get("probs") or changes.get("logits") or changes.get("confidence")
+
+    same = [reading for reading in readings if scores_of(reading[0]) == scores_of(readings[0][0])]
+    best = max(same, key=lambda reading: _merit(*reading))[0]
+    error.retry = {name: value for name, value in best.items() if value != getattr(options, name)}
+    other_scores = dict.fromkeys(scores_of(changes) for changes, _ in readings)
+    other_labels = dict.fromkeys(changes.get("label") for changes, _ in same)
+    for role, names, chosen in (("scores", other_scores, scores_of(best)), ("labels", other_labels, best.get("label"))):
+        if others := [name for name in names if name not in (chosen, None)]:
+            error.remedy += f" The {role} could also be {listed(others, 5)}."
+
+
+@dataclass(frozen=True)
+class _Columns:
+    source: Source
+    rows: Batch
+    label_source: Source
+    truths: Batch
+    options: ReadOptions
+
+    def readings(self) -> Iterator[Changes]:
+        """The likeliest first. What the user has named stands."""
+        options = self.options
+        truths = _ranked(self._classes(self.label_source, self.truths), _TRUTH)
+        truths = [name for name in truths if not re.search("pred|guess", folded(name))]
+        answers = [name for name in self._classes(self.source, self.rows) if _ANSWER.search(folded(name))]
+        labels = [{}] if options.label else [{"label": name} for name in truths[:8]]
+        grades = [] if options.label else [{"correct": name} for name in truths if _GRADE.search(folded(name))]
+        pairs = [
+            label | {"predicted": name}
+            for label in labels[:4]
+            for name in ([options.predicted] if options.predicted else answers[:3])
+            if name != label.get("label") or self.label_source is not self.source
+        ]
+        answered = [{}] if options.correct else pairs if options.predicted else grades + pairs
+        for chosen, is_named in self._scores():
+            spec: Changes = {} if is_named else {chosen.kind: _spec(chosen.names, self.source)}
+            if chosen.kind != "confidence" and not (options.correct or options.predicted):
+                yield from (spec | label for label in labels if not _GRADE.search(folded(label.get("label", ""))))
+            if len(chosen.names) == 1 and chosen.kind != "logits":
+                spec = {"probs": None, "confidence": chosen.names[0]} if chosen.kind == "probs" else spec
+                yield from (spec | outcome for outcome in answered)
+            if chosen.kind == "confidence" and not (options.correct or options.predicted or answered):
+                yield from ({"confidence": None, "probs": chosen.names[0]} | label for label in labels)
+
+    def _classes(self, source: Source, rows: Batch) -> list[str]:
+        """The columns that could hold classes: few values, each in several rows."""
+        found = []
+        for name in source.data_names:
+            if is_flat(column := rows.columns[name]) and not (is_usual(name, "id") or is_usual(name, "unit")):
+                labels = as_labels(column)
+                values = distinct(labels)
+                are_whole = isinstance(labels, Words) or sum(isinstance(value, float) for value in values) <= 1
+                if are_whole and 1 < len(values) <= max(rows.n_rows / 2, 3):
+                    found.append((len(values), name))
+        return [name for _, name in sorted(found, key=lambda pair: pair[0])]
+
+    def _scores(self) -> Iterator[tuple[ScoreColumns, bool]]:
+        """Columns that could be the scores, and whether they are read without a further option."""
+        options = self.options
+        try:
+            yield score_columns(self.source, options, self.label_source is not self.source), True
+            return
+        except InputError:
+            if options.probs or options.logits or options.confidence or self.source.is_nameless:
+                return
+        numbers = {name: values for name in self.source.data_names if (values := self._numbers(name)) is not None}
+        shares = [name for name, values in numbers.items() if np.mean((values < 0) | (values > 1.001)) < 0.05]
+        flat = [name for name in shares if numbers[name].ndim == 1]
+        runs = list(_summing_to_one(flat, numbers))
+        families: dict[str, list[str]] = {}
+        for name in numbers:
+            if "logit" in folded(name) and name not in shares:
+                families.setdefault(re.sub(r"_?[^_]*\d$|(?<=logit)s?_.*", "", folded(name)), []).append(name)
+        lists = [name for name in numbers if numbers[name].ndim == 2 and _SCORE.search(folded(name))]
+        percentages = [
+            name
+            for name, values in numbers.items()
+            if re.search("prob|conf|risk|pct|percent|%", folded(name)) and 1 < np.nanmax(values) <= 100
+        ]
+        for names in runs:
+            yield ScoreColumns("probs", names, None), False
+        for name in lists:
+            yield ScoreColumns("probs" if name in shares else "logits", [name], None), False
+        named = [name for name in flat if _SCORE.search(folded(name))]
+        lone = [name for name in [*named, *percentages] or flat if not any(name in names for names in runs)]
+        for name in _ranked(lone, re.compile("prob|conf")):
+            yield ScoreColumns("confidence" if "conf" in folded(name) else "probs", [name], None), False
+        for names in families.values():
+            yield ScoreColumns("logits", in_class_order(names), None), False
+
+    def _numbers(self, name: str) -> Array | None:
+        """A column's numbers, unless they are whole, as labels and counts are."""
+        try:
+            values = read_score_columns(
+                ScoreColumns("probs", [name], None), self.rows, ReadOptions(), Contents()
+            ).values
+        except InputError:
+            return None
+        known = values[np.isfinite(values)] if values.dtype.kind in "fiu" and values.ndim <= 2 else np.empty(0)
+        is_score = (known != np.rint(known)).mean() > 0.2 if known.size else False
+        return values if is_score or (known.size and known.max() > 10 and _SCORE.search(folded(name))) else None
+
+
+def _ranked(names: list[str], pattern: re.Pattern[str]) -> list[str]:
+    return sorted(dict.fromkeys(names), key=lambda name: not pattern.search(folded(name)))
+
+
+def _summing_to_one(names: list[str], numbers: dict[str, Array]) -> Iterator[list[str]]:
+    """Runs of neighbouring columns whose values sum to 1 in nearly every row."""
+    start = 0
+    while start < len(names):
+        total = numbers[names[start]][:200].astype(np.float64)
+        for stop in range(start + 1, len(names)):
+            total = total + numbers[names[stop]][:200]
+            if np.mean(np.abs(total - 1) < 0.011) > 0.95:
+                yield names[start : stop + 1]
+                start = stop
+                break
+            if np.mean(total > 1.02) > 0.05:
+                break
+        start += 1
+
+
+def _spec(names: list[str], source: Source) -> str:
+    """A pattern, if one matches just these columns."""
+    head = "".join(
+        chars[0] for chars in itertools.takewhile(lambda chars: len(set(chars)) == 1, zip(*names, strict=False))
+    )
+    matching = [name for name in source.names if folded(name).startswith(folded(head))]
+    return f"{head}*" if len(names) > 3 and head and set(matching) == set(names) else ",".join(names)
