@@ -33,5 +33,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BaseException as error:  # Python's own exit code would be 1, which says that a check failed.
         code = process.ended_by(error, with_traceback=arguments is not None or sys.flags.dev_mode)
+        process.propose_command(error, ["calibrant", *(sys.argv[1:] if arguments is None else arguments)])
         process.abandon_output()
     return int(code)

@@ -106,3 +106,13 @@ def ended_by(error: BaseException, with_traceback: bool) -> int:
             sys.excepthook(type(error), error, error.__traceback__)
         note(f"calibrant: {message}")
     return code
+
+
+def propose_command(error: BaseException, words: list[str]) -> None:
+    """After a refusal, the command with the options that the file suggests, on a line of its own."""
+    from calibrant._base.errors import InputError
+    from calibrant._base.progress import note
+
+    if isinstance(error, InputError) and error.retry:
+        with suppress(OSError):
+            note(f"  {error.command(words)}")

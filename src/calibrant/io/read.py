@@ -1,7 +1,8 @@
 """Files of predictions into `Predictions`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from calibrant.io.formats import (
 )
 from calibrant.io.join import check_in_step, joined_labels
 from calibrant.io.options import WHERE_LOGS_ARE_READ, LogOptions, ReadOptions
-from calibrant.io.tables.assembly import Assembly, Table
+from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
 from calibrant.io.tables.columns import check_distinct, find_schema, score_columns
 from calibrant.io.tables.contents import id_contents
 from calibrant.io.tables.source import ROW_KEYS, Column, Source
@@ -104,7 +105,22 @@ def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
 
 
 def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
-    return _read_table(opened) if isinstance(opened, Table) else next(iter(opened.values()))
+    if not isinstance(opened, Table):
+        return next(iter(opened.values()))
+    with _proposing(opened.source, opened.label_source, opened.options):
+        return _read_table(opened)
+
+
+@contextmanager
+def _proposing(source: Source, label_source: Source | None, options: ReadOptions) -> Iterator[None]:
+    """A refusal comes with the options under which the table would be read, if some can be found."""
+    try:
+        yield
+    except InputError as error:
+        from calibrant.io.tables.proposal import propose
+
+        propose(error, source, label_source, options, lambda *files: _read_table(_table("", *files)))
+        raise
 
 
 def read_file(paths: Paths, options: ReadOptions) -> Predictions:
@@ -126,6 +142,11 @@ def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table
 
 def _with_schema(source: Source, name: str, options: ReadOptions) -> Table:
     label_source = None if options.label_file is None else open_table(options.label_file, options)
+    with _proposing(source, label_source, options):
+        return _table(name, source, label_source, options)
+
+
+def _table(name: str, source: Source, label_source: Source | None, options: ReadOptions) -> Table:
     is_mask_file = options.mask is not None and not source.find(str(options.mask)) and os.path.isfile(options.mask)
     schema = find_schema(source, label_source, options, given_mask=is_mask_file)
     if schema.join is None and source.has_keys and label_source is not None and label_source.has_keys:
@@ -139,7 +160,7 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
     if label_source is not None:
         labels = label_source.load(*schema.columns(apart=True))
         if schema.join is not None:
-            labels, notes = joined_labels(batch, labels, schema.join, options.drop_missing)
+            labels, notes = joined_labels(batch, labels, schema.join, may_lack_ids(schema, options, labels))
         for names in schema.shared:
             check_in_step(batch, labels, names)
     mask = _mask_in(Path(str(options.mask))) if is_mask_file else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import folded, usual_names
+from calibrant.data.names import cluster_candidates, folded, usual_names
 from calibrant.io.files import File
 from calibrant.io.json_records import Block, dig, record_blocks, typical_record
 from calibrant.io.log_options import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, has_scores, is_for_logs
@@ -57,7 +57,8 @@ class _Reader:
         self.ledger, self.settings, self.count = ledger, ledger.settings, 0
         options, record = self.settings.options, typical_record(file)
         self.names = field_names(file, record, options)
-        self.other_ids = [] if options.id else [name for name in usual_names(record, "id") if name != self.names["id"]]
+        others = cluster_candidates(usual_names(record, "unit") + ([] if options.id else usual_names(record, "id")))
+        self.other_ids = [name for name in others if name != self.names.get("id")]
         ledger.id_names = dict(
             zip(("question", *OTHER_IDS), [self.names.get("id", "id"), *self.other_ids], strict=False)
         )
