@@ -388,6 +388,11 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool, lay
             f"Pass {option('probs', 'COLS')}, {option('logits', 'COLS')} or {option('confidence', 'COL')}.",
         )
     ((kind, names),) = found.items()
+    if len(splits := {split_of(name) for name in names}) > 1 and None not in splits:
+        error = source.unclear(f"{listed(names)} are of different splits", f"Choose with {option(kind)}.")
+        tested = [name for name in names if split_of(name) == "test_"]
+        error.retry = {options.kind or kind: ",".join(tested)} if tested else {}
+        raise error
     columns = _arranged(source, options.kind or kind, in_class_order(names))
     check_distinct(source, names)
     is_one_family = columns.classes is not None and len({name.isdecimal() for name in columns.classes}) == 1

@@ -26,6 +26,8 @@ Changes = dict[str, Any]
 Attempt = Callable[[Source, Source | None, ReadOptions], object]
 
 _MOST_COLUMNS, _MOST_TRIES, _MOST_STEPS = 2000, 40, 4
+_CLOSE = 0.1  # In merit, which is about a correlation.
+_FOLLOW_UP = re.compile(r"(^|_)(time|duration|futime|follow_?up)(_|$)")
 _SCORE = re.compile(r"prob|score|risk|conf|pred|logit|likel|chance|forecast|(^|_)(p|pr|phat|pd)(\d|_|$)")
 _ANSWER = re.compile(r"pred|guess|answer|output|choice|decision|hat$|^label$")
 _TRUTH = re.compile(
@@ -82,31 +84,31 @@ def _is_plausible(made: object) -> bool:
 
 def _merit(changes: Changes, made: object) -> float:
     """How far the truth's name, and its agreement with the scores, speak for a reading."""
-    name = folded(str(changes.get("label") or changes.get("correct") or "label"))
-    is_named = bool((_GRADE if changes.get("correct") else _TRUTH).search(name))
+    grade, score = changes.get("correct"), folded(changes.get("confidence") or "conf")
+    is_named = bool(_TRUTH.search(folded(changes.get("label", "label"))))
+    is_named = is_named if grade is None else is_usual(grade, "correct") or "conf" in score
     if not isinstance(made, Predictions):
         return is_named
     values, outcomes = made.pairs.values, made.pairs.outcomes
-    fit = correlation(values, outcomes) if made.view == "positive-class" else float(outcomes.mean())
-    return is_named + fit - 0.5 * ("ignore_index" in changes and not is_named)
+    fit = correlation(values, outcomes) if made.view == "positive-class" or grade else float(outcomes.mean()) - 0.5
+    return is_named + fit - abs(float(values.mean() - outcomes.mean())) / 2 - 0.2 * ("ignore_index" in changes)
 
 
 def _offer(error: InputError, readings: list[tuple[Changes, object]], options: ReadOptions) -> None:
-    """Take the likeliest scores with the labels that suit them best, and name the other columns that would do."""
+    """Take the likeliest scores with the labels that suit them best. Among close rivals, the user chooses."""
     if not readings:
         return
-
-    def scores_of(changes: Changes) -> Any:
-        return changes.get("probs") or changes.get("logits") or changes.get("confidence")
-
-    same = [reading for reading in readings if scores_of(reading[0]) == scores_of(readings[0][0])]
-    best = max(same, key=lambda reading: _merit(*reading))[0]
+    scores = [changes.get("probs") or changes.get("logits") or changes.get("confidence") for changes, _ in readings]
+    same = [(_merit(*reading), reading[0]) for reading, own in zip(readings, scores, strict=True) if own == scores[0]]
+    same.sort(key=lambda pair: -pair[0])
+    most, best = same[0]
     error.retry = {name: value for name, value in best.items() if value != getattr(options, name)}
-    other_scores = dict.fromkeys(scores_of(changes) for changes, _ in readings)
-    other_labels = dict.fromkeys(changes.get("label") for changes, _ in same)
-    for role, names, chosen in (("scores", other_scores, scores_of(best)), ("labels", other_labels, best.get("label"))):
-        if others := [name for name in names if name not in (chosen, None)]:
-            error.remedy += f" The {role} could also be {listed(others, 5)}."
+    if others := [name for name in dict.fromkeys(scores) if name != scores[0] and None not in (name, scores[0])]:
+        error.remedy += f" The scores could also be {listed(others, 5)}."
+    rivals = dict.fromkeys(changes["label"] for merit, changes in same if merit > most - _CLOSE and "label" in changes)
+    if len(rivals) > 1 and "label" in best:
+        error.remedy += f" {listed(rivals, 5)} could each be the labels: put yours in place of COL."
+        error.retry["label"] = "COL"
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class _Columns:
         options = self.options
         truths = _ranked(self._classes(self.label_source, self.truths), _TRUTH)
         truths = [name for name in truths if not re.search("pred|guess", folded(name))]
+        if any(_FOLLOW_UP.search(folded(name)) for name in self.label_source.names):  # Then 0 may mean censored.
+            truths = [name for name in truths if folded(name) not in ("status", "event")]
         answers = [name for name in self._classes(self.source, self.rows) if _ANSWER.search(folded(name))]
         labels = [{}] if options.label else [{"label": name} for name in truths[:8]]
         grades = [] if options.label else [{"correct": name} for name in truths if _GRADE.search(folded(name))]
@@ -132,6 +136,9 @@ class _Columns:
             if name != label.get("label") or self.label_source is not self.source
         ]
         answered = [{}] if options.correct else pairs if options.predicted else grades + pairs
+        if self.source.is_nameless and not (options.kind or options.probs or options.logits or options.confidence):
+            own = [{}] if self.label_source is not self.source else labels
+            yield from ({"kind": self._bare_kind()} | label for label in own)
         for chosen, is_named in self._scores():
             spec: Changes = {} if is_named else {chosen.kind: _spec(chosen.names, self.source)}
             if chosen.kind != "confidence" and not (options.correct or options.predicted):
@@ -141,6 +148,10 @@ class _Columns:
                 yield from (spec | outcome for outcome in answered)
             if chosen.kind == "confidence" and not (options.correct or options.predicted or answered):
                 yield from ({"confidence": None, "probs": chosen.names[0]} | label for label in labels)
+
+    def _bare_kind(self) -> str:
+        numbers = (self._numbers(name) for name in self.source.data_names)
+        return "logits" if any(values is not None and (values < -0.01).any() for values in numbers) else "probs"
 
     def _classes(self, source: Source, rows: Batch) -> list[str]:
         """The columns that could hold classes: few values, each in several rows."""
