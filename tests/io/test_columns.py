@@ -1,4 +1,4 @@
-"""Which column is what: tools' layouts, readings that a file contradicts, and remedies that lead to the right number."""
+"""Which column is what: the layouts of tools, readings that a file contradicts, and remedies that work."""
 
 import json
 import shlex
