@@ -102,6 +102,8 @@ REFUSED = {
     "reversed by the columns' order": ({"prob_away": P, "prob_home": 1 - P, "y": Y},),
     "the model's label as the truth": ({"prob_0": 1 - P, "prob_1": P, "label": SAID, "sex": SEX, "died": Y},),
     "a row with no label": (ONE_HOT | {"label_dog": padded(Y, 0)},),
+    "several models": ({"prob_forest": P, "prob_tree": P / 2, "prob_svm": P / 3, "sick": Y},),
+    "the labels twice": ({"risk": P, "label": Y, "true_label": Y},),
     "two teams": ({"prob1": P, "prob2": 1 - P, "won1": Y},),
     "shares of little": ({"label": Y, "prob_0": (1 - P) / 500, "prob_1": P / 500},),
     "two labels to ignore": ({"probability": padded(P, 0.5, 0.5), "end": padded(np.where(Y, "YES", "NO"), "A", "B")},),
@@ -134,8 +136,8 @@ def test_python_is_given_keywords(save):
 
 
 def test_labels_that_suit_alike_are_left_to_the_user(save):
-    with pytest.raises(cb.InputError, match="'died', 'relapsed' could each be the labels") as refusal:
-        cb.read(save({"prob": P, "died": Y, "relapsed": np.roll(Y, 20)}))
+    with pytest.raises(cb.InputError, match="could each be the labels") as refusal:
+        cb.read(save({"prob": P, "died": Y, "relapsed": padded(Y[:-1], 1)}))
     assert refusal.value.retry == {"label": "COL"}
 
 

@@ -18,7 +18,7 @@ _PREFERRED = "custom_id", "id", "question_id", "item_id", "doc_id", "qid", "samp
 _UNITS = "patient", "participant", "subject", "person", "user", "customer", "case", "study", "question", "prompt"
 _USUAL = {
     "label": r"labels?|label_ids|y|y_?true|targets?|(true|gold)_?(labels?|class)|ground_?truth|actual|answer_idx",
-    "other label": r"truth|gold|gt|true|outcome|obs(erved)?|y_?(test|val)|label_true|(actual|gt)_?(label|class)",
+    "other label": r"truth|gold|gt|true|outcome|obs(erved)?|y_?(test|val)|label_true|actual_.+|gt_?(label|class)",
     "predicted": r"y_?(pred|hat)|pred|predict(ions?|ed)?|pred(icted|iction)?_?(labels?|class)",
     "unit": rf"patient|participant|({'|'.join(_UNITS)})_?(id|uid|key|no|nr|num|number)|u?subjid|_row",
     "ranked classes": r"(top_?k?\d*_|pred(icted)?_)?(labels|classes|indices|tokens)|top_?k?\d*_(ids|idx)",

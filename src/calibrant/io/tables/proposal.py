@@ -105,7 +105,8 @@ def _offer(error: InputError, readings: list[tuple[Changes, object]], options: R
     error.retry = {name: value for name, value in best.items() if value != getattr(options, name)}
     if others := [name for name in dict.fromkeys(scores) if name != scores[0] and None not in (name, scores[0])]:
         error.remedy += f" The scores could also be {listed(others, 5)}."
-    rivals = dict.fromkeys(changes["label"] for merit, changes in same if merit > most - _CLOSE and "label" in changes)
+    close = {merit: changes for merit, changes in reversed(same) if merit > most - _CLOSE}  # Copies have one merit.
+    rivals = dict.fromkeys(changes["label"] for changes in reversed(close.values()) if "label" in changes)
     if len(rivals) > 1 and "label" in best:
         error.remedy += f" {listed(rivals, 5)} could each be the labels: put yours in place of COL."
         error.retry["label"] = "COL"

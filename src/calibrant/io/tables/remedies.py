@@ -22,6 +22,8 @@ _RARE = 0.15  # The share of the rows that odd labels, such as draws, may have.
 def cell_options(labels: Labels, scores: ReadScores, schema: Schema, options: ReadOptions) -> dict[str, Any]:
     """All that are needed at once, without those that were given."""
     values = scores.values.astype(np.float64)
+    if len(schema.scores.names) > 1 and _are_models(labels, values):
+        return {scores.kind: schema.scores.names[0]}
     found = _for_scores(values, scores, schema, options)
     if np.isnan(values).any() or missing(yes_or_no(labels)).any():
         found["drop_missing"] = True
@@ -38,6 +40,14 @@ def cell_options(labels: Labels, scores: ReadScores, schema: Schema, options: Re
     if "ignore_index" in found:
         found["ignore_index"] = ",".join([*ignored, found["ignore_index"]])
     return {name: value for name, value in found.items() if str(getattr(options, name)) != str(value)}
+
+
+def _are_models(labels: Labels, values: Array) -> bool:
+    """Whether all the columns rise with one of two classes, as those of several models do."""
+    if len(seen := distinct(labels)) != 2:
+        return False
+    trends = [correlation(column, rows_ignored(labels, seen[0])) for column in values.T]
+    return min(trends) > 0.05 or max(trends) < -0.05
 
 
 def _joined(values: list[Hashable]) -> str:
