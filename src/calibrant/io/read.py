@@ -76,7 +76,7 @@ def _read_frame(frame: Any, options: ReadOptions) -> Predictions | MultiLabel:
     source = open_frame(frame)
     _refuse_log_options(source.path, options)
     check_sheet([source.path, *map(Path, filter(None, [options.label_file]))], options)
-    rows = _read_table(_with_schema(source, "", options))
+    rows = all_rows(_with_schema(source, "", options))
     rows.name = None
     return rows
 
