@@ -1,13 +1,18 @@
 """What the numbers of a report mean, in plain words."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from calibrant._base.wording import bin_span, level, number, p_value, percent, plural, shortened, span
 from calibrant.evaluation.parts import Bin, Finding, GroupVerdict, SweepPoint
-from calibrant.evaluation.report import Report
 from calibrant.stats.clusters import LEAST_CLUSTERS, MOST_SHARE
 from calibrant.stats.verdict import own_p_value
+
+if TYPE_CHECKING:
+    from calibrant.evaluation.report import Report
 
 _ONE_SIDED = 0.6  # A direction is named when, net of the gaps against it, it makes up this much of the ECE.
 _NOISY = 2 / 3  # The part of an ECE that its noise floor must reach for a warning.
