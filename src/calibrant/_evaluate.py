@@ -89,7 +89,7 @@ def evaluate(
         raise InputError("it needs all the rows at once", "Call .compute() on them first.", argument="classwise")
     from calibrant.streaming.partitions import accumulate  # It needs Dask.
 
-    total = accumulate(binning, {"y": y, **inputs})
+    total = accumulate(binning, {"y": y, **inputs}, classwise is None)
     return total.report(
         group_order=group_order, referral_thresholds=referral_thresholds, confidence_level=confidence_level, rng=rng
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened
+from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.layout_bins import bins_down
 from calibrant.evaluation.layout_unbinned import (
     isotonic_chart,
@@ -145,7 +146,9 @@ def _measures(report: Report, in_full: bool = False) -> Table:
                 f"no bins; discrimination {number(parts.dsc)}, uncertainty {number(parts.unc)}",
             ),
         ]
-        if classwise:
+        if report.whole_vector:
+            rows.append(("Whole vector", report.whole_vector.value, "squared kernel error of all classes together"))
+        if classwise and classwise.ace is not None and classwise.tace is not None:
             rows += [
                 ("ACE", classwise.ace, "classwise ECE on equal-mass bins"),
                 ("TACE", classwise.tace, "ACE of the probabilities above 0.01"),
@@ -312,10 +315,7 @@ def _shown(report: Report, most: int) -> list[str]:
     """All the groups in order or, of too many, those surest to be off."""
     verdicts = _group_summary(report).verdicts
 
-    def standing(name: str) -> tuple[bool, float, float]:
-        return verdicts[name].too_small, -(verdicts[name].low or 0), -report.groups[name].ece.value
-
-    chosen = set(sorted(verdicts, key=standing)[:most])
+    chosen = set(worst_first(report.groups, verdicts)[:most])
     return [name for name in verdicts if name in chosen]
 
 

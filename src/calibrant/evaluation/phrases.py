@@ -115,7 +115,8 @@ def approximation_words(report: Report) -> list[str]:
         rest = "The other measures without bins use it too, with no known bound." if report.unbinned else ""
         sentences.append(f"Approximate (≈), from a fine grid: {', '.join(limits)}. {rest}".rstrip())
     if report.settings.accumulated and report.view == "top-label" and report.sweep:
-        sentences.append("Made from running totals, which have no classwise part.")
+        lacking = "test of the whole probability vector" if report.classwise else "classwise part"
+        sentences.append(f"Made from running totals, which have no {lacking}.")
     if "n_clusters" in report.approximate:
         sentences.append("The number of clusters is estimated, with a standard error of 3%.")
     return sentences

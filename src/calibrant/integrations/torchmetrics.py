@@ -67,7 +67,7 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
         self.ignore_index, self.class_axis, self.view = ignore_index, class_axis, view
         # The totals stay on the host, and become a tensor only to be synchronised or saved. A state from
         # `add_state` would be cloned by every forward(), cast by .to(bfloat16), and refused by MPS.
-        self.totals, self._is_saved = Accumulator(n_bins), False
+        self.totals, self._is_saved = Accumulator(n_bins, classwise=False), False
         self._own_updates = 0
 
     def _inputs(self, preds: Any, sample_weight: Any) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
 
     def reset(self) -> None:
         super().reset()
-        self.totals, self._own_updates = Accumulator(self.n_bins), 0
+        self.totals, self._own_updates = Accumulator(self.n_bins, classwise=False), 0
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
     def _sync_dist(self, dist_sync_fn: Callable[..., Any], process_group: Any = None) -> None:
         mine = self.metric_state[_STATE].to(self.device)
         parts = dist_sync_fn(mine, group=process_group or self.process_group)
-        self.totals = Accumulator(self.n_bins)
+        self.totals = Accumulator(self.n_bins, classwise=False)
         for part in parts:
             self._reduce_states({_STATE: part})
 

@@ -29,14 +29,16 @@ class _UnalignedError(Exception):
     """Data frames whose partitions do not hold the same rows."""
 
 
-def accumulate(binning: Binning, inputs: dict[str, Any]) -> Accumulator:
+def accumulate(binning: Binning, inputs: dict[str, Any], classwise: bool = True) -> Accumulator:
     """The totals of `evaluate`'s inputs, of which some are Dask collections. Rows are matched by position."""
     kind, scores = declared_scores(*(inputs.get(name) for name in ("probs", "logits", "confidence")))
     given = {name: value for name, value in inputs.items() if value is not None}
     if (ids := given.pop("ids", None)) is not None and "cluster" not in given:
         given |= _clusters_from(ids)
     columns = {kind: scores} | {name: given[name] for name in _PER_ROW if not isinstance(given.get(name, ""), str)}
-    add_up = partial(_add_up, Accumulator.on(binning), list(columns), {k: given[k] for k in given.keys() - columns})
+    add_up = partial(
+        _add_up, Accumulator.on(binning, classwise), list(columns), {k: given[k] for k in given.keys() - columns}
+    )
     if all(_is_frame(column) and column.npartitions == scores.npartitions for column in columns.values()):
         try:
             return summed_in_a_tree(_of_frames(add_up, list(columns.values())), dask.compute)  # type: ignore[no-any-return]
@@ -71,7 +73,7 @@ def _tally(ids: Array, n_rows: int) -> IdTally:
 
 
 def _add_up(empty: Accumulator, names: list[str], options: dict[str, Any], *parts: Any) -> Accumulator:
-    total = Accumulator.on(empty.binning)
+    total = copy.copy(empty)
     total.update(**dict(zip(names, parts, strict=True)), **options)
     return total
 
