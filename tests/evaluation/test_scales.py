@@ -147,3 +147,12 @@ def test_a_paper_says_what_the_slope_excludes():
 @pytest.mark.parametrize("design", scaled_bands.DESIGNS)
 def test_the_band_covers_a_calibrated_model(design):
     assert scaled_bands.coverage("rare", design, 40) >= 0.92
+
+
+def test_the_verdict_and_the_whole_vector_are_shown():
+    labels, logits = reference.classifier(600, 4, temperature=3)
+    report = cb.evaluate(labels, logits=logits)
+    table = cb.results_table(report)
+    assert re.search(r"Verdict's p +<0.001.*Whole vector .*; p < 0.001", str(report), re.DOTALL)
+    assert "| Vector p | Joint p |" in table.to_markdown()
+    assert "Widmann" in table.methods and "whole-vector tests" in table.methods

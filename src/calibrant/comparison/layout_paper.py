@@ -81,6 +81,8 @@ def _caption(results: ResultsTable) -> str:
     shared = {name: cells[0] for name, cells in _settings(results).items() if len(set(cells)) == 1}
     parts = [_SETTINGS[name][1].format(cell) for name, cell in shared.items() if cell != "unweighted"]
     parts += ["floor: the mean ECE of a perfectly calibrated model", "p: the ECE's test of perfect calibration"]
+    if any(row.whole_vector_skce is not None for row in results.rows):
+        parts.append("SKCE and vector p: the whole probability vector's squared kernel error, and its test")
     parts.append("joint p: all tests of it together")
     if any(row.slope or row.observed_over_expected for row in results.rows):
         parts.append("slope: calibration slope, and O/E: observed over expected events, each with its interval")
@@ -124,8 +126,11 @@ def _table(results: ResultsTable) -> Table:
         ],
         "Floor": [rounded(ece.noise_floor) for ece in eces],
         "p": [_p_cell(ece.p_value) for ece in eces],
-        "Joint p": [_p_cell(row.p_value) for row in rows],
     }
+    if any(row.whole_vector_skce is not None for row in rows):
+        figures["SKCE"] = ["" if r.whole_vector_skce is None else number(r.whole_vector_skce, decimals) for r in rows]
+        figures["Vector p"] = ["" if r.whole_vector_skce is None else _p_cell(r.whole_vector_p_value) for r in rows]
+    figures["Joint p"] = [_p_cell(row.p_value) for row in rows]
     for heading, estimates in (("Slope", [r.slope for r in rows]), ("O/E", [r.observed_over_expected for r in rows])):
         if any(estimates):
             figures[heading] = [_with_interval(estimate) for estimate in estimates]

@@ -15,7 +15,7 @@ def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> 
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
     data = _sample, _view, _source, _binning, _weights, _groups
-    for wording in (*data, _interval, _noise, _verdict, _scores, _risk, _certain_rows, _grid):
+    for wording in (*data, _interval, _noise, _whole_vector, _verdict, _scores, _risk, _certain_rows, _grid):
         named: dict[str, list[str]] = {}
         for name, report in reports.items():
             named.setdefault(wording(report), []).append(name)
@@ -119,6 +119,18 @@ def _noise(report: Report) -> str:
     return (
         f"{text}, from a binomial law matched to each bin's variance and design effect; the p-value for perfect "
         "calibration is the larger of that law's and that of a test that flips the signs of whole clusters' residuals."
+    )
+
+
+def _whole_vector(report: Report) -> str:
+    if (whole := report.whole_vector) is None:
+        return ""
+    sample = f" on a random sample of {whole.n:,} predictions" if whole.n < report.n else ""
+    pairs = "" if whole.has_all_pairs else ", over a random part of the pairs"
+    return (
+        f"calibration of the whole probability vector was measured{sample} by the unbiased squared kernel calibration "
+        f"error (SKCE; Widmann et al., 2019){pairs}, with an exponential kernel on total variation distance whose "
+        f"bandwidth is the median distance ({whole.bandwidth:.2g})."
     )
 
 

@@ -46,6 +46,8 @@ class ResultsRow:
     confidence_level: float
     weighted: bool
     p_value: float | None
+    whole_vector_skce: float | None
+    whole_vector_p_value: float | None
     n_left_out: int
     n_not_in_slope: int
 
@@ -161,6 +163,8 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
         confidence_level=settings.confidence_level,
         weighted=settings.weighted,
         p_value=report.p_value,
+        whole_vector_skce=report.whole_vector.value if report.whole_vector else None,
+        whole_vector_p_value=report.whole_vector.p_value if report.whole_vector else None,
         n_left_out=sum(report.left_out.values()),
         n_not_in_slope=risk.certain_rows if risk and risk.slope else 0,
     )

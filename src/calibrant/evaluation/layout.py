@@ -90,6 +90,14 @@ def _noise_words(estimate: Estimate) -> list[str]:
     return floor + ([] if estimate.p_value is None else [p_value(estimate.p_value)])
 
 
+def _whole_vector_rows(report: Report) -> list[tuple[str, float, str]]:
+    if (whole := report.whole_vector) is None:
+        return []
+    test = "no test" if whole.p_value is None else p_value(whole.p_value)
+    sample = f", on {whole.n:,} rows" if whole.n < report.n else ""
+    return [("Whole vector", whole.value, f"squared kernel error{sample}; {test}")]
+
+
 def _measures(report: Report, in_full: bool = False) -> Table:
     base, classwise, is_binary = report.base_rate, report.classwise, report.view == "positive-class"
     interval = f"{level(report.settings.confidence_level)} CI"
@@ -112,6 +120,7 @@ def _measures(report: Report, in_full: bool = False) -> Table:
             if classwise
             else []
         ),
+        *_whole_vector_rows(report),
         ("Accuracy", report.accuracy, f"at 0.5; base rate {number(base.accuracy)}" if is_binary else says),
         (
             "AUROC",
