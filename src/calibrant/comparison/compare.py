@@ -20,6 +20,7 @@ from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy, common_binning
 from calibrant.stats.contrasts import ece_contrast, mean_interval
+from calibrant.stats.paired import are_plainly_paired, paired_ece_difference, smooth_difference
 from calibrant.stats.sample import RowSample
 from calibrant.stats.scoring import Losses
 
@@ -54,6 +55,8 @@ class Comparison(Result):
     """Each model's report, and each later model's differences from the first, which is the `reference`.
 
     `pairing` says how rows were matched. With several differences, each measure's intervals hold together.
+    `smooth_squared_error` has the differences in a second measure of miscalibration, which tells similar models
+    apart on fewer rows. It is empty unless the rows are all paired, independent and of equal weight.
     """
 
     SCHEMA = "calibrant.comparison/1"
@@ -65,6 +68,7 @@ class Comparison(Result):
     n_shared: int
     confidence_level: float
     differences: dict[str, Differences]
+    smooth_squared_error: dict[str, Difference]
     reports: dict[str, Report]
 
     def _summary(self) -> Document:
@@ -108,7 +112,9 @@ def compare(
     named = _named(models)
     # The results table gives a risk model's slope and O/E.
     has_unbinned = all(model.view == "positive-class" for model in named.values())
-    return compared(named, Binning(n_bins, strategy, **options), paired, confidence_level, rng, has_unbinned)
+    return compared(
+        named, Binning(n_bins, strategy, **options), paired, confidence_level, rng, has_unbinned, has_smooth=True
+    )
 
 
 def compared(
@@ -119,6 +125,7 @@ def compared(
     rng: Seed,
     has_unbinned: bool = False,
     made: Mapping[str, Report] | None = None,
+    has_smooth: bool = False,
 ) -> Comparison:
     """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
     named = _on_one_view(models)
@@ -128,7 +135,15 @@ def compared(
     reference, *others = named
     differences = dict(zip(others, differences_from_first(predictions, samples, confidence_level), strict=True))
     is_weighted = any(model.weights is not None for model in predictions)
-    findings = [finding for name in others for finding in _findings(name, reference, differences[name], is_weighted)]
+    smooth, alpha = {}, (1 - confidence_level) / len(others)
+    if has_smooth and are_plainly_paired(samples):
+        for name, sample in zip(others, samples[1:], strict=True):
+            smooth[name] = _difference([sample], *smooth_difference(sample, samples[0], alpha))
+    findings = [
+        finding
+        for name in others
+        for finding in _findings(name, reference, differences[name], smooth.get(name), is_weighted)
+    ]
 
     def report_of(name: str) -> Report:
         report, model = (made or {}).get(name), named[name]
@@ -146,6 +161,7 @@ def compared(
         n_shared=n_shared,
         confidence_level=confidence_level,
         differences=differences,
+        smooth_squared_error=smooth,
         reports={name: report_of(name) for name in named},
     )
 
@@ -195,6 +211,8 @@ def _difference(samples: list[RowSample], value: float, low: float, high: float)
 
 def ece_difference(samples: list[RowSample], alpha: float) -> Difference:
     """The first sample's ECE less the second's."""
+    if are_plainly_paired(samples) and samples[0].binning.is_equal_width:
+        return _difference(samples, *paired_ece_difference(samples[0], samples[1], alpha))
     return _difference(samples, *ece_contrast(samples, (1, -1), alpha))
 
 
@@ -213,7 +231,9 @@ def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -
     )
 
 
-def _findings(name: str, reference: str, differences: Differences, is_weighted: bool) -> list[Finding]:
+def _findings(
+    name: str, reference: str, differences: Differences, smooth: Difference | None, is_weighted: bool
+) -> list[Finding]:
     name, reference, ece = shortened(name, 40), shortened(reference, 40), differences.ece
     if ece.low is None or ece.high is None:
         text = f"There are too few independent rows or clusters to compare {name} with {reference}"
@@ -226,6 +246,11 @@ def _findings(name: str, reference: str, differences: Differences, is_weighted: 
         )
     else:
         kind, verdict = "undecided", f"{name} and {reference} cannot be told apart on ECE (difference {limits})."
+    if smooth is not None and smooth.sign not in (0, ece.sign):
+        verdict += (
+            f" But by the smooth squared error, another measure of calibration, {name} is "
+            f"{'worse' if smooth.sign > 0 else 'better'} beyond noise."
+        )
     findings = [Finding(kind, verdict)]
     gains = {
         "Brier score": -differences.brier.sign,

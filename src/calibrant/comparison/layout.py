@@ -34,7 +34,8 @@ def comparison_page(comparison: Comparison) -> Document:
     panels = [small_diagram(name, report) for name, report in comparison.reports.items()]
     note = (
         "The interval for a difference in ECE allows for the two models' different noise floors, which makes it "
-        "cautious. Brier and NLL detect smaller changes, but reward accuracy as well as calibration."
+        "cautious. The smooth squared error, given where rows are paired, is another measure of calibration that "
+        "tells similar models apart on fewer rows. Brier and NLL reward accuracy as well as calibration."
     )
     sections = [
         Section(
@@ -71,20 +72,21 @@ def _comparison_document(comparison: Comparison, sections: list[Section]) -> Doc
 def _differences(comparison: Comparison) -> list[Section]:
     joint = f", joint over {len(comparison.differences)} models" * (len(comparison.differences) > 1)
     header = "Measure", "Difference", f"{level(comparison.confidence_level)} CI{joint}", "Verdict"
-    return [
-        Section(
-            f"{shortened(name, 35)} minus {shortened(comparison.reference, 35)}",
-            [Table(header, [_row(measure, getattr(differences, measure)) for measure in MEASURES], "lrrl")],
-        )
-        for name, differences in comparison.differences.items()
-    ]
+    sections = []
+    for name, differences in comparison.differences.items():
+        rows = [_row(label, getattr(differences, key), key == "accuracy") for key, label in MEASURES.items()]
+        if smooth := comparison.smooth_squared_error.get(name):
+            rows.insert(1, _row("Smooth squared error", smooth, False))
+        heading = f"{shortened(name, 35)} minus {shortened(comparison.reference, 35)}"
+        sections.append(Section(heading, [Table(header, rows, "lrrl")]))
+    return sections
 
 
-def _row(measure: str, difference: Difference) -> tuple[str, ...]:
-    gain = difference.sign if measure == "accuracy" else -difference.sign
+def _row(measure: str, difference: Difference, is_more_better: bool) -> tuple[str, ...]:
+    gain = difference.sign if is_more_better else -difference.sign
     verdict = "" if difference.low is None else {1: "better", -1: "worse", 0: "within noise"}[gain]
     sign = "+" if difference.value > 0 else "-" * (difference.value == -math.inf)
-    return MEASURES[measure], sign + number(difference.value), interval_words(difference), verdict
+    return measure, sign + number(difference.value), interval_words(difference), verdict
 
 
 def _groups(comparison: Comparison, most: int) -> list[Section]:

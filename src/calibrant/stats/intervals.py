@@ -3,7 +3,7 @@
 import math
 from functools import cache
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,12 @@ _REACH = 9.0  # A normal density falls by 1e-17 over this distance.
 
 _CLEAR_DEPENDENCE = 3.0  # In standard errors.
 _FEW_ROWS = 15  # Of the rarer outcome. So few may not show that weights follow it.
+
+# The neighbours' hint: its decay with distance, its weight, and the standard errors charged for passing it over.
+_DECAY, _TRUST, _CHARGE = 0.7, 0.6, 0.4
+_ITERATIONS = 12
+_SQRT_2_OVER_PI = math.sqrt(2 / math.pi)
+_erfc = np.frompyfunc(math.erfc, 1, 1)
 
 _FEW = 16  # Up to here, Python's floats are faster than arrays.
 
@@ -121,8 +127,91 @@ def wilson_reach(z: float, variance: Any, extreme: Any) -> Any:
     return z * (z * extreme / 2 + (variance + (z * extreme / 2) ** 2) ** 0.5)
 
 
+def have_equal_weights(totals: BinTotals) -> Array:
+    return np.asarray(totals.effective_rows >= totals.rows.sum(axis=-1) * (1 - 1e-9))
+
+
+class GapSum(NamedTuple):
+    """n times the ECE of independent rows of equal weight, as its limits see it. docs/intervals.md has the formulas.
+
+    Attributes:
+        cautious: G, from these `scale`s and `angle`s. `variance` is G's, and that of the plug-in sum too.
+    """
+
+    totals: BinTotals
+    cautious: Array
+    variance: Array
+    scale: Array
+    angle: Array
+
+    @classmethod
+    def of(cls, totals: BinTotals, with_neighbours: bool = True) -> "GapSum":
+        """Real gaps are smooth, so a bin's neighbours hint at its sign, and they do so without its own noise."""
+        if totals.is_weighted:
+            totals = _without_weights(totals)
+        residual, variance = totals.residual, np.maximum(totals.squared_residual, totals.bernoulli_variance)
+        scale, angle = soft_sign(residual, variance, totals.rows)
+        cautious = cautious_gap_sum(residual, scale, angle)
+        spread = np.maximum(totals.squared_residual.sum(axis=-1), totals.bernoulli_variance.sum(axis=-1))
+        if with_neighbours:
+            hint = ratio(_around(residual, _DECAY), np.sqrt(_around(scale**2, _DECAY**2))).clip(-2, 2)
+            busy_bins = ratio(scale.sum(axis=-1) ** 2, (scale**2).sum(axis=-1))[..., None]
+            trust = _TRUST * ((busy_bins - 1) / 3).clip(0, 1)
+            helped_angle = (ratio(residual, scale) + trust * hint).clip(-np.pi / 2, np.pi / 2)
+            # Where gaps alternate the hint misleads. The plain sum then serves, less a charge for the choice.
+            helped, plain = cautious_gap_sum(residual, scale, helped_angle), cautious - _CHARGE * np.sqrt(spread)
+            cautious, angle = np.maximum(helped, plain), np.where((helped >= plain)[..., None], helped_angle, angle)
+        spread = np.maximum(spread - ratio(np.maximum(cautious, 0) ** 2, totals.total), 0)
+        return cls(totals, cautious, spread, scale, angle)
+
+    @property
+    def plug_in(self) -> Array:
+        return np.asarray(np.abs(self.totals.residual).sum(axis=-1))
+
+    def upper(self, z: float) -> Array:
+        """The plug-in sum, less the least that noise can have added to it, plus z standard errors.
+
+        Noise adds least if gaps are in proportion to it. How much then depends on the limit itself, so it is iterated.
+        """
+        noise = self.totals.centred_squared_residual.clip(min=0)
+        spread, variance, plug_in = np.sqrt(noise).sum(axis=-1), noise.sum(axis=-1), self.plug_in
+        limit, per_spread = plug_in + wilson_reach(z, self.variance, 1), ratio(np.ones_like(spread), spread)
+        for _ in range(_ITERATIONS):
+            t = np.maximum(limit, 0) * per_spread
+            added = _SQRT_2_OVER_PI * np.exp(t * t / -2) - t * np.asarray(_erfc(t / math.sqrt(2)), np.float64)
+            remaining = np.maximum(self.variance - added * (2 * t + added) * variance, 0)
+            limit = plug_in - spread * added + wilson_reach(z, remaining, 1)
+        return np.asarray(np.maximum(limit, 0))
+
+
+def _without_weights(totals: BinTotals) -> BinTotals:
+    """The totals that rows of equal weight would have if that weight were 1."""
+    sums = totals.sums[..., :4].copy()
+    sums[..., :3] *= ratio(totals.rows.sum(axis=-1), totals.total)[..., None, None, None]
+    return BinTotals(totals.edges, sums)
+
+
+def _around(values: Array, decay: float) -> Array:
+    """For each bin, the sum of the others' values times `decay` to the power of their distance."""
+    sums = np.zeros((2, *values.shape))
+    sums[0, ..., 1:], sums[1, ..., 1:] = values[..., :-1], values[..., :0:-1]
+    for step in 1, 2, 4, 8, 16, 32:  # Each doubles the reach, and bins beyond it count for nothing.
+        sums[..., step:] += decay**step * sums[..., :-step]
+    return np.asarray(decay * (sums[0] + sums[1, ..., ::-1]))
+
+
 def ece_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Array]:
     """The soft-sign interval. It always holds the plug-in ECE, and reaches 0 when noise explains it."""
+    z, gap = normal_quantile((1 - confidence_level) / 2), GapSum.of(totals)
+    ends = np.array([gap.cautious - z * np.sqrt(gap.variance), np.maximum(gap.upper(z), gap.plug_in)])
+    ends = ratio(ends, gap.totals.total).clip(0, 1)
+    if totals.is_weighted:
+        ends = np.where(have_equal_weights(totals), ends, _weighted_ece_interval(totals, confidence_level))
+    return ends[0], ends[1]
+
+
+def _weighted_ece_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Array]:
+    """It takes nothing from neighbours and nothing off for noise, which is shown to be safe only without weights."""
     alpha = 1 - confidence_level
     z, z_strict = normal_quantile(alpha / 2), normal_quantile(alpha / 8)
     residual, n = totals.residual, totals.total
@@ -130,7 +219,7 @@ def ece_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Arr
     effective = ratio(totals.weight**2, totals.squared_weight)
     cautious = cautious_gap_sum(residual, *soft_sign(residual, variance, effective))
     absolute = np.abs(residual).sum(axis=-1)
-    # Rows vary about the ECE, not about 0. Without weights, this takes G^2 / n off the variance.
+    # Rows vary about the ECE, not about 0.
     heavy = ratio((np.sign(residual) * totals.twice_weighted_residual).sum(axis=-1), absolute)
     centring = ratio(np.maximum(cautious, 0), n) ** 2 * (totals.squared_weight.sum(axis=-1) - 2 * n * heavy)
     spread = np.maximum(variance.sum(axis=-1) + centring, 0)
