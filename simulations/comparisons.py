@@ -14,7 +14,7 @@ from scipy.special import expit, ndtri
 from calibrant import Binning, Predictions
 from calibrant.comparison.compare import differences_from_first
 from calibrant.comparison.pairing import matched
-from calibrant.stats.paired import are_plainly_paired, paired_ece_difference, smooth_difference
+from calibrant.stats.paired import paired_ece_difference, smooth_difference
 from simulations.clusters import draw_clusters, shared_normal
 from simulations.runner import print_table, run_cells, seeded, settled
 
@@ -94,8 +94,7 @@ def paired_intervals(scenario, n, replicates):
     """`[sample, ECE or smooth squared error, low or high]`, and the two true differences."""
     rng, ends = seeded(scenario, n, replicates), []
     for _ in range(replicates):
-        old, new = matched(draw_models(scenario, "paired", n, rng), Binning(), None)[2]
-        assert are_plainly_paired([old, new])
+        old, new = matched(draw_models(scenario, "paired", n, rng), Binning(), True)[2]
         ends.append([method(new, old, 0.05)[1:] for method in (paired_ece_difference, smooth_difference)])
     return np.array(ends), (truth(*PAIRS[scenario][1]) - truth(*PAIRS[scenario][0]))[[0, 4]]
 

@@ -41,6 +41,24 @@ def gate_decides_at_the_limit_with_20_clusters(rng, limit):
     return _decides_at_the_limit(*rows, clusters, limit)
 
 
+def gate_decides_at_the_relative_limit(rng, events):
+    """The model says 1.5 times the true risk, whose mean is 1%."""
+    risk = rng.uniform(0, 0.02, 100 * events)
+    return cb.check(rng.random(len(risk)) < risk, 1.5 * risk, max_relative_ece=0.5).status != "inconclusive"
+
+
+def gate_decides_at_the_margin(rng, n):
+    y, confidence, _ = CALIBRATED.sample(n, rng)
+    baseline, margin = cb.Predictions(y, confidence=confidence), 0.05 * CALIBRATED.true_scores()[0]
+    return cb.check(y, confidence=0.95 * confidence, baseline=baseline, margin=margin).status != "inconclusive"
+
+
+def gate_fails_one_of_10_groups_that_are_no_worse(rng):
+    rows = (OVERCONFIDENT.sample(3_000, rng) for _ in range(2))
+    model, baseline = (cb.Predictions(y, confidence=c, by=np.arange(3_000) % 10) for y, c, _ in rows)
+    return cb.check(model, baseline=baseline, margin=0).status == "fail"
+
+
 def a_calibrated_group_is_named_worst(rng, n_groups):
     by = np.repeat(np.arange(n_groups), rng.lognormal(5, 1, n_groups).astype(int) + 1)
     y, confidence, _ = CALIBRATED.sample(len(by), rng)
@@ -66,6 +84,9 @@ MISTAKES = [
     (gate_fails_a_calibrated_model, ()),
     *((gate_decides_at_the_limit, (limit, n)) for limit in _LIMITS for n in (50, 5_000)),
     *((gate_decides_at_the_limit_with_20_clusters, (limit,)) for limit in _LIMITS),
+    *((gate_decides_at_the_relative_limit, (events,)) for events in (20, 200)),
+    (gate_decides_at_the_margin, (2_000,)),
+    (gate_fails_one_of_10_groups_that_are_no_worse, ()),
     *((a_calibrated_group_is_named_worst, (n_groups,)) for n_groups in (5, 50)),
     *((growing_groups_of_one_population_show_a_trend, (curve,)) for curve in ("calibrated", "over")),
     (groups_sharing_30_clusters_show_a_trend, ()),

@@ -103,7 +103,12 @@ def test_coverage(scenario, design):
 
 @pytest.mark.parametrize(
     ("event", "arguments"),
-    [m for m in decisions.MISTAKES if m[1] in ((), ("max_ece", 5_000), ("max_brier", 50)) and "gate" in m[0].__name__],
+    [
+        (decisions.gate_fails_a_calibrated_model, ()),
+        (decisions.gate_decides_at_the_limit, ("max_ece", 5_000)),
+        (decisions.gate_decides_at_the_limit, ("max_brier", 50)),
+        (decisions.gate_decides_at_the_relative_limit, (20,)),
+    ],
 )
 def test_the_gate_is_rarely_wrong(event, arguments):
     assert decisions.rate(event, arguments, 200) <= false_alarms.most_alarms(200)

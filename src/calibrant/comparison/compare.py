@@ -9,7 +9,7 @@ from calibrant._base.errors import InputError, by_route, check_fraction, option,
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import joined, listed, number, plural, shortened, span
 from calibrant.comparison import layout
-from calibrant.comparison.pairing import Pairing, matched
+from calibrant.comparison.pairing import Pairing, are_copies, matched
 from calibrant.data.multilabel import MultiLabel, single_label
 from calibrant.data.predictions import Predictions, as_confidence
 from calibrant.evaluation.builder import Request
@@ -138,7 +138,8 @@ def compared(
     smooth, alpha = {}, (1 - confidence_level) / len(others)
     if has_smooth and are_plainly_paired(samples):
         for name, sample in zip(others, samples[1:], strict=True):
-            smooth[name] = _difference([sample], *smooth_difference(sample, samples[0], alpha))
+            found = _difference([sample], *smooth_difference(sample, samples[0], alpha))
+            smooth[name] = unless_copies(found, named[name], named[reference])
     findings = [
         finding
         for name in others
@@ -214,6 +215,11 @@ def ece_difference(samples: list[RowSample], alpha: float) -> Difference:
     if are_plainly_paired(samples) and samples[0].binning.is_equal_width:
         return _difference(samples, *paired_ece_difference(samples[0], samples[1], alpha))
     return _difference(samples, *ece_contrast(samples, (1, -1), alpha))
+
+
+def unless_copies(difference: Difference, first: Predictions, second: Predictions) -> Difference:
+    """A model differs from itself by nothing, however few the rows and however its scores were rounded."""
+    return Difference(0.0, 0.0, 0.0) if abs(difference.value) < 1e-6 and are_copies(first, second) else difference
 
 
 def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -> Differences:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from calibrant._base.types import Array
-from calibrant.comparison.compare import Comparison, ece_difference
-from calibrant.comparison.pairing import are_copies, baseline_groups, group_rows, matched
+from calibrant.comparison.compare import Comparison, Difference, ece_difference, unless_copies
+from calibrant.comparison.pairing import baseline_groups, group_rows, matched
 from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions, as_confidence
 from calibrant.evaluation.findings import hidden_error
@@ -195,34 +195,33 @@ def baseline_criteria(
     """The rise in ECE over the baseline's, in all rows and in each of the model's groups."""
     report, before = comparison.reports["model"], comparison.reports["baseline"]
 
-    def criterion(own: Report, rise: Figure, base: float | None, guess: float | None = None) -> Criterion:
+    def criterion(own: Report, rise: Difference, base: float | None, guess: float | None = None) -> Criterion:
         is_lowered = margin is None and own.view == "positive-class" and rarer_rate(own) / 4 < DEFAULT_MARGIN
         limit = rarer_rate(own) / 4 if is_lowered else DEFAULT_MARGIN if margin is None else margin
         judged = judge(
-            "ECE less the baseline's" if own is report else "Rise in ECE", "at most", limit, rise, report.n, guess
+            "ECE less the baseline's" if own is report else "Rise in ECE",
+            "at most",
+            limit,
+            Figure(rise.value, rise.low, rise.high),
+            report.n,
+            guess,
         )
         return replace(judged, baseline=base, lowered_from=DEFAULT_MARGIN if is_lowered else None)
 
-    rise = Figure(**vars(comparison.differences["model"].ece))
-    rise = _unless_copies(rise, model, baseline)
+    rise = unless_copies(comparison.differences["model"].ece, model, baseline)
     criteria = [criterion(report, rise, before.ece.value, _guess(report.ece) - _guess(before.ece))]
     groups, theirs = group_rows(model.by), baseline_groups(model, baseline, comparison.pairing)
     for name, rows in groups.items():
         own = report.groups[name]
         if name not in theirs:
-            criteria.append(criterion(own, Figure(math.nan), None).of_group(name))
+            criteria.append(criterion(own, Difference(math.nan, None, None), None).of_group(name))
             continue
         parts = [as_confidence(model, rows), as_confidence(baseline, theirs[name])]
         are_apart = comparison.pairing == "none" or (
             comparison.pairing == "row" and not np.array_equal(rows, theirs[name])
         )
         samples = matched(parts, report.settings.binning, False if are_apart else None)[2]
-        rise = Figure(**vars(ece_difference(samples, (1 - comparison.confidence_level) / len(groups))))
+        rise = ece_difference(samples, (1 - comparison.confidence_level) / len(groups))
         base = float(binned.ece(samples[1].totals))
-        criteria.append(criterion(own, _unless_copies(rise, *parts), base).of_group(name))
+        criteria.append(criterion(own, unless_copies(rise, *parts), base).of_group(name))
     return criteria
-
-
-def _unless_copies(rise: Figure, model: Predictions, baseline: Predictions) -> Figure:
-    """A model differs from itself by nothing, however few the rows."""
-    return Figure(0.0, 0.0, 0.0) if abs(rise.value) < 1e-6 and are_copies(model, baseline) else rise

@@ -114,13 +114,15 @@ def _are_in_blocks(labels: Array) -> bool:
     """Whether rows are ordered by label, so that the same order does not show that they are the same rows."""
     shares = np.bincount(labels) / len(labels)
     if_shuffled = len(labels) * (1 - shares @ shares)
-    return bool(np.count_nonzero(labels[1:] != labels[:-1]) < max(np.count_nonzero(shares), if_shuffled / 20))
+    return bool(
+        np.count_nonzero(labels[1:] != labels[:-1]) < max(int(np.count_nonzero(shares)), float(if_shuffled) / 20)
+    )
 
 
 def _is_sorted(values: Array) -> bool:
     """Whether they rise or fall, perhaps within blocks. Shuffled values turn at two steps in three or more."""
     rises = (values[1:] > values[:-1])[values[1:] != values[:-1]]
-    return len(rises) > 0 and np.count_nonzero(rises[1:] != rises[:-1]) < len(rises) / 3
+    return bool(np.count_nonzero(rises[1:] != rises[:-1]) < len(rises) / 3)
 
 
 def are_copies(first: Predictions, second: Predictions) -> bool:
