@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+GRADING_RULE = "An answer is right if it equals the true one after normalising case, markup and numbers."
 REPLY_FIELDS = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
 SAMPLE_FIELDS = ("samples", "responses", "replies", "completions", "generations")
 LOGPROB_FIELDS = ("token_logprobs", "top_logprobs", "logprobs")

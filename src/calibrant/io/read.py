@@ -25,7 +25,8 @@ from calibrant.io.formats import (
     possible_logs,
 )
 from calibrant.io.join import check_in_step, joined_labels
-from calibrant.io.options import WHERE_LOGS_ARE_READ, LogOptions, ReadOptions
+from calibrant.io.log_options import LogOptions, may_hold_replies
+from calibrant.io.options import WHERE_LOGS_ARE_READ, ReadOptions
 from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
 from calibrant.io.tables.columns import check_distinct, find_schema, score_columns
 from calibrant.io.tables.contents import id_contents
@@ -74,7 +75,6 @@ def _read_frame(frame: Any, options: ReadOptions) -> Predictions | MultiLabel:
     from calibrant.io.tables.frames import open_frame
 
     source = open_frame(frame)
-    _refuse_log_options(source.path, options)
     check_sheet([source.path, *map(Path, filter(None, [options.label_file]))], options)
     rows = all_rows(_with_schema(source, "", options))
     rows.name = None
@@ -135,12 +135,17 @@ def _refuse_log_options(file: File | Path, options: ReadOptions) -> None:
             raise InputError(problem, f"Leave it out. {WHERE_LOGS_ARE_READ}", place=str(file))
 
 
-def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table:
-    _refuse_log_options(files[0], options)
+def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table | Log:
     return _with_schema(open_tables(files, options), name, options)
 
 
-def _with_schema(source: Source, name: str, options: ReadOptions) -> Table:
+def _with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log:
+    if not source.is_array and may_hold_replies(source.names, options):
+        from calibrant.io.logs.reply_table import read_replies
+
+        if log := read_replies(source, options, name):
+            return log
+    _refuse_log_options(source.path, options)
     label_source = None if options.label_file is None else open_table(options.label_file, options)
     with _proposing(source, label_source, options):
         return _table(name, source, label_source, options)

@@ -9,7 +9,6 @@ from calibrant.llm.structure import Member, Rank
 
 Options = tuple[str, ...]  # A question's answer options, normalised; empty for a free answer.
 LETTERS = tuple("abcdefghijklmnopqrstuvwxyz")
-GRADING_RULE = "An answer is right if it equals the true one after normalising case, markup and numbers."
 
 WRAPPING = " \t\r\n*_`\"'$\u201c\u201d\u2018\u2019"
 _LATEX = re.compile(r"\\(?:boxed|text|textbf|mathrm)\{(.*)\}|\\\((.*)\\\)|[(\[](\w+)[)\]]|(\w)\)", re.S)

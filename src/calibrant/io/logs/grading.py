@@ -13,8 +13,9 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, quoted
 from calibrant.data.names import SIDES, credit_of
+from calibrant.io.log_options import GRADING_RULE
 from calibrant.io.logs.settings import Settings
-from calibrant.llm.answers import GRADING_RULE, LETTERS, Options, canonical, is_selection, normalise_answer
+from calibrant.llm.answers import LETTERS, Options, canonical, is_selection, normalise_answer
 from calibrant.llm.replies import extract_answer
 
 Truth = str | tuple[str, ...]  # The true answer, or the accepted ones.

@@ -29,6 +29,7 @@ from calibrant.data.names import (
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import Role, Schema
 from calibrant.data.scores import FLOAT64, Scores
+from calibrant.io.log_options import GRADING_RULE
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables import evidence
 from calibrant.io.tables.cells import Words, as_groups, as_ids, as_numbers, as_plain, is_flat
@@ -287,6 +288,7 @@ class Assembly:
                 raise InputError(f"{option('pos_label')} does not go with {option('predicted')}", "Leave it out.")
             classes = None if options.classes is None else [label_value(name) for name in comma_list(options.classes)]
             labels = labels if classes else self._known_truths(labels, ignored)
+            self._notes += [GRADING_RULE] * (isinstance(self._predicted_labels, Words) and classes is None)
             return Outcome(agreement(labels, self._predicted_labels, classes))
         if scores.kind == "confidence":
             if options.classes is not None:

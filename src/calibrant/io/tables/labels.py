@@ -232,6 +232,8 @@ def agreement(truth: Labels, predicted: Labels, classes: Sequence[Hashable] | No
             one_per_row(predicted, len(truth), "predicted")
         is_missing = missing(truth) | missing(predicted)
         return np.where(is_missing, np.nan, truth == predicted) if is_missing.any() else np.asarray(truth == predicted)
+    from calibrant.llm.replies import answer_spelling
+
     both = [labels if isinstance(labels, Words) else Words.of(pl.Series(labels)) for labels in (truth, predicted)]
     values = [list(map(_value if classes is None else among(classes), words.distinct)) for words in both]
     shared = set(values[0]) & set(values[1]) - {None}
@@ -240,7 +242,9 @@ def agreement(truth: Labels, predicted: Labels, classes: Sequence[Hashable] | No
         other = next(value for value in sorted(shared, key=str) if first[_key(value)] != value)
         problem = f"{quoted(first[_key(other)])} and {quoted(other)} may be one class or two"
         raise InputError(problem, f"List the classes with {option('classes')}.", argument="y")
-    keys = [[None if v is None else v if classes else _key(v) for v in column] for column in values]
+    spelling = answer_spelling(values[0])
+    written = [zip(words.distinct, column, strict=True) for words, column in zip(both, values, strict=True)]
+    keys = [[None if v is None else v if classes else spelling(word) for word, v in column] for column in written]
     if all(key is None or key in YES_OR_NO for column in keys for key in column) and len({*keys[0]} - {None}) <= 2:
         keys = [[None if key is None else YES_OR_NO[str(key)] for key in column] for column in keys]
     if not set(keys[0]) & set(keys[1]) - {None}:  # A Hugging Face model with no class names says LABEL_1 for 1.
