@@ -9,7 +9,7 @@ from calibrant._base.wording import level, number, shortened
 from calibrant.evaluation.layout import group_tables
 from calibrant.evaluation.phrases import interval_words, rows_words, scores_table, view_words
 from calibrant.evaluation.plots import overlay, small_diagram, small_multiples
-from calibrant.output.document import Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
     from calibrant.comparison.compare import Comparison, Difference
@@ -60,12 +60,12 @@ def _comparison_document(comparison: Comparison, sections: list[Section]) -> Doc
     is_alike = len(set(described.values())) == 1
     if not is_alike:
         remarks += [f"{shortened(name, 40)}: {words}." for name, words in described.items()]
-    remarks += dict.fromkeys(note for report in reports.values() for note in report.notes)
+    notes = Notes(list(dict.fromkeys(note for report in reports.values() for note in report.notes)))
     subtitle = [described[comparison.reference]] * is_alike + [
         _PAIRING[comparison.pairing],
         str(first.settings.binning),
     ]
-    opening = Section(None, [Bullets(remarks), comparison_chart(comparison)])
+    opening = Section(None, [Bullets(remarks), notes, comparison_chart(comparison)])
     return Document(f"Comparison of {len(reports)} models", "; ".join(subtitle), [opening, *sections], first.columns)
 
 

@@ -14,7 +14,7 @@ from calibrant.comparison.layout import comparison_chart
 from calibrant.evaluation.layout import report_chart
 from calibrant.evaluation.phrases import interval_words, subtitle
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
-from calibrant.output.document import Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
 from calibrant.stats.clusters import LEAST_CLUSTERS
 
 if TYPE_CHECKING:
@@ -57,10 +57,12 @@ def _document(check: Check, most_groups: int, sections: list[Section]) -> Docume
         _verdict(check),
         *_explanations(check),
         *(finding.text for finding in findings if finding.kind in _CAVEATS),
-        *check.report.notes,
     ]
     title = "Calibration check" if check.report.name is None else f"Calibration check of {check.report.name}"
-    opening = [Section(None, [Bullets(remarks)]), Section(None, [_overall_table(check), check_chart(check)])]
+    opening = [
+        Section(None, [Bullets(remarks), Notes(check.report.notes)]),
+        Section(None, [_overall_table(check), check_chart(check)]),
+    ]
     return Document(title, subtitle(check.report), [*opening, *_group_sections(check, most_groups), *sections])
 
 

@@ -11,7 +11,7 @@ from calibrant.comparison.compare import Difference
 from calibrant.comparison.layout import MEASURES
 from calibrant.evaluation.phrases import interval_words, labels_words, subtitle
 from calibrant.evaluation.plots import DIAGRAM_SIZE, report_diagram, small_diagram, small_multiples
-from calibrant.output.document import Block, Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
     from calibrant.recalibration.assessment import MultiLabelRecalibration, Recalibration
@@ -30,7 +30,7 @@ def recalibration_page(result: Recalibration) -> Document:
 
 
 def _document(result: Recalibration, more: Sequence[Section]) -> Document:
-    opening = Section(None, [Bullets([*(finding.text for finding in result.findings), *result.before.notes])])
+    opening = Section(None, [Bullets([finding.text for finding in result.findings]), Notes(result.before.notes)])
     sections = [
         opening,
         Section(None, [recalibration_chart(result), _measures(result)]),

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant._base.wording import digits_apart, level, number, percent, plural
 from calibrant.evaluation.phrases import left_out_words
 from calibrant.output.canvas import BLUE, GREEN, GREY, INK, VERMILION, tidy
-from calibrant.output.document import Bullets, Chart, Document, Section, Table
+from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,8 +49,8 @@ def curve_page(curve: RiskCoverage) -> Document:
 
 
 def _curve_document(curve: RiskCoverage, closing: list[Section]) -> Document:
-    notes = ["These rates are as observed. For a threshold with a guarantee, give a maximum risk.", *curve.notes]
-    opening = Section(None, [Bullets(notes), curve_chart(curve), areas(curve), deciles(curve)])
+    notes = ["These rates are as observed. For a threshold with a guarantee, give a maximum risk."]
+    opening = Section(None, [Bullets(notes), Notes(curve.notes), curve_chart(curve), areas(curve), deciles(curve)])
     return Document(titled("Risk and coverage", curve), _subtitle(curve), [opening, *closing], curve.columns)
 
 
@@ -117,7 +117,7 @@ def _rule_document(rule: Rule, sections: list[Section]) -> Document:
     findings = _certified(rule) if rule.shortfall is None else _uncertified(rule, rule.shortfall)
     if rule.test is not None:
         findings += [_tested(rule, rule.test), *(f"Test rows: {note}" for note in rule.test.notes)]
-    opening = Section(None, [Bullets([*findings, *rule.curve.notes]), rule_chart(rule)])
+    opening = Section(None, [Bullets(findings), Notes(rule.curve.notes), rule_chart(rule)])
     title = titled("Abstention threshold", rule.curve)
     return Document(title, _subtitle(rule.curve), [opening, *sections], rule.curve.columns)
 
