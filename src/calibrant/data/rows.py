@@ -29,6 +29,7 @@ FEW_CLASSES = 48  # Up to here, a row is too short to vectorise along.
 _ROWS_PER_BLOCK = 1 << 16  # What is made for each of them stays in cache.
 _CELLS_PER_BLOCK = 1 << 18
 _MOST_SPANS = 16  # Each has its cost in Python, and more threads than this only wait for memory.
+SATURATED = 1 - 1e-10  # Above this, a float64 probability no longer tells close logits apart.
 _WORK_PER_ROW = 4  # Beside its scores, and counted as so many more of them.
 
 
@@ -45,7 +46,7 @@ class Pairs:
     """`values` in [0, 1] (float32 or float64), 0/1 `outcomes`, and positive float64 `weights` or None.
 
     `precision` is that of the source of the values, and decides on which side of a bin edge they fall.
-    `log_odds` are those that the values came from, if they did.
+    `log_odds` are those of values that came from logits; for a top label, only if some value is all but 1.
     """
 
     values: Array
@@ -96,7 +97,7 @@ class Pairs:
     @cached_property
     def ranking(self) -> Levels:
         """`levels`, for measures of order alone: large log-odds stay apart, though their probabilities round to 1."""
-        if self.log_odds is None or (self.values.min() > 1e-300 and self.values.max() < 1 - 1e-10):
+        if self.log_odds is None or (self.values.min() > 1e-300 and self.values.max() < SATURATED):
             return self.levels
         tail = 0.5 / (1 + np.abs(self.log_odds, dtype=np.float64))
         return Pairs(np.where(self.log_odds > 0, 1 - tail, tail), self.outcomes, self.weights, self.precision).levels
@@ -128,6 +129,36 @@ class DoubtError(Exception):
 def precision_of(scores: Scores, kind: str) -> int:
     """That of the values that are binned."""
     return FLOAT64 if kind == "logits" else scores.precision
+
+
+def log_odds_of(scores: Scores, kind: str, measured: slice | Array, values: Array) -> Array | None:
+    """The `log_odds` of the `Pairs` that have these values."""
+    if kind != "logits" or (scores.values.ndim == 2 and values.max() < SATURATED):
+        return None
+    if scores.values.ndim == 1:
+        return scores.block()[measured]
+    places = np.flatnonzero(values >= SATURATED)
+    rows = np.arange(len(scores.values))[measured][places]
+
+    def span(start: int, stop: int) -> None:
+        for part in blocks(start, stop, scores.width, _CELLS_PER_BLOCK):
+            log_odds[places[part]] = _top_log_odds(scores.block(rows[part]).copy())
+
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(values / (1 - values))
+    map_spans(span, len(rows), scores.width)
+    return np.asarray(log_odds)
+
+
+def _top_log_odds(logits: Array) -> Array:
+    """The top logit less the log-sum-exp of the others. Changes its argument."""
+    tops = np.arange(len(logits)), logits.argmax(axis=1)
+    top = logits[tops].astype(np.float64)
+    logits[tops] = -np.inf
+    second = np.maximum(logits.max(axis=1), np.finfo(logits.dtype).min)
+    with np.errstate(divide="ignore", over="ignore"):  # A row with one possible class has infinite log-odds.
+        logits -= second[:, None]
+        return np.asarray(top - second - np.log(np.exp(logits, out=logits).sum(axis=1)))
 
 
 def checked_rows(scores: Scores, kind: str, labels: Array, measured: slice | Array) -> tuple[Rows, bool]:

@@ -139,7 +139,8 @@ def evaluate_calibrator(
             (after, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
         else:
             after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
-        comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng)
+        has_slope = before.view == "positive-class" and isinstance(rows, Predictions)
+        comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng, has_slope)
         if cross_validate:
             folded = comparison.reports["after"]
             request = Request(folded.settings.binning, confidence_level, rng, has_sweep=False, has_unbinned=False)
@@ -175,21 +176,18 @@ def _cross_validated(
 
 
 def _corroborated(folded: Report, fitted: Report) -> Report:
-    """The cross-validated report, sure of no more error than the saved map also shows on its own rows.
+    """The cross-validated report, which claims an error only if the saved map shows one on its own rows too.
 
     A fold with more events gets a map fitted to fewer. Bins sort the folds apart, and take that for miscalibration.
     """
-    ece, own = folded.ece, fitted.ece
-    if ece.p_value is None or own.p_value is None:
-        return folded
-    return with_findings(
-        replace(
-            folded,
-            ece=replace(ece, low=min(ece.low or 0.0, own.low or 0.0), p_value=max(ece.p_value, own.p_value)),
-            rms_error=replace(folded.rms_error, low=min(folded.rms_error.low or 0.0, fitted.rms_error.low or 0.0)),
-            groups={name: _corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()},
-        )
-    )
+    groups = {name: _corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()}
+    if folded.p_value is None or fitted.rejects(fitted.p_value):
+        return replace(folded, groups=groups)
+    shown: dict[str, Any] = {"ece": replace(folded.ece, low=0.0), "rms_error": replace(folded.rms_error, low=0.0)}
+    if any(map(folded.rejects, [folded.p_value, *folded.p_values.values()])):
+        shown["ece"] = replace(shown["ece"], p_value=fitted.ece.p_value)
+        shown |= {name: getattr(fitted, name) for name in ("p_value", "p_values", "_curve", "group_summary")}
+    return with_findings(replace(folded, groups=groups, **shown))
 
 
 def _judged(
@@ -261,7 +259,7 @@ def _verdict(calibrator: Calibrator, differences: Differences, before: Report, a
 
 def _what_remains(calibrator: Calibrator, after: Report) -> list[Finding]:
     findings = [Finding("after", f"Afterwards: {finding.text}") for finding in after.findings[:1]]
-    if after.ece.p_value is None or after.ece.p_value > 1 - after.settings.confidence_level:
+    if not after.rejects(after.p_value):
         return findings
     if calibrator.selection:
         advice = "No other method did better here. Fit on more rows, and on rows like those that it will be used on."

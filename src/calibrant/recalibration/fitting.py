@@ -50,8 +50,9 @@ def fit_calibrator(
         by: Groups are refused, since one map is fitted for all rows.
         cluster: What makes rows dependent. A cluster's rows share a fold.
         method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
-            score per row, or a matrix's top label: "beta" (the default for two classes), "platt", "isotonic",
-            "histogram", "scaling-binning" or "venn-abers". "auto" chooses by cross-validated NLL, and may
+            score per row, or a matrix's top label: "beta" (the default for two classes), "platt", "intercept",
+            "isotonic", "centred-isotonic", "histogram", "scaling-binning" or "venn-abers".
+            "auto" chooses by cross-validated NLL, and may
             choose "none", which leaves the probabilities alone. A named method is fitted exactly; the default is
             held back where the rows have few errors, and fits what an exact 0 is worth.
         n_bins: The equal-mass bins of "histogram" and "scaling-binning"; 15 by default.

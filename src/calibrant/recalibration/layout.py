@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 _MOST_DIAGRAMS = 8  # Labels; each has two.
+_RISK_MEASURES = {"Slope": "slope", "Intercept": "intercept_in_the_large", "O/E": "observed_over_expected"}
 _VERDICTS = {"helped": "helped", "harmed": "worse", "undecided": "cannot tell", "unchanged": "left alone"}
 
 
@@ -75,6 +76,10 @@ def _measures(result: Recalibration) -> Table:
         row("nll"),
         row("accuracy") if result.changed else (*row("accuracy")[:3], "none", ""),
     ]
+    risks = [report.unbinned.risk for report in reports if report.unbinned and report.unbinned.risk]
+    for heading, name in _RISK_MEASURES.items() if risks else ():
+        found = (getattr(risk, name) for risk in risks)
+        rows.append((heading, *("none" if each is None else f"{each.value:z.3f}" for each in found), "", ""))
     return Table(("", "Before", "After", "Change", f"Its {interval}"), rows)
 
 

@@ -1,4 +1,4 @@
-"""Platt scaling and beta calibration: logistic regressions on one probability that never reverse its order."""
+"""A new intercept, Platt scaling and beta calibration: logistic regressions that never reverse the rows' order."""
 
 import math
 from dataclasses import dataclass
@@ -51,6 +51,20 @@ class Platt(Map):
 
     def is_valid(self, n_classes: int) -> bool:
         return are_numbers(self.slope, self.intercept, self.limit) and self.slope >= 0 and self.limit > 0
+
+
+class Intercept(Platt):
+    """Platt's map with its slope held at 1: the shift in log-odds that makes the mean risk equal the event rate."""
+
+    @classmethod
+    def fit(cls, predictions: Predictions, job: FitContext) -> Self:
+        (odds, limit), outcomes = _log_odds(predictions, job), predictions.pairs.outcomes
+        doubt = 0.0
+        if outcomes.min() == outcomes.max():
+            job.notes.append("Every row has the same outcome, so the shift allows for one row with the other.")
+            doubt = 1 / (effective_rows(predictions.weights, len(odds)) + 2)
+        regression = _Regression(odds, odds, outcomes, predictions.weights, np.array([doubt, 1 - doubt]))
+        return cls(1.0, float(regression.solve(np.array([1.0, 0.0, 0.0]), [])[1][2]), limit)
 
 
 @dataclass(frozen=True, eq=False)

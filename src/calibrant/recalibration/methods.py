@@ -11,7 +11,7 @@ from calibrant._base.types import Array
 from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions, predictions_of, row_keys
 from calibrant.data.scores import Scores, score_rows
-from calibrant.recalibration.logistic import Beta, Platt
+from calibrant.recalibration.logistic import Beta, Intercept, Platt
 from calibrant.recalibration.maps import (
     FitContext,
     Map,
@@ -21,7 +21,7 @@ from calibrant.recalibration.maps import (
     in_two_columns,
     recalibrated,
 )
-from calibrant.recalibration.stepwise import Histogram, Isotonic, ScalingBinning, VennAbers
+from calibrant.recalibration.stepwise import CentredIsotonic, Histogram, Isotonic, ScalingBinning, VennAbers
 from calibrant.recalibration.structured import Matrix, Vector
 from calibrant.recalibration.temperature import EnsembleTemperature, Temperature
 
@@ -31,9 +31,11 @@ METHODS: dict[str, type[Map]] = {
     "ensemble-temperature": EnsembleTemperature,
     "vector": Vector,
     "matrix": Matrix,
+    "intercept": Intercept,
     "platt": Platt,
     "beta": Beta,
     "isotonic": Isotonic,
+    "centred-isotonic": CentredIsotonic,
     "histogram": Histogram,
     "scaling-binning": ScalingBinning,
     "venn-abers": VennAbers,

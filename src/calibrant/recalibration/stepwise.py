@@ -20,6 +20,7 @@ from calibrant.recalibration.maps import FitContext, Map, as_probabilities
 from calibrant.stats.binning import DEFAULT_BINS, Binning
 
 _FEW_EDGES = 64
+_TILT = 1e-7  # So much of the score itself is mixed in, so that the level ends rise too.
 
 
 def _levels(predictions: Predictions) -> Levels:
@@ -54,6 +55,15 @@ def _is_table(places: object, values: object, more_values: int) -> bool:
     return values.size == places.size + more_values > 0 and in_range and bool((np.diff(places) >= 0).all())
 
 
+def _rising_steps(levels: Levels) -> tuple[Array, Array]:
+    """The level before which each step of the isotonic fit ends, and its rate."""
+    ends, zeros, ones = pool_adjacent_violators(levels.zeros, levels.ones)
+    rates = _frequencies(zeros, ones)
+    if len(rates) > 1:  # The half rows must not break the order.
+        rates[0], rates[-1] = min(rates[0], rates[1]), max(rates[-1], rates[-2])
+    return ends, rates
+
+
 @dataclass(frozen=True, eq=False)
 class Isotonic(Map):
     """Straight lines through (`knots`, `values`), level beyond the ends."""
@@ -66,10 +76,7 @@ class Isotonic(Map):
     @classmethod
     def fit(cls, predictions: Predictions, job: FitContext) -> Self:
         levels = _levels(predictions)
-        ends, zeros, ones = pool_adjacent_violators(levels.zeros, levels.ones)
-        rates = _frequencies(zeros, ones)
-        if len(rates) > 1:  # The half rows must not break the order.
-            rates[0], rates[-1] = min(rates[0], rates[1]), max(rates[-1], rates[-2])
+        ends, rates = _rising_steps(levels)
         corners = np.union1d(np.append(0, ends[:-1]), ends - 1)
         return cls(levels.values[corners], rates[np.searchsorted(ends, corners, "right")])
 
@@ -79,6 +86,20 @@ class Isotonic(Map):
 
     def is_valid(self, n_classes: int) -> bool:
         return _is_table(self.knots, self.values, 0)
+
+
+class CentredIsotonic(Isotonic):
+    """Lines through the centres of the isotonic steps (Oron and Flournoy 2017), which keep the rows' ranking."""
+
+    @classmethod
+    def fit(cls, predictions: Predictions, job: FitContext) -> Self:
+        levels = _levels(predictions)
+        (ends, rates), weights = _rising_steps(levels), levels.zeros + levels.ones
+        starts = np.append(0, ends[:-1])
+        centres = np.add.reduceat(levels.values * weights, starts) / np.add.reduceat(weights, starts)
+        centres = centres.clip(levels.values[starts], levels.values[ends - 1])  # Rounding must not reorder them.
+        knots = np.union1d(centres, [0.0, 1.0])
+        return cls(knots, (1 - _TILT) * np.interp(knots, centres, rates) + _TILT * knots)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from calibrant._base.errors import InputError
 from calibrant._base.types import Array, cached_property
 from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions
-from calibrant.data.rows import Pairs
+from calibrant.data.rows import SATURATED, Pairs
 from calibrant.data.scores import rounded
 from calibrant.stats.scoring import correct
 
@@ -26,6 +26,7 @@ _LOG_RANGE = 600  # Beyond this, a wealth has long since passed or failed, and w
 
 _BLOCK = 2048
 _MOST_UNITS = 10**12
+_MOST_LOG_ODDS = 1e9
 
 # For clusters, thresholds are fixed in advance, strictest first, and testing may begin at any of the starts.
 _GRID = np.array(
@@ -68,7 +69,10 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Each answer's confidence and whether it was right. Unweighted clusters each get a total weight of 1."""
+    """Each answer's confidence and whether it was right. Unweighted clusters each get a total weight of 1.
+
+    A confidence that rounds to 1 is replaced by its log-odds. Those exceed 1, so the two make one rising scale.
+    """
 
     pairs: Pairs
     clusters: Array | None
@@ -89,6 +93,8 @@ class Answers:
             if weights is None:
                 weights = 1 / np.bincount(clusters)[clusters]
         values = np.maximum(pairs.values, 1 - pairs.values) if predictions.view == "positive-class" else pairs.values
+        if pairs.log_odds is not None and values.max() >= SATURATED:
+            values = np.where(values < SATURATED, values, np.minimum(np.abs(pairs.log_odds), _MOST_LOG_ODDS))
         if values is not pairs.values or weights is not pairs.weights:
             pairs = Pairs(values, correct(predictions).astype(np.uint8), weights, pairs.precision)
         return cls(pairs, clusters, n_clusters, is_weighted)

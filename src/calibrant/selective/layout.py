@@ -78,10 +78,14 @@ def areas(curve: RiskCoverage) -> Table:
     return Table(None, rows, "lrl")
 
 
+def _threshold(value: float, form: str = "") -> str:
+    return f"{value:{form}}" + " in log-odds" * (value > 1)
+
+
 def deciles(curve: RiskCoverage) -> Table:
     points = dict.fromkeys(next(p for p in curve.points if p.coverage >= tenth / 10 - 1e-9) for tenth in range(1, 11))
     digits = digits_apart([1.0, *(p.threshold for p in points)])
-    rows = [(f"{p.threshold:#.{digits}g}", percent(p.coverage), percent(p.risk, 2)) for p in points]
+    rows = [(_threshold(p.threshold, f"#.{digits}g"), percent(p.coverage), percent(p.risk, 2)) for p in points]
     return Table(("Lowest confidence", "Coverage", "Observed risk"), rows, "rrr")
 
 
@@ -139,7 +143,7 @@ def _observed(rule: Rule, coverage: float, risk: float, accepted: int, errors: i
 def _certified(rule: Rule) -> list[str]:
     counted = "" if rule.curve.n_clusters is None else ", counting each cluster equally whatever its size"
     return [
-        f"Accept an answer when its confidence is at least {rule.threshold!r}, and abstain otherwise.",
+        f"Accept an answer when its confidence is at least {_threshold(rule.threshold or 0.0)}, and abstain otherwise.",
         f"With {_sureness(rule)} confidence, at most {level(rule.max_risk)} of accepted answers are wrong "
         f"on new data of the same kind{counted}.",
         f"Here it {_observed(rule, rule.coverage, rule.risk or 0.0, rule.accepted, rule.errors)}.",
@@ -158,7 +162,7 @@ def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
         findings.append(f"No {tried} is under the limit even as observed{counted}, so more data may not help.")
     else:
         observed = _observed(rule, closest.coverage, closest.risk, closest.accepted, closest.errors)
-        findings.append(f"The closest, {closest.threshold!r}, {observed}.")
+        findings.append(f"The closest, {_threshold(closest.threshold)}, {observed}.")
     if shortfall.rows_needed is not None:
         size = size_words(shortfall.rows_needed, shortfall.clusters_needed, {})
         findings.append(

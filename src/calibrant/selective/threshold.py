@@ -120,6 +120,7 @@ class RiskCoverage(Result):
 class Rule(Result):
     """Accept an answer when its confidence >= `threshold`, and abstain otherwise.
 
+    Where logits make confidences round to 1, a threshold above 1 is on their log-odds, ln(c / (1 - c)).
     With probability 1 - `delta`, the rule's risk on new data of the same kind is at most `max_risk`.
     `coverage`, `risk`, `accepted` and `errors` are as observed on the rows that chose it. Where nothing
     is certified, `threshold` and `risk` are None, `coverage` is 0, and `shortfall` says what it would take.

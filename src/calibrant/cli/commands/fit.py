@@ -36,8 +36,8 @@ def fit(
         validation: The predictions to fit on, of rows that the model was not trained on.
         out: Where to save the calibrator, as JSON.
         method: temperature (the default for more than two classes), ensemble-temperature, vector, matrix,
-            beta (the default otherwise), platt, isotonic, histogram, scaling-binning, venn-abers,
-            or auto to choose by cross-validation.
+            beta (the default otherwise), platt, intercept, isotonic, centred-isotonic, histogram, scaling-binning,
+            venn-abers, or auto to choose by cross-validation.
         fit_bins: The bins of histogram and scaling-binning; 15 by default.
         confidence_level: Of the intervals and the bands.
         seed: Seeds the folds and the tests.
