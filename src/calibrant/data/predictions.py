@@ -28,7 +28,7 @@ from calibrant.data.labels import (
     two_classes,
 )
 from calibrant.data.names import YES_OR_NO, folded
-from calibrant.data.rows import DoubtError, Pairs, Rows, checked_rows, map_rows, precision_of
+from calibrant.data.rows import DoubtError, Pairs, Rows, checked_rows, log_odds_of, map_rows, precision_of
 from calibrant.data.scores import FLOAT64, Scores, declared_scores, one_class, shaped_scores, to_scores, two_columns
 
 _R = TypeVar("_R")
@@ -329,9 +329,7 @@ class Predictions:
     def pairs(self) -> Pairs:
         """What is binned: one probability and one outcome per measured row."""
         rows, precision = self._rows[0], precision_of(self.scores, self.kind)
-        log_odds = (
-            self.scores.block()[self.design.measured] if self.kind == "logits" and self.view != "top-label" else None
-        )
+        log_odds = log_odds_of(self.scores, self.kind, self.design.measured, rows.values)
         return Pairs(rows.values, rows.outcomes, self.weights, precision, log_odds)
 
     @property
