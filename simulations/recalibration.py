@@ -44,6 +44,18 @@ def shares(curve, method, n, cross_validate, replicates):
     return np.mean(outcomes, axis=0)
 
 
+def invented_errors(risks, n, replicates):
+    """How often cross-validating the default fit calls a calibrated model, of these few scores, miscalibrated."""
+    rng, alarms = seeded(risks, n), 0
+    for _ in range(replicates):
+        said = rng.choice(risks, n)
+        y = rng.random(n) < said
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            calibrator = cb.fit_calibrator(y, said)
+        alarms += cb.evaluate_calibrator(calibrator, y, said, cross_validate=True).after.p_value <= 0.05
+    return alarms / replicates
+
+
 def main(replicates=200):
     cases = [
         (curve, method, n) for curve in CURVES for method in ("temperature", "beta", "isotonic") for n in (200, 2_000)
@@ -52,6 +64,9 @@ def main(replicates=200):
     cells = [" / ".join(f"{100 * share:.1f}" for share in result) for result in results]
     header = "Model", "Method", "Rows", "Test set", "Cross-validated"
     print_table(header, [(*case, *cells[2 * k : 2 * k + 2]) for k, case in enumerate(cases)])
+    few = [(risks, n) for risks in ((0.2, 0.6), (0.1, 0.4, 0.8), (0.31, 0.33, 0.35)) for n in (100, 1_000)]
+    alarms = run_cells(invented_errors, [(*case, replicates) for case in few])
+    print_table(("Scores", "Rows", "False alarms"), [(*case, f"{a:.1%}") for case, a in zip(few, alarms, strict=True)])
 
 
 if __name__ == "__main__":

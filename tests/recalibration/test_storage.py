@@ -37,6 +37,8 @@ def by_the_documentation(method, q):
         "vector": lambda: softmax(q["weight"] * x + q["bias"], axis=1),
         "matrix": lambda: softmax(x @ q["weight"].T + q["bias"], axis=1),
         "platt": lambda: expit(q["slope"] * logit(p) + q["intercept"]),
+        "intercept": lambda: expit(logit(p) + q["intercept"]),
+        "centred-isotonic": lambda: np.interp(p, q["knots"], q["values"]),
         "beta": lambda: expit(q["a"] * np.log(p) - q["b"] * np.log(1 - p) + q["c"]),
         "isotonic": lambda: np.interp(p, q["knots"], q["values"]),
         "histogram": lambda: q["values"][(q["edges"] < p[:, None]).sum(axis=1)],
@@ -66,6 +68,13 @@ def test_a_file_of_the_first_format_means_what_is_documented(method):
     again = calibrator.to_dict()
     assert again["input"].pop("source") is None
     assert again | {"version": None} == saved(method) | {"version": None}
+
+
+def test_a_file_with_the_optional_keys_keeps_them():
+    calibrator = cb.load_calibrator(SAVED / "named-columns.json")
+    assert calibrator.to_dict() | {"version": None} == saved("named-columns") | {"version": None}
+    assert calibrator.columns == ("cat", "dog", "emu") and calibrator.is_default and calibrator.effective_n < 200
+    assert outputs(calibrator) == approx(by_the_documentation("temperature", saved("named-columns")["parameters"]))
 
 
 def test_a_multi_label_file_holds_a_calibrator_per_label():
