@@ -135,7 +135,7 @@ def test_the_fitted_rows_are_marked():
     assert cb.load_calibrator("cal.json").apply(cb.Predictions(y[::-1], both(p[::-1]))).design.is_in_sample
     assert calibrator.apply(cb.Predictions(y[:900], p[:900])).design.is_in_sample
     assert not calibrator.apply(cb.Predictions(y_test, p_test)).design.is_in_sample
-    assert not cb.check(calibrator.apply(cb.Predictions(y, p)), max_ece=0.03).passed
+    assert not cb.check(calibrator.apply(cb.Predictions(y, p)), max_ece=0.03)
 
 
 def test_columns_are_matched_by_name(run, run_json):

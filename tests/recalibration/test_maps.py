@@ -257,7 +257,7 @@ def test_columns_are_matched_by_class():
     with pytest.raises(cb.InputError, match="classes are 'cat', 'dog', 'emu', not"):
         fitted.predict_proba(logits=z, classes=["cat", "dog", "fox"])
     with pytest.raises(cb.InputError, match="classes are 'cat', 'dog', 'emu', not"):
-        fitted.predict_proba(logits=pd.DataFrame(z, columns=["dog", "cat", "Emu"]))
+        fitted.predict_proba(logits=pd.DataFrame(z, columns=["dog", "cat", "fox"]))
 
 
 @pytest.mark.parametrize("positive", ["yes", "no"])

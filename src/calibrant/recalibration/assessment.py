@@ -25,8 +25,10 @@ from calibrant.recalibration import layout
 from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows
 from calibrant.recalibration.fitting import Recipe
 from calibrant.recalibration.methods import METHODS, Candidate, assign_folds, out_of_fold
-from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
+from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy, common_binning
 from calibrant.stats.null import generator
+
+_TESTS = "p_value", "p_values", "_curve", "classwise", "group_summary"  # The fields of a report that make its verdict.
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,11 +142,14 @@ def evaluate_calibrator(
         else:
             after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
         has_slope = before.view == "positive-class" and isinstance(rows, Predictions)
-        comparison = compared({"before": before, "after": after}, binning, True, confidence_level, rng, has_slope)
-        if cross_validate:
-            folded = comparison.reports["after"]
-            request = Request(folded.settings.binning, confidence_level, rng, has_sweep=False, has_unbinned=False)
-            comparison.reports["after"] = _corroborated(folded, report_on(calibrator.apply(before), request))
+        # A temperature can mend the top label and leave the classes off, so what remains is sought in them too.
+        shared = common_binning([before.pairs, after.pairs], binning)
+        request = Request(shared, float(confidence_level), rng, None, has_sweep=False, has_unbinned=has_slope)
+        report = report_on(after, request)
+        if cross_validate and _claims_error(report):
+            report = _corroborated(report, report_on(calibrator.apply(before), request._replace(has_unbinned=False)))
+        models = {"before": before, "after": after}
+        comparison = compared(models, shared, True, confidence_level, rng, has_slope, made={"after": report})
         return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
 
     names = [] if isinstance(rows, Predictions) else list(rows.labels)
@@ -181,13 +186,16 @@ def _corroborated(folded: Report, fitted: Report) -> Report:
     A fold with more events gets a map fitted to fewer. Bins sort the folds apart, and take that for miscalibration.
     """
     groups = {name: _corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()}
-    if folded.p_value is None or fitted.rejects(fitted.p_value):
+    if fitted.rejects(fitted.p_value) or not _claims_error(folded):
         return replace(folded, groups=groups)
-    shown: dict[str, Any] = {"ece": replace(folded.ece, low=0.0), "rms_error": replace(folded.rms_error, low=0.0)}
-    if any(map(folded.rejects, [folded.p_value, *folded.p_values.values()])):
-        shown["ece"] = replace(shown["ece"], p_value=fitted.ece.p_value)
-        shown |= {name: getattr(fitted, name) for name in ("p_value", "p_values", "_curve", "group_summary")}
-    return with_findings(replace(folded, groups=groups, **shown))
+    tests = {name: getattr(fitted, name) for name in _TESTS}
+    ece, rms_error = replace(folded.ece, low=0.0, p_value=fitted.ece.p_value), replace(folded.rms_error, low=0.0)
+    return with_findings(replace(folded, groups=groups, ece=ece, rms_error=rms_error, **tests))
+
+
+def _claims_error(report: Report) -> bool:
+    is_off = any(map(report.rejects, [report.p_value, *report.p_values.values()]))
+    return is_off or any(map(_claims_error, report.groups.values()))
 
 
 def _judged(
