@@ -119,9 +119,9 @@ def _fit(
     regression = _Regression(u, v, outcomes, weights, targets)
     theta = flat
     if outcomes.min() == outcomes.max():
-        job.notes.append("Every row has the same outcome, so the map is a constant.")
+        job.notes.append("Every row has the same outcome, so the best map is a constant.")
     elif odds.min() == odds.max():
-        job.notes.append("Every row has the same score, so the map is a constant.")
+        job.notes.append("Every row has the same score, so the best map is a constant.")
     else:
         theta = regression.solve(flat, slopes)[1]
         if theta[:2].min() < 0:  # The problem is convex, so the best allowed fit has a slope of 0.
@@ -130,7 +130,7 @@ def _fit(
             theta = min(allowed, key=lambda fit: fit[0], default=(0.0, flat))[1]
         if not theta[:2].any():
             job.notes.append(
-                "Higher scores are no more often right, so the map is a constant. Check the positive class."
+                "Higher scores are no more often right, so the best map is a constant. Check the positive class."
             )
         elif _is_separable(odds[:1000], outcomes[:1000]) and _is_separable(odds, outcomes):
             job.notes.append("The scores separate the outcomes, so only the number of rows limits the map's slope.")

@@ -96,7 +96,7 @@ def _held(
         scores = opened.schema.scores
         fitted = list(like.columns.get(scores.kind, ()))
         if scores.names != fitted and sorted(scores.names) == sorted(fitted):
-            in_order: dict[str, Any] = {"probs": None, "logits": None, scores.kind: ",".join(fitted)}
+            in_order: dict[str, Any] = {"probs": None, "logits": None, scores.kind: fitted}
             opened = open_input(path, dataclasses.replace(options, **in_order))
     score_class = opened.schema.scores.lone_class if isinstance(opened, Table) else None
     if (stream := streamed(opened, obstacle)) is not None:
