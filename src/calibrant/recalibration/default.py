@@ -13,7 +13,7 @@ from calibrant.recalibration.maps import UNDERFLOW, FitContext, Map, as_logits, 
 from calibrant.recalibration.methods import default_method, fit_map, some_rows
 from calibrant.recalibration.temperature import Temperature
 
-_AMPLE_LOSS = 20.0  # The rows' total NLL, from which an optimum is steady. A few errors, or near misses, give less.
+_AMPLE_LOSS = 30.0  # The rows' total NLL, from which an optimum is steady. A few errors, or near misses, give less.
 _MOST_SLACK = 4.0  # How much total NLL may be given up, where the rows have none.
 _HALVINGS = 20
 _LIMITS = 1.5 * 1.25 ** np.arange(14)
