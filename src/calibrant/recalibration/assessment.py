@@ -28,7 +28,7 @@ from calibrant.recalibration.methods import METHODS, Candidate, assign_folds, ou
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy, common_binning
 from calibrant.stats.null import generator
 
-_TESTS = "p_value", "p_values", "_curve", "classwise", "group_summary"  # The fields of a report that make its verdict.
+_TESTS = "p_value", "p_values", "_curve", "classwise", "whole_vector", "group_summary"  # What makes a verdict.
 
 
 @dataclass(frozen=True, repr=False)
