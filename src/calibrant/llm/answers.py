@@ -18,6 +18,7 @@ _OR = r"(?:and|or|maybe|possibly|perhaps)\b"
 _SEVERAL = re.compile(rf"\(?\w(?:(?:[\s,;/&+()]|{_OR})++\w\b(?!\ (?!{_OR})\w\w|['.-]\w))++")
 _ALSO = re.compile(r"(?:\b(?:and|or)|[,;\n]) ?\(?(\w)(?:\)|\. \w)")  # As in "A) Paris or C) Rome".
 _JOINER = re.compile(r"(?<=[^\W\d_]{2})[-_](?=[^\W\d_]{2})")
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}  # Full-width forms, and minus.
 _LONGEST_COMPOSED = 1000  # Composing a run of accents takes quadratic time.
 
 MARKS = ("nswer", "NSWER", "uess", "\\boxed{", "#### ")
@@ -85,7 +86,7 @@ def normalise_answer(answer: object) -> str:
         text = wrapped[wrapped.lastindex or 0].strip(WRAPPING)
     if len(text) <= _LONGEST_COMPOSED:
         text = unicodedata.normalize("NFC", text)
-    text = text.casefold().replace("−", "-")
+    text = (text if text.isascii() else text.translate(_NARROW)).casefold()
     number = _DECIMAL.fullmatch(text)
     if number and (number[2] or number[3]):
         size = f"{number[2].replace(',', '').lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
@@ -145,7 +146,7 @@ def _marks(text: str) -> Iterator[int]:
 
 def _rank(text: str, marked: re.Match[str], start: int) -> Rank:
     before = text[max(marked.start() - 30, 0) : marked.start()]
-    if _FINAL.search(before):
+    if _FINAL.search(before) or (marked["box"] and "final answer" in before.lower()):
         return Rank.FINAL
     if marked["is"]:
         return Rank.SUPPOSED if _SUPPOSING.search(before) or text.startswith("not ", start) else Rank.REMARK

@@ -47,6 +47,9 @@ _VALUE_FIRST = re.compile(rf"(?=[\d.\\])(?<![\w.,/-]){_VALUE}[ \t\xa0*_$)\\]*+\Z
 _AFTER_PERCENT = re.compile(r"\d ?% \Z")
 _AFTER_ANSWER = re.compile(r"\b(?:guess|answer)\W{0,3}:[^\n]*+[\W_]*+$")
 _SHORT_ANSWER = re.compile(r"\s*+[^\n]{1,100}+\n[\s*]*+")
+_RUNNER_UP = re.compile(
+    r"\n\W*+(?:runner.?up|alternative|second (?:guess|choice|best))(?: answer)?[ *]*+(?::[^\n]{0,30}+\n?\W*+)?\Z"
+)
 _SCALE = re.compile(r"\b[01]%?\s?(?:-|–|to|and)\s?(1|5|10|100)\b(?!\.\d)|out of (5|10|100)\b|(%|percent|pct)")
 _SCALE_AFTER = re.compile(r"[\s*(,]*+(?:on a|scale)[^\n]{0,30}")
 _ABOUT_ANSWER = re.compile(
@@ -101,7 +104,7 @@ def confidences_in(text: str, members: Sequence[Member] = ()) -> list[Confidence
             if follows and (label := _labelled(before, after, at)) and label.value is not None:
                 found.append(label._replace(rank=Rank.IMPLIED))
         elif label := _labelled(before, after, at):
-            found.append(label)
+            found.append(label._replace(rank=Rank.SUPPOSED) if _RUNNER_UP.search(before) else label)
         elif (remark := _in_prose(before, after)) is not None:
             found.append(Confidence(remark, at, Rank.REMARK))
     for member in members:

@@ -106,7 +106,7 @@ def test_with_several_true_choices_the_top_one_is_judged(harness, options):
 
 
 def test_a_task_that_logs_only_pairs(harness):
-    records = [choice_record(0, [0.2, 0.8], "0", mcc=[0, 1]), choice_record(1, [0.3, 0.7], "1", mcc=[1, 1])]
+    records = [choice_record(0, [0.2, 0.8], "0", mcc=[0, 1]), choice_record(1, [0.3, 0.7], "1", mcc=[1.0, 1.0])]
     assert rows(cb.read(harness(records))) == {0: (0.8, 0), 1: (0.7, 1)}
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from calibrant._base.errors import option
 from calibrant._base.types import Array
+from calibrant.data.names import label_value
 from calibrant.io.files import File
 from calibrant.io.json_records import dig
 from calibrant.io.logs.ledger import Columns, Ledger, check_choice_count
@@ -100,7 +101,9 @@ class Choices:
         scores, has_several = [row.score for row in rows], []
         if self.metric in PAIRED:
             pairs = zip(scores, best.tolist(), strict=True)
-            return [None if (true := dig(pair, "0")) is None else str(true) == str(top) for pair, top in pairs], []
+            return [
+                None if (true := dig(pair, "0")) is None else label_value(str(true)) == top for pair, top in pairs
+            ], []
         for place, row in enumerate(rows if self.truth_path else ()):
             flags = dig(row.doc, str(self.truth_path))
             if _is_true_mass(row.score, [entry.value for entry in row.filtered_resps], flags):

@@ -228,9 +228,8 @@ class Gemini(Record, gc=False):
 
 def provider_of(file: File) -> type[Record] | None:
     """Whose layout a file has, if anyone's. Its first requests may have failed."""
-    if not file.first_record:
-        return None
-    record = typical_record(file)
+    record = file.first_record
+    record = typical_record(file) if {"error", "status"} & record.keys() else record
     for body in (own for own in (record, record.get("response")) if isinstance(own, dict)):
         choice, candidate = dig(body, "choices.0"), dig(body, "candidates.0")
         if (
