@@ -20,7 +20,7 @@ import calibrant as cb
 from benchmarks import log_records as made
 from benchmarks.harness import duration, seconds, table_head, table_row, times
 from calibrant.io.logs.inspect_ai import zipfile
-from calibrant.llm import answers, verbalised
+from calibrant.llm import replies
 
 FLOOR, MOST_MEGABYTES = 2, 500
 _HEADER = {"version": 2, "status": "success", "eval": {"task": "quiz"}}
@@ -137,9 +137,7 @@ def prepare(log, rows, folder):
 
 def forget():
     """Empty the parsers' memories of recent texts, so that a timing does not gain from the one before it."""
-    for module in (answers, verbalised):
-        for function in vars(module).values():
-            getattr(function, "cache_clear", bool)()
+    replies._remembered.cache_clear()
 
 
 def read(path, options):
