@@ -14,7 +14,7 @@ from calibrant.stats.binning import Binning
 def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> str:
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
-    data = _sample, _view, _source, _binning, _weights, _groups
+    data = _sample, _outcome, _view, _source, _binning, _weights, _groups
     for wording in (*data, _interval, _noise, _whole_vector, _verdict, _scores, _risk, _certain_rows, _grid):
         named: dict[str, list[str]] = {}
         for name, report in reports.items():
@@ -29,11 +29,17 @@ def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> 
 
 def _sample(report: Report) -> str:
     text = f"calibration was assessed on {plural(report.n, 'prediction')}"
-    if report.n_clusters is not None:
+    if report._outcome and (own := report._outcome.rows_words()):
+        text = f"calibration was assessed on {own}"
+    elif report.n_clusters is not None:
         text += f" in {plural(report.n_clusters, 'cluster')}"
     if report.left_out:
         text += f", after excluding {joined([f'{count:,} ({why})' for why, count in report.left_out.items()])}"
     return f"{text}."
+
+
+def _outcome(report: Report) -> str:
+    return "" if report._outcome is None else report._outcome.methods()
 
 
 def _view(report: Report) -> str:
@@ -75,7 +81,7 @@ def _binning(report: Report) -> str:
 
 
 def _weights(report: Report) -> str:
-    if not report.settings.weighted:
+    if not report.settings.weighted or (report._outcome and report._outcome.rows_words()):
         return ""
     return f"all estimates used sampling weights (effective sample size {report.effective_n:,.0f})."
 

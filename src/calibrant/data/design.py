@@ -103,6 +103,7 @@ class Design:
     unasked = 0  # How many of the rows left out the user did not ask to leave out, such as replies with no confidence.
     unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
     is_in_sample = False  # Whether these are the rows that their calibrator was fitted on.
+    outcome: object = None  # The record of a kind of outcome that was made into these rows, such as votes.
     _find_ids: Callable[[], Array | None] | None = None
 
     def __init__(
@@ -204,7 +205,7 @@ class Design:
         for name in ("weights", "ids", "cluster"):
             setattr(part, name, None if (column := getattr(self, name)) is None else column[chosen])
         if rows is None:
-            for name in ("by", "by_is_asked", "left_out", "unasked", "unasked_correct", "is_in_sample"):
+            for name in ("by", "by_is_asked", "left_out", "unasked", "unasked_correct", "is_in_sample", "outcome"):
                 setattr(part, name, getattr(self, name))
         return part
 

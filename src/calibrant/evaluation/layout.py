@@ -60,12 +60,14 @@ _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mix
 
 def report_summary(report: Report) -> Document:
     details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
-    return _document(report, [Section(None, [_measures(report), *details]), *_sources_section(report)])
+    measures = Section(None, [_measures(report), *details])
+    return _document(report, [measures, *_outcome_section(report, in_full=False), *_sources_section(report)])
 
 
 def report_page(report: Report) -> Document:
     sections = [
         Section("Measures", [_measures(report, in_full=True)]),
+        *_outcome_section(report, in_full=True),
         Section("Reliability table", bins_down(report)),
         *_verdict_section(report),
         *_sources_section(report),
@@ -192,6 +194,10 @@ def _verdict_section(report: Report) -> list[Section]:
     rows = [(name[0].upper() + name[1:], p_cell(p), finds) for (name, finds), p in tests_of(report).items()]
     rows.append(("All together", p_cell(report.p_value), ""))
     return [Section("The verdict's tests", [note, Table(("Test", "p", "Most alert to"), rows, "lrl")])]
+
+
+def _outcome_section(report: Report, in_full: bool) -> list[Section]:
+    return [] if report._outcome is None else [report._outcome.section(report, in_full)]
 
 
 def _sources_section(report: Report) -> list[Section]:

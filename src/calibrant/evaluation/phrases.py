@@ -68,6 +68,8 @@ def subtitle(report: Report) -> str:
 
 
 def rows_words(report: Report) -> str:
+    if report._outcome and (own := report._outcome.rows_words()):
+        return own + left_out_words(report.left_out)
     rows = plural(report.n, "row")
     if report.n_clusters is not None:
         rows += f" in {'about ' * ('n_clusters' in report.approximate)}{plural(report.n_clusters, 'cluster')}"

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from calibrant.evaluation.outcomes import OutcomePart
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Report(Result):
@@ -63,12 +65,14 @@ class Report(Result):
     classwise: Classwise | None = None
     whole_vector: WholeVector | None = None
     unbinned: Unbinned | None = None
+    detection: "OutcomePart | None" = None
     sources: dict[str, "Report"] = field(default_factory=dict)
     groups: dict[str, "Report"] = field(default_factory=dict)
     group_summary: GroupSummary | None = None
     approximate: dict[str, float | None] = field(default_factory=dict)
     settings: Settings
     _curve: CurveTests | None = field(default=None, compare=False)
+    _outcome: "OutcomePart | None" = field(default=None, compare=False)
     _fine: FineTotals | None = field(default=None, compare=False)
 
     @property

@@ -33,7 +33,12 @@ _SAMPLED_SCORES = 1 << 22
 
 
 def report_on(predictions: Predictions, request: Request) -> Report:
-    return build_report(RowEvidence(predictions, request))
+    report = build_report(RowEvidence(predictions, request))
+    if predictions.design.outcome is None:
+        return report
+    from calibrant.evaluation.outcomes import with_outcome
+
+    return with_outcome(predictions.design.outcome, predictions, request, report)
 
 
 class RowEvidence:
