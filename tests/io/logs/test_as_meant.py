@@ -69,6 +69,8 @@ def test_our_grading_is_not_used_where_the_logs_verdicts_dispute_it(harness):
     records = [voted(["Bergen"] * 3, "Bergen", "2", 1.0), voted(["Oslo", "Bergen", "Bergen"], "Oslo", "2", 0.0, 1)]
     predictions = cb.read(harness(records))
     assert (rows(predictions), sum(predictions.left_out.values())) == ({0: (1, 1)}, 1)
+    with pytest.raises(cb.InputError, match="verdicts we cannot reproduce"):
+        cb.read(harness(records[1:]))
 
 
 def test_votes_are_extracted_by_the_runs_filter_or_not_counted(harness):

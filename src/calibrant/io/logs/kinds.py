@@ -180,8 +180,10 @@ class Kinds:
             return rows
         is_disputed = rows["is_disputed"] == 1
         tasks = rows.get("task", np.zeros(len(is_disputed)))
-        for task in set(tasks[is_disputed].tolist()):
-            is_disputed |= (own := tasks == task) & (is_disputed[own].mean() > STRAY_SHARE)
+        for task in set(tasks[rows["is_regraded"] == 1].tolist()):
+            own = tasks == task
+            # With no answer right, nothing shows that we can recognise a right one.
+            is_disputed |= own & (is_disputed[own].mean() > STRAY_SHARE or not (rows["correct"][own] == 1).any())
         is_lost = (rows["is_regraded"] == 1) & is_disputed & ~np.isnan(rows["agreement"])
         shares = np.where(is_lost, np.nan, rows["agreement"])
         if ((rows["is_regraded"] == 1) & ~np.isnan(shares)).any():
