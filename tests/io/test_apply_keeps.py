@@ -1,6 +1,7 @@
 """`apply` changes the scores and nothing else."""
 
 import csv
+import io
 import json
 from datetime import date, datetime
 from pathlib import Path
@@ -139,3 +140,11 @@ def test_pieces_give_what_the_whole_gives(applied, run, layout, ending):
         applied("in.csv", f"pieces.{ending}")
     read = pl.read_csv if ending == "csv" else pl.read_parquet
     assert read(f"pieces.{ending}").equals(read(f"whole.{ending}"))
+
+
+@pytest.mark.parametrize("text", ["\n".join(map(json.dumps, RECORDS)), json.dumps(RECORDS)], ids=["lines", "list"])
+def test_json_from_standard_input_keeps_its_types(applied, monkeypatch, text):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    applied("-", "out.json")
+    written = json.loads(Path("out.json").read_text())
+    assert json.dumps([row | {"prob": 0} for row in written]) == json.dumps([row | {"prob": 0} for row in RECORDS])

@@ -1,5 +1,6 @@
 """Folders, frames, second files and other programs' formats. ROWS has 20 rows and, by hand, an ECE of 0.1."""
 
+import errno
 import gzip
 import pickle
 import re
@@ -290,3 +291,14 @@ def test_a_point_beside_decimal_commas_may_mark_thousands():
     Path("a.csv").write_text("label;prob;w\n1;0,9;1.200\n0;0,1;2,5\n")
     with pytest.raises(cb.InputError, match=r"'1\.200' may mark thousands"):
         cb.read("a.csv", weight="w")
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOMEM, "Cannot allocate memory")])
+def test_a_lack_of_memory_is_not_called_damage(tmp_path, error):
+    np.save(tmp_path / "a.npy", np.ones(3))
+    with (
+        mock.patch("calibrant.io.arrays.open_npy", side_effect=error),
+        pytest.raises(cb.InputError, match="not enough memory") as refusal,
+    ):
+        cb.read(tmp_path / "a.npy", kind="probs")
+    assert "whole" not in str(refusal.value)

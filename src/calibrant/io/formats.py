@@ -1,5 +1,6 @@
 """The one ordered list of formats. A format's module is loaded only once a file may be in it."""
 
+import errno
 import pkgutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -60,7 +61,7 @@ class TableFormat(NamedTuple):
             check_columns(len(source.names))
         blamed, slicing = _blaming(file.path), source.slicing if isinstance(data, Path) else None
         slicing = slicing and replace(slicing, count=blamed(slicing.count), load=blamed(slicing.load))
-        return replace(source, loader=blamed(source.load), slicing=slicing)
+        return replace(source, loader=blamed(source.load), slicing=slicing, file=file)
 
 
 class ForeignFormat(NamedTuple):
@@ -237,10 +238,11 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise error.at(str(path)) from None
-    except MemoryError:
-        remedy = "Check that it is whole. Parquet, Arrow, NPY and CSV files need not fit in memory."
-        raise InputError("there is not enough memory to read it", remedy, place=str(path)) from None
     except (Exception, pl.exceptions.PanicException) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            remedy = "Free some, or save it as Parquet, Arrow, NPY or CSV, which need not fit in memory."
+            raise InputError("there is not enough memory to read it", remedy, place=str(path)) from None
         reason = reason_of(error) if isinstance(error, Exception) else "it is damaged"
         remedy = "Check that it is whole, and in the format that its ending names."
+        remedy += " If so, memory ran out." * (not isinstance(error, Exception))  # Polars then panics too.
         raise InputError(f"it cannot be read ({reason})", remedy, place=str(path)) from error

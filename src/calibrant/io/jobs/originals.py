@@ -11,16 +11,16 @@ import polars as pl
 from calibrant.io.files import File, opened
 from calibrant.io.json_records import line_blocks
 from calibrant.io.options import ReadOptions
-from calibrant.io.tables.json_tables import RowKeys, _columns
+from calibrant.io.tables.json_tables import RowKeys, columns_of
 from calibrant.io.tables.source import Batch, Source
-from calibrant.io.tables.workbooks import _cell
+from calibrant.io.tables.workbooks import cell_text
 from calibrant.io.write import Records
 
 _INDEX = "__index_level_0__"  # What pandas calls an index with no name.
 
 
 def file_of(source: Source) -> File:
-    return File(source.path, source.path if source.path.is_file() else b"")
+    return source.file or File(source.path, source.path if source.path.is_file() else b"")
 
 
 def original_records(source: Source, batch: Batch, options: ReadOptions) -> Records | None:
@@ -30,7 +30,7 @@ def original_records(source: Source, batch: Batch, options: ReadOptions) -> Reco
         file = file_of(part)
         if file.ending in (".xlsx", ".xlsm", ".xls", ".ods"):
             own = _workbook_records(file, part.load(part.names) if source.parts else batch, options)
-        elif file.ending in (".json", ".jsonl", ".ndjson") or (not file.ending and file.start.startswith(b"{")):
+        elif file.ending in (".json", ".jsonl", ".ndjson") or (not file.ending and file.start.startswith((b"{", b"["))):
             own = _json_records(file, options)
         else:
             return None
@@ -59,7 +59,7 @@ def _json_records(file: File, options: ReadOptions) -> Records:
     document = documents[0] if len(documents) == 1 else documents
     if isinstance(document, list) and all(isinstance(record, dict) for record in document):
         return document
-    columns = _columns(document, options)
+    columns = columns_of(document, options)
     return _rows({name: cells for name, cells in columns.items() if not _only_counts(cells)})
 
 
@@ -80,7 +80,7 @@ def _workbook_records(file: File, batch: Batch, options: ReadOptions) -> Records
         wanted = [text for text in texts if text]
         for cells in sorted(stored, key=lambda cells: name not in cells):
             filled = [cell for cell in cells if cell != ""]
-            spelt = list(map(_cell, filled))
+            spelt = list(map(cell_text, filled))
             for start in range(len(spelt) - len(wanted), -1, -1):
                 if spelt[start : start + 1] == wanted[:1] and spelt[start : start + len(wanted)] == wanted:
                     found = iter(filled[start:])

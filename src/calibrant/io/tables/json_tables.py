@@ -30,7 +30,7 @@ def open_json(path: Path, data: Data, options: ReadOptions) -> Source:
         return from_frame(path, frame.lazy())
     documents = [document for block in line_blocks(File(path, content)) for document in block.decode(Any)]
     try:
-        columns = _columns(documents[0] if len(documents) == 1 else documents, options)
+        columns = columns_of(documents[0] if len(documents) == 1 else documents, options)
     except RecursionError:
         raise too_deep() from None
     source = from_columns(path, list(columns), lambda name: json_series(columns[name]))
@@ -80,7 +80,7 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
-def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
+def columns_of(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
     if _is_records(document):
         keys = dict.fromkeys(key for record in document for key in record)
         check_records(len(document), len(keys))
@@ -95,16 +95,16 @@ def _columns(document: Any, options: ReadOptions) -> dict[str, list[Any]]:
     if not any(isinstance(value, list) and not _is_records(value) for value in wanted) and tables:
         if len(tables) > 1:
             raise InputError(f"{listed(tables)} could each hold the rows", "Save one of them as a file of its own.")
-        return _columns(document[tables[0]], options)
+        return columns_of(document[tables[0]], options)
     if _is_records(list(document.values())):
         if not wanted and any(is_wanted(key, options) for key in next(iter(document.values()))):
-            return {"id": list(document), **_columns(list(document.values()), options)}
+            return {"id": list(document), **columns_of(list(document.values()), options)}
         rows = dict.fromkeys(row for column in document.values() for row in column)  # pandas' default.
         check_records(len(rows), len(document))
         return _keyed(rows, {key: [column.get(row) for row in rows] for key, column in document.items()})
     if sum(isinstance(value, list) for value in wanted or document.values()) < min(len(wanted), 2):
-        return _columns([document], options)
-    return {key: value for key, value in document.items() if isinstance(value, list)} or _columns([document], options)
+        return columns_of([document], options)
+    return {key: value for key, value in document.items() if isinstance(value, list)} or columns_of([document], options)
 
 
 def json_series(values: list[Any]) -> pl.Series:

@@ -13,6 +13,7 @@ import polars as pl
 from calibrant._base.errors import InputError
 from calibrant._base.wording import listed, quoted
 from calibrant.data.names import comma_list, folded, is_any_usual, is_index
+from calibrant.io.files import File
 from calibrant.io.options import ReadOptions
 
 Column = pl.Series | np.ndarray[Any, Any]
@@ -84,6 +85,7 @@ class Source:
     `repeated` has the names that the file gives to several columns. `parts` are the files, if there are several.
     `slicing` is there if a span of rows can be read without the rest. `partition` has the cells that the names of
     its folders give to every row. `has_keys` says that the column ROW_KEYS names the rows, and does not count them.
+    `file` has the bytes, which a pipe gives only once.
     """
 
     path: Path
@@ -95,6 +97,7 @@ class Source:
     slicing: Slicing | None = field(default=None, repr=False)
     partition: Mapping[str, str | None] = field(default_factory=dict)
     has_keys: bool = False
+    file: File | None = field(default=None, repr=False)
 
     def load(self, names: Sequence[str], numeric: Collection[str] = ()) -> Batch:
         """The columns in `numeric` may be parsed as numbers. A text file's others stay text."""

@@ -58,13 +58,13 @@ def _uncalculated(data: Data, sheet: str) -> set[int]:
     return {_column_number(column) - 1 for column, _ in found if column not in calculated}
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     """A workbook holds every number as a float. Its text here loses no digit, and 7 stays 7."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
-    return ([_cell(value) for value in row] for row in sheet.iter_rows()) if sheet.height else iter(())
+    return ([cell_text(value) for value in row] for row in sheet.iter_rows()) if sheet.height else iter(())
 
 
 def open_workbook(path: Path, data: Data, options: ReadOptions) -> Source:
