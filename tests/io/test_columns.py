@@ -98,6 +98,7 @@ REFUSED = {
     "one class's score as a confidence": ({"label": Y, "pred": SAID, "confidence": P},),
     "probabilities as logits": ({"label": Y, "logit_0": 1 - P, "logit_1": P},),
     "one probability as a logit": ({"label": Y, "z": P}, "--logits", "z"),
+    "the winner's score, beside another name": ({"y": Y, "model_prediction": SAID, "prob": TOP},),
     "reversed": ({"label": Y, "prob": 1 - P},),
     "reversed by the columns' order": ({"prob_away": P, "prob_home": 1 - P, "y": Y},),
     "the model's label as the truth": ({"prob_0": 1 - P, "prob_1": P, "label": SAID, "sex": SEX, "died": Y},),
@@ -116,7 +117,7 @@ REFUSED = {
         f"a truth of {marker}": (
             {"label": padded(Y, marker), "predicted": padded(SAID, 1), "confidence": padded(TOP, 0.9)},
         )
-        for marker in ("?", ".", -1, "1:?")
+        for marker in ("?", ".", -1, "1:?", "n.a.", "--", "not labelled")
     },
 }
 
@@ -161,10 +162,34 @@ def test_the_truth_is_never_compared_with_itself(save):
     assert cb.brier(cb.read(answers, label_file=gold)) == approx(BRIER)
 
 
-def test_scores_sorted_by_rank_are_refused(save):
+@pytest.mark.parametrize("step", [1, -1])
+def test_scores_sorted_by_rank_are_refused(save, step):
     probs = np.random.default_rng(0).dirichlet(np.ones(3) / 3, 200)
     with pytest.raises(cb.InputError, match="sorted by rank"):
-        cb.read(save({"label": probs.argmax(axis=1), "probs": np.sort(probs)[:, ::-1].tolist()}, "in.jsonl"))
+        cb.read(save({"label": probs.argmax(axis=1), "probs": np.sort(probs)[:, ::step].tolist()}, "in.jsonl"))
+
+
+def test_small_risks_are_not_logits(save, followed):
+    rare = Y * (np.arange(200) < 20)
+    assert followed(save({"label": rare, "logit": P / 10}))["brier"] == approx(np.mean((P / 10 - rare) ** 2))
+
+
+def test_labels_that_win_every_close_call_are_the_models(save):
+    probs = np.linspace(0.01, 0.99, 200)
+    with pytest.raises(cb.InputError, match="compared with themselves"):
+        cb.read(save({"label": probs > 0.5, "prob": probs}))
+
+
+def test_an_unrelated_column_is_not_taken_for_the_truth(save):
+    with pytest.raises(cb.InputError) as refusal:
+        cb.read(save({"label": SAID, "score": TOP, "sex": np.arange(200) % 2}))
+    assert "sex" not in refusal.value.retry.values()
+
+
+def test_features_are_not_proposed_as_scores(save):
+    with pytest.raises(cb.InputError, match="usual name for scores") as refusal:
+        cb.read(save({"ratio": np.random.default_rng(0).random(200), "density": P / 10, "label": Y}))
+    assert not refusal.value.retry
 
 
 @pytest.mark.parametrize(
@@ -177,6 +202,9 @@ def test_scores_sorted_by_rank_are_refused(save):
         ({"label": 2 * Y - 1, "pred": 1, "confidence": 0.5}, {}, 0.25),
         ({"label": np.where(Y, "?", "."), "pred": np.where(SAID, "?", "."), "confidence": TOP}, {}, BRIER),
         ({"label": Y * SEX, "probs": [[0.8, 0.2]] * 200}, {}, np.mean((0.2 - Y * SEX) ** 2)),
+        ({"id": range(200), "label": Y, "prob": 0.2 + 0.6 * Y}, {}, 0.04),
+        ({"label": Y | SEX, "logit": P}, {}, np.mean((1 / (1 + np.exp(-P)) - (Y | SEX)) ** 2)),
+        ({"label": np.where(Y, "mild", "none"), "pred": "mild", "confidence": P}, {}, BRIER),
         ({"truth": Y, ".pred_0": 1 - P}, {"probs": ".pred_0"}, BRIER),
     ],
 )
@@ -184,7 +212,10 @@ def test_what_only_resembles_a_slip_is_read(save, columns, options, brier):
     assert cb.brier(cb.read(save(columns), **options)) == approx(brier)
 
 
-@pytest.mark.parametrize("name", ["patient_id", "Subject ID", "userId", "case_id", "study_id", "prompt_id", "qid"])
+@pytest.mark.parametrize(
+    "name",
+    ["patient_id", "Subject ID", "userId", "user", "StudyInstanceUID", "case_id", "study_id", "prompt_id", "qid"],
+)
 def test_a_unit_that_repeats_gives_the_clusters(save, name):
     rows, unit = {"image_id": range(200), "prob": P}, {name: np.arange(200) // 4}
     apart = save({"image_id": range(200), "label": Y} | unit, "labels.csv")

@@ -41,3 +41,11 @@ def test_mappings_in_any_order_keep_their_classes(run_json, tmp_path):
         run_json("apply", tmp_path / "c.json", tmp_path / "a.csv", "-o", tmp_path / "out.parquet")
     written = pl.read_parquet(tmp_path / "out.parquet").select(f"prob_{name}" for name in NAMES)
     assert written.to_numpy() == pytest.approx(softmax(Z / fitted.temperature, axis=1))
+
+
+def test_a_group_that_is_respelt_late_is_one_group(run_json, tmp_path):
+    sites = ["north", "south"] * (N // 2 - 100) + ["North", "south"] * 100
+    pl.DataFrame({"label": Y % 2, "prob": 0.4, "site": sites}).write_csv(tmp_path / "a.csv")
+    with in_pieces(), mock.patch.object(pieces, "MOST_IN_MEMORY", 1000):
+        groups = run_json("report", tmp_path / "a.csv", "--by", "site")["groups"]
+    assert "North" in str(groups) and "north" not in str(groups)

@@ -16,11 +16,13 @@ _TRUE_ANSWERS = "target", "gold", "gold_answer", "label", "correct_answer", "gro
 _PREFERRED = "custom_id", "id", "question_id", "item_id", "doc_id", "qid", "sample_id", *_TRUE_ANSWERS
 # What several rows may come from. The first that repeats gives the clusters, so the widest are first.
 _UNITS = "patient", "participant", "subject", "person", "user", "customer", "case", "study", "question", "prompt"
+_KEY = r"(id|(instance_?)?uid|key|no|nr|num|number)"
 _USUAL = {
     "label": r"labels?|label_ids|y|y_?true|targets?|(true|gold)_?(labels?|class)|ground_?truth|actual|answer_idx",
     "other label": r"truth|gold|gt|true|outcome|obs(erved)?|y_?(test|val)|label_true|actual_.+|gt_?(label|class)",
     "predicted": r"y_?(pred|hat)|pred|predict(ions?|ed)?|pred(icted|iction)?_?(labels?|class)",
-    "unit": rf"patient|participant|({'|'.join(_UNITS)})_?(id|uid|key|no|nr|num|number)|u?subjid|_row",
+    "other predicted": r"(model|final|top_?1?)_?(pred(iction)?|label|class)|pred(icted)?_(y|outcome|target|answer)",
+    "unit": rf"patient|participant|user|mrn|u?subjid|_row|({'|'.join(_UNITS)})_?{_KEY}",
     "ranked classes": r"(top_?k?\d*_|pred(icted)?_)?(labels|classes|indices|tokens)|top_?k?\d*_(ids|idx)",
     "correct": r"(is_?)?correct",
     "probs": rf"{_PREDICTED}{_PROBABILITY}(_.+|\d+)?",
@@ -38,7 +40,10 @@ _WHOLE, _DECIMAL = re.compile(r"([+-]?\d{1,30})([.,]0*)?"), re.compile(r"[+-]?(\
 
 MISSING = ("", "na", "n/a", "nan", "null", "<na>", "#n/a")
 # What people write for a label that is not known. Any of these may also be a class. Weka writes 1:?.
-_MARKER = re.compile(r"(\d+:)?\?+|[.\-–—]|-1|-9+|-100|none|unk(nown)?|unlabell?ed|missing|tbd|pending")
+_MARKER = re.compile(
+    r"(\d+:)?\?+|[._]+|[\-–—]+|-1|-9+|-100|n_[ad]_?|unk(nown)?|missing|tb[acd]|pending"
+    r"|(un|not_)(labell?ed|annotated|resolved|known|available)"
+)
 _FOLD = re.compile(r"(fold|repeat|resample|bootstrap|slice|split)_?\d+(_rep\d+)?")
 
 
@@ -75,7 +80,8 @@ LAYOUTS = (
 
 def is_marker(label: object) -> bool:
     """Whether a label may only say that the truth is not known."""
-    return _MARKER.fullmatch(str(label).lower()) is not None
+    text = str(label)  # Python writes None, but "none" is mostly a class.
+    return text == "None" or _MARKER.fullmatch(re.sub(r"(?<=[a-z])[ .]", "_", text.lower())) is not None
 
 
 def is_fold(value: object) -> bool:

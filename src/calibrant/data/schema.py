@@ -10,6 +10,7 @@ from calibrant.data.names import cluster_candidates
 
 Role = Literal["label", "correct", "predicted", "weight", "mask", "id", "by", "cluster"]
 MOST_GROUPS = 30_000
+FEW_GROUPS = 300  # Among more names, as among ids, letter case may tell two apart.
 _MOST_LABELS = 1000  # How labels are read turns on whether there are few.
 
 
@@ -61,6 +62,8 @@ class Contents:
         lengths: The shortest and the longest list of scores.
         has_percent: Whether any score has a % sign.
         ids: Whether each id column repeats.
+        groups: The first names of groups.
+        respelt: The same, if two of them differ in letter case alone. Only then does one bear on another.
     """
 
     vocabularies: Mapping[Role, Vocabulary] = field(default_factory=dict)
@@ -68,6 +71,8 @@ class Contents:
     lengths: tuple[int, ...] = ()
     has_percent: bool = False
     ids: Mapping[str, IdTally] = field(default_factory=dict, compare=False)
+    groups: tuple[str, ...] = field(default=(), compare=False)
+    respelt: tuple[str, ...] = ()
 
     def __add__(self, other: "Contents") -> "Contents":
         vocabularies, ids, lengths = dict(self.vocabularies), dict(self.ids), self.lengths + other.lengths
@@ -77,10 +82,12 @@ class Contents:
         for name, tally in other.ids.items():
             ids[name] = ids.get(name, IdTally()) + tally
         keys, extremes = tuple(dict.fromkeys(self.keys + other.keys)), (min(lengths), max(lengths)) if lengths else ()
-        return Contents(vocabularies, keys, extremes, self.has_percent or other.has_percent, ids)
+        groups = tuple(dict.fromkeys(self.groups + other.groups))[: 2 * FEW_GROUPS]
+        respelt = groups if len(set(map(str.lower, groups))) < len(groups) else ()
+        return Contents(vocabularies, keys, extremes, self.has_percent or other.has_percent, ids, groups, respelt)
 
     def cells(self, role: Role) -> tuple[str, ...]:
-        return self.vocabularies.get(role, Vocabulary()).cells
+        return self.vocabularies.get(role, Vocabulary()).cells + (self.respelt if role == "by" else ())
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,7 @@ class Schema:
         repeated_id: The id column that gives the clusters.
         units: The columns of patients, users and the like, in the file of scores and in any file of labels.
         witness: A column that has no role but shows what the scores are: the predicted class, or each score's class.
+        has_spare_column: Whether the file of scores has a column that is not read.
     """
 
     scores: ScoreColumns
@@ -108,6 +116,7 @@ class Schema:
     repeated_id: str | None = None
     units: tuple[Sequence[str], Sequence[str]] = (), ()
     witness: str | None = None
+    has_spare_column: bool = False
 
     @property
     def id_columns(self) -> list[str]:

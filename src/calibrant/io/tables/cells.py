@@ -11,13 +11,13 @@ from calibrant._base.types import Array
 from calibrant._base.wording import quoted
 from calibrant.data.arrays import to_numbers
 from calibrant.data.names import MISSING
+from calibrant.data.schema import FEW_GROUPS
 from calibrant.io.tables.source import Column
 from calibrant.output.spreadsheet import as_meant
 
 _NO_NUMBER = [*MISSING, "none", "-", "–", "—", "?", "."]
 _READ_AS_TEXT = pl.Categorical, pl.Enum, pl.Int128, pl.UInt128  # NumPy has no 128-bit integers.
 _SAMPLE = 10_000
-_FEW_GROUPS = 300
 _THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
@@ -161,7 +161,7 @@ def as_groups(column: Column, name: str, na_can_name: bool, others: Sequence[str
     text = pl.Series(words.distinct, dtype=pl.String).str.normalize("NFC")  # Names that look alike are one.
     text = text.str.replace(r"^(-?\d+)\.0$", "$1")  # pandas writes 1.0 for 1 in a file that has an empty cell.
     is_absent = text.str.to_lowercase().is_in(MISSING)
-    if na_can_name and len(text) <= _FEW_GROUPS:  # Among many names, as among ids, case may tell two apart.
+    if na_can_name and len(text) <= FEW_GROUPS:
         text = text.to_frame().select(pl.first().min().over(pl.first().str.to_lowercase())).to_series()
     if not text.str.contains(r"^0\d").any():
         for dtype in (pl.Int64, pl.Float64):

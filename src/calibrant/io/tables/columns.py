@@ -3,6 +3,7 @@
 import fnmatch
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,7 +27,7 @@ from calibrant.data.names import (
 )
 from calibrant.data.schema import Chosen, Role, Schema, ScoreColumns
 from calibrant.io.options import WHERE_LOGS_ARE_READ, ReadOptions
-from calibrant.io.tables.cells import as_numbers, is_flat
+from calibrant.io.tables.cells import as_ids, as_numbers, is_flat
 from calibrant.io.tables.labels import as_labels, distinct
 from calibrant.io.tables.source import Batch, Source
 
@@ -87,9 +88,12 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
     if not is_independent and "cluster" not in roles:
         theirs = _usual(label_source, "unit") if label_source and (join or shared) else []
         schema = replace(schema, units=([name for name in _usual(source, "unit") if name not in used], theirs))
+    spare = set(source.data_names).difference(schema.columns(apart=False)[0])
+    schema = replace(schema, has_spare_column=bool(spare))
     if len(scores.names) > 1 or scores.kind == "confidence":
         return schema
     witnesses = [*_usual(source, "ranked classes"), *(predicted.names if predicted and not predicted.is_apart else [])]
+    witnesses += [name for name in _usual(source, "other predicted") if name in spare and name not in source.repeated]
     own = {name for chosen in roles.values() if not chosen.is_apart for name in chosen.names} - {options.by}
     return replace(schema, witness=next((name for name in witnesses if name not in own), None))
 
@@ -296,9 +300,19 @@ class _LabelFinder:
         others = [name for name in self.source.data_names if name not in self.taken and not is_usual(name, "id")]
         values = self._values(others + predicted)
         classes = {folded(str(name)) for name in self.scores.classes or (values[predicted[0]] if predicted else ())}
-        is_telling = len(others) == 1 or not all(name in YES_OR_NO or name.isdecimal() for name in classes)
+        is_telling = not all(name in YES_OR_NO or name.isdecimal() for name in classes)
         found = [name for name in others if len(classes & {folded(str(value)) for value in values[name]}) > 1]
+        if not is_telling and len(found) == len(others) == 1:
+            is_telling = not layout.is_in_doubt or self._agree(found[0], predicted[0])
         return found if is_telling and len(found) == 1 else []
+
+    def _agree(self, first: str, second: str) -> bool:
+        """Whether two columns of classes agree more than by chance, with a Cohen's kappa above 0.15."""
+        batch = next(batches(self.source, [first, second]))
+        one, other = (as_ids(batch.columns[name], name).str.to_lowercase() for name in (first, second))
+        counts = Counter(other)
+        chance = sum(counts[cell] for cell in one) / len(one)
+        return bool((one == other).sum() - chance > 0.15 * (len(one) - chance))
 
     def _rest(self) -> list[str]:
         """The columns of a file of labels that have no other use. Labels are not taken for right and wrong."""

@@ -8,7 +8,7 @@ import polars as pl
 from calibrant._base.types import Array
 from calibrant.data.design import NO_ID, UNNAMED, IdTally
 from calibrant.data.names import MISSING
-from calibrant.data.schema import Contents, Role, Schema, ScoreColumns, Vocabulary
+from calibrant.data.schema import FEW_GROUPS, Contents, Role, Schema, ScoreColumns, Vocabulary
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.cells import as_groups, as_ids, as_plain, is_flat
 from calibrant.io.tables.scores import contents_of_scores
@@ -21,12 +21,16 @@ _IS_WORD = _TEXT.cast(pl.Float64, strict=False).is_null() & ~_TEXT.str.to_lowerc
 def contents_of(schema: Schema, options: ReadOptions, rows: Sequence[Batch]) -> Contents:
     """`rows` are from the file of scores and, row for row, from any file of labels. Ids are left to `id_contents`."""
     vocabularies: dict[Role, Vocabulary] = {}
+    groups: tuple[str, ...] = ()
     for role, chosen in schema.roles.items():
         if role in ("label", "correct", "predicted", "by") and len(chosen.names) == 1:
             column = as_plain(rows[chosen.is_apart].columns[chosen.names[0]])
             if is_flat(column) and (vocabulary := _vocabulary(column, role, schema, options)).cells:
                 vocabularies[role] = vocabulary
-    return Contents(vocabularies) + contents_of_scores(schema.scores, rows[0])
+                if role == "by":
+                    names = pl.Series(column).unique(maintain_order=True).drop_nulls().head(2 * FEW_GROUPS)
+                    groups = tuple(names.str.strip_chars())
+    return Contents(vocabularies, groups=groups) + contents_of_scores(schema.scores, rows[0])
 
 
 def _are_classes_named(scores: ScoreColumns) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
-from calibrant._base.wording import percent, quoted
+from calibrant._base.wording import natural, percent, quoted
 from calibrant.data.arrays import missing
 from calibrant.data.names import YES_OR_NO, are_numbered, folded
 from calibrant.data.predictions import Predictions
@@ -19,6 +19,8 @@ from calibrant.io.tables.scores import ReadScores
 
 _FEWEST = 10  # Rows. A pattern in fewer may be chance.
 _GLANCE = 4096  # Numbers. Most files clear themselves in so many, and only the others are read through.
+_AT_LOGIT_1 = 0.73106
+_CLOSE_CALL = 0.45  # The chance of an error.
 _SURE = 3.5  # Standard errors.
 _MOST_EXPECTED_ERRORS = 20  # A calibrated model makes none of these with a chance of 2e-9.
 
@@ -39,12 +41,11 @@ def check_scores(
     if values.dtype.kind != "f":
         return
     glance = values[:: max(values.size // _GLANCE, 1)]
-    if scores.kind == "logits" and _are_probabilities(glance) and _are_probabilities(values):
-        problem = "these logits lie between 0 and 1" + " and sum to 1 in every row" * (values.ndim == 2)
-        remedy = "They are probabilities."
-        raise InputError(problem, remedy, argument="logits", retry=as_kind("probs", schema, options))
-    if values.ndim == 2 and _is_sorted(glance) and _is_sorted(values):
-        _check_not_ranked(scores, labels, schema)
+    if scores.kind == "logits" and values.ndim == 2 and _are_probabilities(glance) and _are_probabilities(values):
+        raise _not_logits("and sum to 1 in every row", schema, options)
+    for step in (1, -1) if values.ndim == 2 else ():
+        if _is_sorted(glance[:, ::step]) and _is_sorted(values[:, ::step]):
+            _check_not_ranked(scores, labels, schema, step)
     if values.ndim == 1 and predicted is not None and len(values) >= _FEWEST:
         if scores.kind == "probs" and not (glance < 0.5).any() and not (values < 0.5).any():
             _check_not_winners(values, predicted, schema, options)
@@ -56,18 +57,34 @@ def _are_probabilities(values: Array) -> bool:
     values = values[~np.isnan(values).reshape(len(values), -1).any(axis=1)]
     if len(values) < 3 or values.min() < 0 or values.max() > 1 or (values == np.rint(values)).all():
         return False
-    if values.ndim == 2:
-        return bool((np.abs(values.sum(axis=1) - 1) < 0.02).all())
-    return bool(len(values) >= 2 * _FEWEST and np.ptp(values) > 0.5)
+    return bool((np.abs(values.sum(axis=1) - 1) < 0.02).all())
+
+
+def _not_logits(sign: str, schema: Schema, options: ReadOptions) -> InputError:
+    problem, retry = f"these logits lie between 0 and 1 {sign}", as_kind("probs", schema, options)
+    return InputError(problem, "They are probabilities.", argument="logits", retry=retry)
+
+
+def _check_log_odds(values: Array, outcomes: Array, schema: Schema, options: ReadOptions) -> None:
+    """A weak model's log-odds can lie between 0 and 1 too, so the Brier scores of the two readings decide."""
+    written = np.log(values / (1 - values))
+    gain = np.mean((values - outcomes) ** 2 - (written - outcomes) ** 2)
+    if gain > (0 if np.ptp(written) > 0.5 else 0.1):
+        raise _not_logits("and fit the labels better as they stand", schema, options)
 
 
 def _is_sorted(values: Array) -> bool:
     return values.shape[1] > 1 and not (values[:, 1:] > values[:, :-1]).any()
 
 
-def _check_not_ranked(scores: ReadScores, labels: Labels, schema: Schema) -> None:
-    """A model of a rare class also has sorted rows, but its first class is then the true one about as often as said."""
-    classes, values = scores.classes, scores.values
+def _check_not_ranked(scores: ReadScores, labels: Labels, schema: Schema, step: int) -> None:
+    """A model of a rare class also has sorted rows, but its top class is then the true one about as often as said.
+
+    `step` is 1 if the scores fall, and -1 if they rise.
+    """
+    classes, values = scores.classes, scores.values[:, ::step]
+    if step < 0 and (values.shape[1] == 2 or len(schema.scores.names) > 1 or (values[:, 0] == values[:, -1]).all()):
+        return
     if len(values) < _FEWEST or (
         classes and not are_numbered(list(map(str, classes))) and len(schema.scores.names) > 1
     ):
@@ -76,14 +93,15 @@ def _check_not_ranked(scores: ReadScores, labels: Labels, schema: Schema) -> Non
         return
     if len(seen := distinct(labels)) < 2:
         return
-    first = classes[0] if classes and classes[0] in seen else min(seen, key=str)
+    ordered = sorted(seen, key=lambda label: natural(str(label)))
+    first = classes[::step][0] if classes and classes[::step][0] in seen else ordered[::step][0]
     share = float(rows_ignored(labels, first).mean())
     with np.errstate(invalid="ignore"):
         top = values[:, 0] if scores.kind == "probs" else 1 / np.exp(values - values[:, :1]).sum(axis=1)
     if np.nanmean(top) - share > max(0.2, 1.5 / math.sqrt(len(values))):
-        problem = (
-            f"every row's scores fall from first to last, though the first class is {percent(share, 0)} of the labels"
-        )
+        start, end = ("first", "last")[::step]
+        problem = f"every row's scores fall from {start} to {end}, though the {start} class is "
+        problem += f"{percent(share, 0)} of the labels"
         remedy = (
             "They seem to be sorted by rank. Give each score's class in a column of lists named 'labels', or write "
             f"a column for each class, such as prob_0; or pass {option('confidence')} with {option('predicted')}."
@@ -137,6 +155,10 @@ def check_outcomes(made: Predictions, schema: Schema, options: ReadOptions, is_o
     values, outcomes = made.pairs.values, made.pairs.outcomes
     step = max(len(values) // _GLANCE, 1) | 1
     is_binary = made.view == "positive-class"
+    if made.kind == "logits" and is_binary and len(made) >= 2 * _FEWEST:
+        is_lone = len(schema.scores.names) == 1 and made.positive_column is None
+        if is_lone and all(part.min() >= 0.5 and part.max() <= _AT_LOGIT_1 for part in (values[::step], values)):
+            _check_log_odds(values, outcomes, schema, options)
     if _are_all_right(values[::step], outcomes[::step], is_binary) and _are_all_right(values, outcomes, is_binary):
         is_varied = "predicted" in schema.roles or np.ptp(made.labels) > 0
         _check_not_own_answers(
@@ -153,11 +175,15 @@ def _are_all_right(values: Array, outcomes: Array, is_binary: bool) -> bool:
 
 
 def _check_not_own_answers(doubts: Array, schema: Schema, options: ReadOptions) -> None:
-    """A column that is only called label may be the truth or the model's answer."""
+    """A column that is only called label may be the truth or the model's answer.
+
+    A very good model can be too modest. So another column must be there to hold the truth, or close calls be right too.
+    """
     role: Role = "predicted" if "predicted" in schema.roles else "label"
     name, expected = schema.roles[role].names[0], float(doubts.sum(dtype=np.float64))
     is_assumed = getattr(options, role) is None and not schema.roles[role].is_apart and folded(name) == "label"
-    if is_assumed and expected > _MOST_EXPECTED_ERRORS:
+    has_reason = role == "predicted" or schema.has_spare_column or (doubts > _CLOSE_CALL).sum() >= _FEWEST
+    if is_assumed and has_reason and expected > _MOST_EXPECTED_ERRORS:
         problem = f"every answer is right, where the scores expect {expected:,.0f} errors"
         remedy = (
             f"The labels seem to be compared with themselves. Name the true ones with {option('label', 'COL')}; "

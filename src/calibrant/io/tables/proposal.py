@@ -65,18 +65,26 @@ def propose(error: InputError, source: Source, labels: Source | None, options: R
     elif error.argument is None or isinstance(error, DoubtedLabelError):
         readings = _Columns(source, rows, labels or source, truths, options).readings()
         tried = (follow(changes) for changes in itertools.islice(readings, _MOST_TRIES) if changes)
-        _offer(error, [(changes, made) for changes, made in filter(None, tried) if _is_plausible(made)], options)
+        _offer(error, [reading for reading in filter(None, tried) if _is_plausible(*reading)], options)
 
 
 def _held(source: Source, rows: Batch) -> Source:
     return replace(source, loader=lambda names, _: rows.renamed({name: name for name in names}), parts=(), slicing=None)
 
 
-def _is_plausible(made: object) -> bool:
-    """A model's own answers, taken for the truth, leave it never wrong."""
+def _is_plausible(changes: Changes, made: object) -> bool:
+    """A model's own answers, taken for the truth, leave it never wrong. A feature does not track the outcome's rate."""
     if not isinstance(made, Predictions) or len(made) < 20:
         return True
     values, is_true = made.pairs.values, made.pairs.outcomes == 1
+    is_truth_unnamed = "predicted" in changes and not _TRUTH.search(folded(changes.get("label", "label")))
+    if is_truth_unnamed and is_true.mean() < min(0.55, values.mean() - 0.2):
+        return False
+    name = changes.get("probs") or changes.get("confidence")
+    if name and made.positive_column is None and made.view != "top-label" and not _SCORE.search(folded(name)):
+        is_related = correlation(values, is_true) > max(0.2, 2 / len(made) ** 0.5)
+        if not is_related or abs(values.mean() - is_true.mean()) > 0.2:
+            return False
     if made.view != "positive-class" or is_true.all() or not is_true.any():
         return bool(is_true.any() and not is_true.all())
     return bool(values[~is_true].max() > values[is_true].min())
