@@ -5,11 +5,11 @@ from ._base.errors import InputError as InputError
 from ._evaluate import evaluate as evaluate
 from ._version import __version__ as __version__
 from .comparison.check import Check as Check
-from .comparison.check import Criterion as Criterion
 from .comparison.check import check as check
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import Difference as Difference
 from .comparison.compare import compare as compare
+from .comparison.criteria import Criterion as Criterion
 from .comparison.paper import ResultsTable as ResultsTable
 from .comparison.paper import methods_paragraph as methods_paragraph
 from .comparison.paper import results_table as results_table
