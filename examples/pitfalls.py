@@ -64,7 +64,7 @@ def flag_rates(samples):
         show_findings(f"{name}: an ECE of {reports[0].ece.value:.3f} in the first sample", reports[0])
         counts = Counter(finding.kind for report in reports for finding in report.findings)
         rates[name] = counts[kind] / samples
-        mean_ece, passes = np.mean([report.ece.value for report in reports]), counts["not-distinguishable"] / samples
+        mean_ece, passes = np.mean([(report.ece.value, report.ece.p_value > 0.05) for report in reports], axis=0)
         rows.append((name, f"{n:,}", n_bins, f"{mean_ece:.3f}", f"{passes:.0%}", f"`{kind}`", f"{rates[name]:.0%}"))
     header = ["Pitfall", "Rows", "Bins", "Mean ECE", "Passes the ECE's test", "Finding", "Flagged"]
     show_table(f"Over {samples} samples each", header, rows)

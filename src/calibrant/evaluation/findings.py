@@ -89,11 +89,15 @@ def _no_fault_shown(report: Report, joint: float) -> str:
     # A table may show one of these p-values, and the first line must not seem to contradict it.
     if alone := [name for name in _TESTED if report.rejects(report.p_values.get(name))]:
         name = min(alone, key=report.p_values.__getitem__)
-        return (
-            f"Borderline: the test of {_TESTED[name]} alone gives {p_value(report.p_values[name])}, "
-            f"but all the tests together give {p_value(joint)}. The {bound}"
-        )
+        return f"{borderline(name, report.p_values[name], joint)} The {bound}"
     return f"Not distinguishable from calibrated ({p_value(joint)}): the {bound}"
+
+
+def borderline(test: str, alone: float, joint: float) -> str:
+    return (
+        f"Borderline: the test of {_TESTED[test]} alone gives {p_value(alone)}, "
+        f"but all the tests together give {p_value(joint)}."
+    )
 
 
 def _own_fault(report: Report) -> tuple[str, str, str | None]:

@@ -13,7 +13,7 @@ from calibrant.data.arrays import numbered
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.evaluation import layout_multilabel
 from calibrant.evaluation.builder import Request
-from calibrant.evaluation.findings import surest_first, why_no_interval
+from calibrant.evaluation.findings import borderline, surest_first, why_no_interval
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, Estimate, Finding, Settings
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
@@ -188,10 +188,12 @@ def _findings(
         text = f"The mean ECE has no interval, because {shortened(name, 30)} has no interval or test"
         yield Finding("no-interval", f"{text}: {why_no_interval(labels[name])}.")
     else:
+        opening = f"No label is distinguishable from calibrated ({p_value(joint)}): the"
+        if ece.p_value is not None and ece.p_value <= 1 - confidence_level:
+            opening = f"{borderline('ece', ece.p_value, joint)} The"
         yield Finding(
             "not-distinguishable",
-            f"No label is distinguishable from calibrated ({p_value(joint)}): the mean binned ECE "
-            f"is at most {number(ece.high, 3)}, with {level(confidence_level)} confidence.",
+            f"{opening} mean binned ECE is at most {number(ece.high, 3)}, with {level(confidence_level)} confidence.",
         )
     high, low = ([name for name in off if labels[name].findings[0].kind == kind] for kind in ("too-high", "too-low"))
     if high and low:
