@@ -1,7 +1,8 @@
 """The one loader of saved objects: JSON whose "schema" names a kind and a version, such as calibrant.calibrator/1."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,12 +41,25 @@ class SavedFormat(NamedTuple):
             problem = f"its format, {quoted(schema)}, is newer than this release reads ({self.schema})"
             raise InputError(problem, "Upgrade Calibrant.")
 
+    def kind_in(self, path: PathLike) -> str | None:
+        """The kind of saved object that a file holds, if any."""
+        with self._naming(path):
+            schema = msgspec.json.decode(_read(Path(path).expanduser()), type=_Heading).schema
+        family, _, kind = str(schema).partition("/")[0].partition(".")
+        return kind if family == "calibrant" else None
+
     def load(self, path: PathLike, build: Callable[[bytes], _T]) -> _T:
-        """What `build` makes of the file's JSON, once its schema is checked. Whatever goes wrong names the file."""
-        try:
+        """What `build` makes of the file's JSON, once its schema is checked."""
+        with self._naming(path):
             text = _read(Path(path).expanduser())
             self.check(msgspec.json.decode(text, type=_Heading).schema)
             return build(text)
+
+    @contextmanager
+    def _naming(self, path: PathLike) -> Iterator[None]:
+        """Whatever goes wrong names the file."""
+        try:
+            yield
         except InputError as error:
             raise error.at(str(path)) from None
         except OSError as error:

@@ -9,7 +9,7 @@ from calibrant.cli.options import DEFAULT_READING, Reading
 
 
 def apply(
-    calibrator: Path,
+    saved: Path,
     file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
     /,
     *,
@@ -18,10 +18,10 @@ def apply(
     json: bool = False,
     reading: Reading = DEFAULT_READING,
 ) -> None:
-    """Write a copy of a file with recalibrated probabilities in place of its scores. It needs no labels.
+    """Write a copy of a file with recalibrated probabilities, or with a rule's decisions. It needs no labels.
 
     Args:
-        calibrator: The JSON file that `calibrant fit` wrote.
+        saved: The JSON file that another command's -o wrote, such as a calibrator or a rule.
         file: The predictions. Its other columns and its row order are kept.
         out: The file to write: a table such as .csv or .parquet, .npz, or .npy for a bare array.
         prior: Also adjust to other class shares: the positive class's, a comma list in the calibrator's
@@ -29,10 +29,9 @@ def apply(
         json: Print JSON in place of the summary.
     """
     from calibrant.cli.output import check_targets, say
-    from calibrant.io.jobs.apply import apply_to_file
+    from calibrant.io.jobs.saved import apply_saved
     from calibrant.io.read import input_files
-    from calibrant.recalibration.calibrator import load_calibrator
 
-    check_targets([out], [calibrator, *input_files([file], reading)])
-    applied = apply_to_file(load_calibrator(calibrator), file, out, reading, prior)
+    check_targets([out], [saved, *input_files([file], reading)])
+    applied = apply_saved(saved, file, out, reading, prior)
     say(applied.to_json() if json else str(applied))

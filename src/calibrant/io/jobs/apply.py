@@ -2,11 +2,12 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,8 @@ from calibrant.io.write import table_ending
 from calibrant.output.result import jsonable
 from calibrant.recalibration.calibrator import Calibrator, classes_of_columns, in_fitted_view
 from calibrant.recalibration.prior import PriorEstimate, checked_prior
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,7 @@ class Applied:
         lines += [f"It was fitted on {self.source}."] * bool(self.source)
         lines += [f"The probabilities are in {listed(self.columns, 4)}."] * bool(self.columns)
         lines += [f"{plural(self.n_missing, 'row')} with a missing score stayed empty."] * bool(self.n_missing)
-        lines += [f"Not copied, for want of a value per row: {listed(self.not_copied)}."] * bool(self.not_copied)
-        if self.n_escaped:
-            cells = plural(self.n_escaped, "cell")
-            lines.append(f"An apostrophe keeps {cells} from running as a formula. Other formats need none.")
+        lines += copy_notes(self.not_copied, self.n_escaped)
         if self.estimate is not None:
             lines.append(self.estimate.describe(list(self.prior or ())))
         if self.prior is not None and (self.estimate is None or self.estimate.is_shifted):
@@ -70,12 +70,20 @@ class Applied:
         return "\n".join(map(printable, lines))
 
 
+def copy_notes(not_copied: list[str], n_escaped: int) -> list[str]:
+    lines = [f"Not copied, for want of a value per row: {listed(not_copied)}."] if not_copied else []
+    if n_escaped:
+        cells = plural(n_escaped, "cell")
+        lines.append(f"An apostrophe keeps {cells} from running as a formula. Other formats need none.")
+    return lines
+
+
 def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOptions, prior: str | None) -> Applied:
     table_ending(out)
-    _refuse_idle_options(calibrator, options, prior)
+    refuse_idle_options(calibrator, options, prior)
     source, chosen = open_scores(path, options)
     copy = FileCopy(source, chosen, options, out, option("prior", "estimate") if prior == "estimate" else None)
-    work = Recalibrating(calibrator, chosen, options, prior, source.is_array, copy.ending, copy.score_contents())
+    work = Recalibrating(calibrator, chosen, options, copy.score_contents(), prior, source.is_array, copy.ending)
     tallies, not_copied, n_escaped = copy.write(work)
     n, n_missing = sum(tally.n for tally in tallies), sum(tally.n_missing for tally in tallies)
     first = next(tally for tally in tallies if tally.n)
@@ -114,7 +122,7 @@ def _are_fitted_rows(calibrator: Calibrator, source: Source, path: Path, options
     return False
 
 
-def _refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str | None) -> None:
+def refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str | None) -> None:
     if options.multilabel and not calibrator.labels:
         raise InputError(
             "the calibrator was fitted on one label per row", f"Leave out {option('multilabel', True)}, or fit with it."
@@ -142,57 +150,81 @@ class Recalibrated(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recalibrating:
-    """`is_bare` says that the input is an array with no name, and `ending` is the output's."""
+class ScoreReader(ABC, Generic[_T]):
+    """Reads each batch's scores as a calibrator takes them, for a subclass to make new columns of."""
 
     calibrator: Calibrator
     chosen: ScoreColumns
     options: ReadOptions
+    contents: Contents
+
+    @abstractmethod
+    def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, _T]:
+        """`rows` are those that are not dropped."""
+
+    def __call__(self, batch: Batch) -> tuple[Replacements, _T]:
+        rows = None
+        try:
+            scores = read_score_columns(self.chosen, batch, self.options, self.contents)
+            scores = scores._replace(values=(values := np.asarray(widened(scores.values))))
+            rows = np.arange(len(values))
+            if self.options.drop_missing:
+                rows = rows[~np.isnan(values).any(tuple(range(1, values.ndim)))]
+            return self._changed(batch, scores, rows)
+        except InputError as error:
+            is_of_column = error.argument in batch.columns and error.argument not in self.chosen.names
+            if error.row is not None and rows is not None and len(rows) < len(values) and not is_of_column:
+                error.row = int(rows[error.row])
+            named = [str(error.argument)] if error.argument in batch.columns else self.chosen.names
+            raise batch.restated(error, [] if error.row is None else named) from None
+
+    def _inputs(self, scores: ReadScores, rows: Array) -> dict[str, Any]:
+        kept = slice(None) if len(rows) == len(scores.values) else rows
+        return {scores.kind: score_rows(scores.as_scores(), kept), "classes": self._classes(scores)}
+
+    def _classes(self, scores: ReadScores) -> Sequence[Hashable] | None:
+        """What the file says of its columns' classes, for the calibrator to hold against its own."""
+        if scores.classes is not None:
+            return scores.classes
+        if sorted(self.chosen.names) == sorted(self.calibrator.class_names):
+            return self.chosen.names
+        if as_fitted := classes_of_columns(self.calibrator, self.chosen.names):
+            return as_fitted
+        stated = self.options.pos_label or self.chosen.lone_class
+        if stated is not None and self.calibrator.view == "positive-class" and scores.values.ndim == 1:
+            _check_is_positive(stated, self.calibrator.classes or (0, 1))
+        return None
+
+
+@dataclass(frozen=True)
+class Recalibrating(ScoreReader[Recalibrated]):
+    """`is_bare` says that the input is an array with no name, and `ending` is the output's."""
+
     prior: str | None
     is_bare: bool
     ending: str
-    contents: Contents
 
-    def __call__(self, batch: Batch) -> tuple[Replacements, Recalibrated]:
-        try:
-            scores = read_score_columns(self.chosen, batch, self.options, self.contents)
-            scores = scores._replace(values=np.asarray(widened(scores.values)))
-            classes = self._classes(scores)
-            probabilities, n, prior = self._probabilities(scores, classes, batch)
-        except InputError as error:
-            named = [str(error.argument)] if error.argument in batch.columns else self.chosen.names
-            raise batch.restated(error, [] if error.row is None else named) from None
-        names = [] if self.ending == ".npy" else self._names(scores, classes, set(batch.columns))
+    def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, Recalibrated]:
+        probabilities, prior = self._probabilities(scores, rows, batch)
+        names = [] if self.ending == ".npy" else self._names(scores, self._classes(scores), set(batch.columns))
         new = self._replacements(batch.columns, scores, probabilities, names) if names else probabilities
-        return new, Recalibrated(n, len(probabilities) - n, names, prior)
+        return new, Recalibrated(len(rows), len(probabilities) - len(rows), names, prior)
 
     def _probabilities(
-        self, scores: ReadScores, classes: Sequence[Hashable] | None, batch: Batch
-    ) -> tuple[Array, int, Array | PriorEstimate | None]:
-        """With NaN in a row that is dropped; the count of the others; and the class shares that were adjusted to."""
+        self, scores: ReadScores, rows: Array, batch: Batch
+    ) -> tuple[Array, Array | PriorEstimate | None]:
+        """With NaN in a row that is dropped; and the class shares that were adjusted to."""
         values, axis = scores.values, self.options.class_axis
-        rows: slice | Array = slice(None)
-        if self.options.drop_missing and (is_missing := np.isnan(values).any(tuple(range(1, values.ndim)))).any():
-            rows = np.flatnonzero(~is_missing)
-        n = len(values) if isinstance(rows, slice) else len(rows)
-        if not n:
-            return np.full(values.shape, np.nan), 0, None
-        inputs: dict[str, Any] = {
-            scores.kind: score_rows(scores.as_scores(), rows),
-            "classes": classes,
-            "class_axis": None if axis is None else label_value(axis.lower()),
-        }
+        if not rows.size:
+            return np.full(values.shape, np.nan), None
+        inputs = self._inputs(scores, rows) | {"class_axis": None if axis is None else label_value(axis.lower())}
         weights = self._weights(batch)
-        try:
-            shares = self._shares(inputs, None if weights is None else weights[rows])
-            found = self.calibrator.predict_proba(**inputs, prior=shares)
-        except InputError as error:
-            error.row = error.row if error.row is None or isinstance(rows, slice) else int(rows[error.row])
-            raise
-        if n < len(values):
+        shares = self._shares(inputs, None if weights is None else weights[rows])
+        found = self.calibrator.predict_proba(**inputs, prior=shares)
+        if len(rows) < len(values):
             recalibrated, found = found, np.full(values.shape, np.nan)
             found[rows] = recalibrated
-        return found, n, shares
+        return found, shares
 
     def _weights(self, batch: Batch) -> Array | None:
         if (name := self.options.weight) is None:
@@ -207,19 +239,6 @@ class Recalibrating:
         if self.prior == "estimate":
             return self.calibrator.estimate_prior(**inputs, sample_weight=weights)
         return checked_prior(list(map(label_value, self.prior.split(","))), self.calibrator.n_classes, "prior")
-
-    def _classes(self, scores: ReadScores) -> Sequence[Hashable] | None:
-        """What the file says of its columns' classes, for the calibrator to hold against its own."""
-        if scores.classes is not None:
-            return scores.classes
-        if sorted(self.chosen.names) == sorted(self.calibrator.class_names):
-            return self.chosen.names
-        if as_fitted := classes_of_columns(self.calibrator, self.chosen.names):
-            return as_fitted
-        stated = self.options.pos_label or self.chosen.lone_class
-        if stated is not None and self.calibrator.view == "positive-class" and scores.values.ndim == 1:
-            _check_is_positive(stated, self.calibrator.classes or (0, 1))
-        return None
 
     def _names(self, scores: ReadScores, classes: Sequence[Hashable] | None, present: set[str]) -> list[str]:
         """Probabilities keep their columns' names. Other scores give way to names that say what the new ones are."""

@@ -1,0 +1,132 @@
+"""A file of scores, copied with more columns: what a saved rule, or the like, decides for each row."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import polars as pl
+
+from calibrant._base.errors import InputError
+from calibrant._base.types import Array
+from calibrant._base.wording import listed, percent, plural, printable
+from calibrant.io.jobs.apply import ScoreReader, copy_notes, refuse_idle_options
+from calibrant.io.jobs.copying import FileCopy, Replacements, widened
+from calibrant.io.options import ReadOptions
+from calibrant.io.read import open_scores
+from calibrant.io.tables.scores import ReadScores
+from calibrant.io.tables.source import Batch
+from calibrant.output.result import jsonable
+from calibrant.recalibration.calibrator import Calibrator
+
+
+@runtime_checkable
+class Decider(Protocol):
+    """A saved object that adds columns to a file. Whatever `load` gives that has these members can be applied."""
+
+    @property
+    def reader(self) -> Calibrator:
+        """What its scores must be like: its calibrator, or else one of the method "none" on the rows that made it."""
+
+    @property
+    def when_missing(self) -> Mapping[str, Any]:
+        """The cells of a row that has no score. Any others are empty."""
+
+    def describe(self) -> str:
+        """What it decides, in a sentence."""
+
+    def decide(self, *, classes: Any = None, **scores: Any) -> Mapping[str, Array | list[Any]]:
+        """Each new column, by name. The scores come as they do to `Calibrator.predict_proba`."""
+
+
+@dataclass(frozen=True)
+class Decided:
+    """`counts` has, for each new column of true and false, how many rows are true. See `Copied` for the last two."""
+
+    output: str
+    rule: str
+    n: int
+    n_missing: int
+    columns: list[str]
+    counts: dict[str, int]
+    not_copied: list[str]
+    n_escaped: int
+
+    def to_json(self) -> str:
+        return json.dumps({"schema": "calibrant.decided/1", **jsonable(self)}, indent=2, allow_nan=False)
+
+    def __str__(self) -> str:
+        total = self.n + self.n_missing
+        lines = [f"Wrote {self.output}: {plural(total, 'row')}, with {listed(self.columns)}.", self.rule]
+        lines += [f"{name} is true in {plural(k, 'row')} ({percent(k / total)})." for name, k in self.counts.items()]
+        lines += [f"{plural(self.n_missing, 'row')} had no usable score."] * bool(self.n_missing)
+        return "\n".join(map(printable, lines + copy_notes(self.not_copied, self.n_escaped)))
+
+
+class Tally(NamedTuple):
+    """What became of a batch."""
+
+    n: int
+    n_missing: int
+    columns: list[str]
+    counts: dict[str, int]
+
+    @classmethod
+    def of(cls, columns: list[pl.Series], n: int) -> "Tally":
+        counts = {column.name: int(column.sum()) for column in columns if column.dtype == pl.Boolean}
+        return cls(n, len(columns[0]) - n, [column.name for column in columns], counts)
+
+
+def decided(decider: Decider, out: Path, tallies: list[Tally], not_copied: list[str], n_escaped: int) -> Decided:
+    n, n_missing = sum(tally.n for tally in tallies), sum(tally.n_missing for tally in tallies)
+    counts = {name: sum(tally.counts[name] for tally in tallies) for name in tallies[0].counts}
+    return Decided(str(out), decider.describe(), n, n_missing, tallies[0].columns, counts, not_copied, n_escaped)
+
+
+def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOptions) -> Decided:
+    refuse_idle_options(decider.reader, options, None)
+    source, chosen = open_scores(path, options)
+    copy = FileCopy(source, chosen, options, out)
+    if copy.ending == ".npy" or options.class_axis is not None:
+        raise InputError("decisions are columns of a table", "Give a row for each case, and write a table or .npz.")
+    work = _Deciding(decider.reader, chosen, options, copy.score_contents(), decider)
+    return decided(decider, out, *copy.write(work))
+
+
+def new_columns(
+    decider: Decider, inputs: dict[str, Any], rows: Array, size: int, taken: Collection[str]
+) -> list[pl.Series]:
+    """The decisions on the scores of some `rows`, spread over `size` rows, under names that are not `taken`."""
+    places = np.full(size, np.nan)
+    places[rows] = np.arange(len(rows))
+    sources, columns = pl.Series(places, nan_to_null=True).cast(pl.Int64), []
+    for name, cells in decider.decide(**inputs).items():
+        column = pl.Series(cells).gather(sources)
+        if name in decider.when_missing:
+            column = column.fill_null(decider.when_missing[name])
+        while name in taken:
+            name = f"calibrated-{name}"
+        columns.append(column.alias(name))
+    return columns
+
+
+@dataclass(frozen=True)
+class _Deciding(ScoreReader[Tally]):
+    decider: Decider
+
+    def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, Tally]:
+        if not rows.size:  # Even scores that are all missing get their columns, whose types any row shows.
+            values = np.full((1, *scores.values.shape[1:]), 1 / np.prod(scores.values.shape[1:]))
+            inputs = self._inputs(scores._replace(values=values, choices=None), np.arange(1))
+        else:
+            inputs = self._inputs(scores, rows)
+        last = self.chosen.names[-1]
+        # A calibrated confidence takes the place of the stated one, as a calibrator's probabilities do.
+        gives_way = {last} & {"confidence"} if "confidence" in inputs else set()
+        new = new_columns(self.decider, inputs, rows, len(scores.values), set(batch.columns) - gives_way)
+        is_replaced = any(column.name == last for column in new)
+        return {last: new if is_replaced else [pl.Series(last, widened(batch.columns[last])), *new]}, Tally.of(
+            new, len(rows)
+        )
