@@ -21,6 +21,7 @@ from .evaluation.parts import Estimate as Estimate
 from .evaluation.parts import Finding as Finding
 from .evaluation.report import Report as Report
 from .io.read import read as read
+from .io.saved import load as load
 from .metrics import ace as ace
 from .metrics import auroc as auroc
 from .metrics import average_precision as average_precision
