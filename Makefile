@@ -43,6 +43,7 @@ simulate: $(VENV)/.core
 	$(BIN)/python -m simulations
 
 benchmark: $(VENV)/.frameworks $(VENV)/.benchmark
+	$(BIN)/pip install -q --no-deps torchcp
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.core: pyproject.toml

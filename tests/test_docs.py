@@ -9,7 +9,7 @@ import pytest
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _EXTRAS = re.compile(r"^\s*(import|from) .*\b(torch|torchmetrics|transformers|dask|distributed|netcal)\b", re.MULTILINE)
 
 

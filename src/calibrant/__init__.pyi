@@ -47,6 +47,8 @@ from .recalibration.fitting import fit_calibrator as fit_calibrator
 from .recalibration.prior import PriorEstimate as PriorEstimate
 from .recalibration.prior import adjust_prior as adjust_prior
 from .recalibration.prior import estimate_prior as estimate_prior
+from .selective.sets import PredictionSets as PredictionSets
+from .selective.sets import fit_sets as fit_sets
 from .selective.threshold import RiskCoverage as RiskCoverage
 from .selective.threshold import Rule as Rule
 from .selective.threshold import risk_coverage as risk_coverage

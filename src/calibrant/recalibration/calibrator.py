@@ -147,13 +147,7 @@ class Calibrator:
         if self.labels or not isinstance(predictions, Predictions):
             remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
             raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
-        check_kind(self, predictions.kind)
-        check_source(self, predictions.origin)
-        viewed = in_fitted_view(self, predictions)
-        rows = viewed.top_label()  # Two columns stay two.
-        rows.check_scores()
-        scores = score_rows(rows.scores, rows.kept)
-        places = places_of_classes(self, scores, _classes_of(self, rows), any_width=rows is not viewed)
+        viewed, rows, scores, places = as_fitted(self, predictions)
         out = with_probabilities(rows, _in_columns(self._recalibrated(scores, places), places))
         out.design.is_in_sample = _are_fitted_rows(self, viewed)
         return out if viewed.positive_column is None else _as_positive(out, viewed.positive_column)
@@ -335,6 +329,17 @@ def in_fitted_view(fitted: Calibrator, predictions: Predictions) -> Predictions:
     return predictions if positive == predictions.positive_column else _as_positive(both, positive)
 
 
+def as_fitted(fitted: Calibrator, given: Predictions) -> tuple[Predictions, Predictions, Scores, list[int] | None]:
+    """The rows in the fitted view; the same with two columns as two; their scores; and each fitted class's column."""
+    check_kind(fitted, given.kind)
+    check_source(fitted, given.origin)
+    viewed = in_fitted_view(fitted, given)
+    rows = viewed.top_label()
+    rows.check_scores()
+    scores = score_rows(rows.scores, rows.kept)
+    return viewed, rows, scores, places_of_classes(fitted, scores, _classes_of(fitted, rows), rows is not viewed)
+
+
 def _as_positive(both: Predictions, column: int) -> Predictions:
     rows = copy.copy(both)
     rows._choose_view("positive-class", (both.classes or (0, 1))[column])
@@ -371,9 +376,9 @@ def places_of_classes(fitted: Calibrator, scores: Scores, classes: Any, any_widt
     if not (any_width and fitted.view == "positive-class"):
         _check_width(fitted, scores)
     is_one_score = scores.values.ndim == 1
-    as_fitted = [1, 0] if fitted.positive_column == 0 and not is_one_score else None
+    usual = [1, 0] if fitted.positive_column == 0 and not is_one_score else None
     if classes is None or fitted.view == "confidence":
-        return as_fitted
+        return usual
     mine, theirs = fitted.class_names, [str(name) for name in to_classes(classes, fitted.n_classes)]
     if mine == theirs:
         return None
@@ -382,7 +387,7 @@ def places_of_classes(fitted: Calibrator, scores: Scores, classes: Any, any_widt
         return [place[name] for name in mine]
     one_is_unnamed = set(theirs) != set(mine) and [str(k) for k in range(len(mine))] in (mine, theirs)
     if one_is_unnamed or (is_one_score and theirs[-1] == mine[-1]):
-        return as_fitted
+        return usual
     if is_one_score:
         problem = f"the calibrator is for the score of class {quoted(mine[-1])}, not {quoted(theirs[-1])}"
     else:
