@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from calibrant._base.errors import InputError, check_fraction, takes
 from calibrant._base.types import Seed
-from calibrant.data.arrays import is_lazy
+from calibrant.data.arrays import factor_values, is_lazy
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.data.predictions import as_predictions
 from calibrant.evaluation.builder import Request
@@ -45,7 +45,8 @@ def evaluate(
         logits: Logits, (n, K), or (n,) log-odds, in place of `probs`.
         confidence: The stated probability that each answer is right, in place of `probs`.
         sample_weight: Sampling weights.
-        by: Each row's group, such as a site. Each group gets a report of its own.
+        by: Each row's group, such as a site. Each group gets a report of its own. A frame's columns are crossed, and
+            so are a mapping's, whose keys may ask for bands or periods: {"site": site, "age:4": age, "time:day": time}.
         cluster: What makes rows dependent, such as a patient.
         n_bins: How many bins.
         strategy: "uniform" for bins of equal width, "quantile" for equal mass.
@@ -83,7 +84,7 @@ def evaluate(
         if classwise is not None:
             raise InputError("each of several labels is always measured alone", "Leave it out.", argument="classwise")
         return report_on_labels(as_multilabel(y, **inputs), request)  # type: ignore[return-value]
-    if not any(map(is_lazy, (y, *inputs.values()))):
+    if not any(map(is_lazy, (y, *inputs.values(), *(factor_values(by) or ())))):
         return report_on(as_predictions(y, **inputs), request)
     if classwise:
         raise InputError("it needs all the rows at once", "Call .compute() on them first.", argument="classwise")

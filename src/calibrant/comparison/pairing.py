@@ -9,7 +9,7 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions
-from calibrant.evaluation.groups import group_names
+from calibrant.evaluation.groups import arranged, group_names, many_numbers, positions_of
 from calibrant.stats.binning import Binning
 from calibrant.stats.sample import RowSample, sample_of
 from calibrant.stats.totals import count_pairs
@@ -146,7 +146,10 @@ def group_rows(by: Array | None) -> dict[str, Array]:
         return {}
     values, numbers = numbered(by, "by")
     rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
-    return dict(zip(group_names(values), rows, strict=True))
+    names = group_names(values)
+    many_numbers(names)  # It refuses a continuous value.
+    named = dict(zip(names, rows, strict=True))
+    return {name: named[name] for name in arranged(names, positions_of(values), None)[0]}
 
 
 def baseline_groups(model: Predictions, baseline: Predictions, pairing: Pairing) -> dict[str, Array]:

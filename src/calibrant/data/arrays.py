@@ -2,7 +2,7 @@
 
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache, wraps
 from itertools import starmap
@@ -34,11 +34,15 @@ def computed_together(function: _F) -> _F:
 
     @wraps(function)
     def call(*values: Any, **keywords: Any) -> Any:
-        if "dask" in sys.modules and (lazy := list(filter(is_lazy, (*values, *keywords.values())))):
+        factors = (factor_values(keywords.get("by")) or []) if "dask" in sys.modules else []
+        if "dask" in sys.modules and (lazy := list(filter(is_lazy, (*values, *keywords.values(), *factors)))):
             if not all(hasattr(column, "map_partitions") for column in lazy):
                 check_one_shuffle(lazy)
-            done = sys.modules["dask"].compute(*values, *keywords.values(), traverse=False)
-            values, keywords = tuple(done[: len(values)]), dict(zip(keywords, done[len(values) :], strict=True))
+            done = iter(sys.modules["dask"].compute(*values, *keywords.values(), *factors, traverse=False))
+            values, keywords = tuple(next(done) for _ in values), {name: next(done) for name in keywords}
+            if factors:
+                by = keywords["by"]
+                keywords["by"] = dict(zip(by, done, strict=True)) if isinstance(by, Mapping) else list(done)
         return function(*values, **keywords)
 
     return cast(_F, call)
@@ -46,6 +50,16 @@ def computed_together(function: _F) -> _F:
 
 def is_lazy(data: object) -> bool:
     return hasattr(type(data), "__dask_graph__")
+
+
+def factor_values(by: Any) -> list[Any] | None:
+    """The columns of a `by` that is a mapping, a frame of several, or a list of series. None for one plain column."""
+    if isinstance(by, Mapping):
+        return list(by.values())
+    if len(names := getattr(by, "columns", ())) > 1:
+        return [by[name] for name in names]
+    is_list = isinstance(by, (list, tuple)) and len(by) > 0
+    return list(by) if is_list and all(hasattr(one, "name") and hasattr(one, "shape") for one in by) else None
 
 
 def check_one_shuffle(columns: Iterable[Any]) -> None:
@@ -160,7 +174,8 @@ def check_row_order(**arguments: Any) -> None:
     if (pandas := sys.modules.get("pandas")) is None:
         return
     first_name, first, frames = None, None, (pandas.Series, pandas.DataFrame)
-    for name, data in arguments.items():
+    factors = [("by", column) for column in factor_values(arguments.get("by")) or ()]
+    for name, data in [*arguments.items(), *factors]:
         if not isinstance(data, frames):
             continue
         if first is None:

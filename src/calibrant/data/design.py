@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from calibrant._base.errors import InputError, NoRowsError, option
 from calibrant._base.types import Array, cached_property
 from calibrant._base.wording import quoted
-from calibrant.data.arrays import has_repeats, missing, numbered, one_per_row, to_array, to_numbers
+from calibrant.data.arrays import factor_values, has_repeats, missing, numbered, one_per_row, to_array, to_numbers
 from calibrant.data.cases import Cases
 from calibrant.data.names import MISSING
+
+if TYPE_CHECKING:
+    from calibrant.data.grouping import Grouping
 
 _R = TypeVar("_R")
 _WEIGHT_RANGE = 1e-70, 1e70  # Products of four weights stay finite.
@@ -99,6 +102,7 @@ class Design:
     measured: slice | Array = slice(None)
     weights: Array | None = None
     by: Array | None = None
+    grouping: "Grouping | None" = None  # The rule that made the groups from named columns, and would for new rows.
     by_is_asked = True  # False for groups that came with the rows, such as a log's tasks.
     unasked = 0  # How many of the rows left out the user did not ask to leave out, such as replies with no confidence.
     unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
@@ -166,7 +170,15 @@ class Design:
             if self._cases is None:
                 raise InputError("only images and sequences have cases", "Give each row's group.", argument="by")
             by = self._cases.numbers() if ids is None else ids
-        self.by = self._column(by, "by")[self.measured]
+        if factor_values(by) is not None:
+            from calibrant.data.grouping import factors_of
+
+            grouping, columns = factors_of(by)
+            by = grouping.groups(columns if self._cases is None else [self._column(c, "by") for c in columns])
+        if isinstance(by, tuple) and hasattr(by, "grouping"):
+            by, _, self.grouping = by
+        is_flat = self.grouping is not None and len(by) == self._n
+        self.by = (by if is_flat else self._column(by, "by"))[self.measured]
 
     def _identify(self, ids: Array, may_cluster: bool) -> None:
         self.ids = ids[self.measured]
@@ -205,6 +217,7 @@ class Design:
         for name in ("weights", "ids", "cluster"):
             setattr(part, name, None if (column := getattr(self, name)) is None else column[chosen])
         if rows is None:
+            part.grouping = self.grouping
             for name in ("by", "by_is_asked", "left_out", "unasked", "unasked_correct", "is_in_sample", "outcome"):
                 setattr(part, name, getattr(self, name))
         return part

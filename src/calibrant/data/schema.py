@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from calibrant._base.types import Kind
 from calibrant.data.design import IdTally
 from calibrant.data.names import cluster_candidates
+
+if TYPE_CHECKING:
+    from calibrant.data.grouping import Grouping
 
 Role = Literal["label", "correct", "predicted", "weight", "mask", "id", "by", "cluster"]
 MOST_GROUPS = 30_000
@@ -64,6 +67,7 @@ class Contents:
         ids: Whether each id column repeats.
         groups: The first names of groups.
         respelt: The same, if two of them differ in letter case alone. Only then does one bear on another.
+        factors: The contents of each column of groups.
     """
 
     vocabularies: Mapping[Role, Vocabulary] = field(default_factory=dict)
@@ -73,6 +77,7 @@ class Contents:
     ids: Mapping[str, IdTally] = field(default_factory=dict, compare=False)
     groups: tuple[str, ...] = field(default=(), compare=False)
     respelt: tuple[str, ...] = ()
+    factors: Mapping[str, "Contents"] = field(default_factory=dict)
 
     def __add__(self, other: "Contents") -> "Contents":
         vocabularies, ids, lengths = dict(self.vocabularies), dict(self.ids), self.lengths + other.lengths
@@ -84,10 +89,16 @@ class Contents:
         keys, extremes = tuple(dict.fromkeys(self.keys + other.keys)), (min(lengths), max(lengths)) if lengths else ()
         groups = tuple(dict.fromkeys(self.groups + other.groups))[: 2 * FEW_GROUPS]
         respelt = groups if len(set(map(str.lower, groups))) < len(groups) else ()
-        return Contents(vocabularies, keys, extremes, self.has_percent or other.has_percent, ids, groups, respelt)
+        factors = {**self.factors, **{n: self.factors.get(n, Contents()) + own for n, own in other.factors.items()}}
+        has_percent = self.has_percent or other.has_percent
+        return Contents(vocabularies, keys, extremes, has_percent, ids, groups, respelt, factors)
 
     def cells(self, role: Role) -> tuple[str, ...]:
-        return self.vocabularies.get(role, Vocabulary()).cells + (self.respelt if role == "by" else ())
+        return self.vocabularies.get(role, Vocabulary()).cells
+
+    def group_cells(self, column: str) -> tuple[str, ...]:
+        own = self.factors.get(column, Contents())
+        return own.cells("by") + own.respelt
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,7 @@ class Schema:
         units: The columns of patients, users and the like, in the file of scores and in any file of labels.
         witness: A column that has no role but shows what the scores are: the predicted class, or each score's class.
         has_spare_column: Whether the file of scores has a column that is not read.
+        grouping: How the columns of groups make them.
     """
 
     scores: ScoreColumns
@@ -117,6 +129,7 @@ class Schema:
     units: tuple[Sequence[str], Sequence[str]] = (), ()
     witness: str | None = None
     has_spare_column: bool = False
+    grouping: "Grouping | None" = None
 
     @property
     def id_columns(self) -> list[str]:

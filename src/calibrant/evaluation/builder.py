@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
+from calibrant._base.errors import InputError, option, spelled
 from calibrant._base.types import Array, Kind, Seed, View
 from calibrant.data.arrays import missing
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Levels
 from calibrant.evaluation.findings import with_findings
-from calibrant.evaluation.groups import group_summary
+from calibrant.evaluation.groups import group_summary, many_numbers
 from calibrant.evaluation.parts import (
     SWEEP,
     Classwise,
@@ -128,6 +128,7 @@ class Strata(NamedTuple):
     totals: BinTotals
     positions: Array | None
     is_exact: bool = True
+    are_cases: bool = False
 
 
 class Evidence(Protocol):
@@ -164,6 +165,9 @@ def build_report(evidence: Evidence) -> Report:
     request, context, rng = evidence.request, evidence.context, generator(evidence.request.rng)
     strata = evidence.strata()  # First, because it refuses groups that are too many.
     _check_order(request.group_order, strata is not None)
+    if strata is not None and not strata.are_cases:
+        notes = (spelled(note, "files" if context.columns else "arrays") for note in many_numbers(list(strata.groups)))
+        context = replace(context, notes=(*context.notes, *notes))
     overall = evidence.overall()
     left_out_class = _left_out_class(evidence, overall)
     (report,) = _reports(evidence, {context.name: overall}, stacked_totals([overall.sample]), rng, left_out_class)

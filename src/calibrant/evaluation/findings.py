@@ -29,7 +29,7 @@ _TESTED = {"ece": "the ECE", "classwise": "the classes", "whole_vector": "the wh
 
 def with_findings(report: Report) -> Report:
     """Complete a report that has just been made: the verdict first, then whatever qualifies it."""
-    rules = [_verdict, _inverted, _worst_group, _trend, _binning, _classwise, _whole_vector]
+    rules = [_verdict, _inverted, _worst_group, _trend, _trends, _binning, _classwise, _whole_vector]
     rules = [_selected] if report.left_out_class is not None else [*rules, _certain_errors, _skill, _thin_mce]
     object.__setattr__(report, "findings", tuple(dict.fromkeys(finding for rule in rules for finding in rule(report))))
     return report
@@ -261,6 +261,22 @@ def _trend(report: Report) -> Iterator[Finding]:
     yield Finding(
         kind, f"With the groups in order, the ECE {words} {ends}: it changes by {span(trend.low, trend.high, 3)}."
     )
+
+
+def _trends(report: Report) -> Iterator[Finding]:
+    if report.group_summary is None or not (trends := report.group_summary.trends):
+        return
+    rising, falling = [n for n, t in trends.items() if t.low > 0], [n for n, t in trends.items() if t.high < 0]
+    for kind, verb, names in (("rising", "rises", rising), ("falling", "falls", falling)):
+        if names:
+            name = max(names, key=lambda name: max(trends[name].low, -trends[name].high))
+            most, count = trends[name], f"{len(names):,} of {plural(len(trends), 'level')}"
+            ends = f"from {shortened(most.first, 30)} to {shortened(most.last, 30)}"
+            change = f"Within {shortened(name, 30)} it changes by {span(most.low, most.high, 3)}, {ends}."
+            yield Finding(kind, f"With the groups in order, the ECE {verb} within {count}. {change}")
+    if not (rising or falling):
+        count = plural(len(trends), "level")
+        yield Finding("no-trend", f"With the groups in order, the ECE shows no clear trend within any of {count}.")
 
 
 def _binning(report: Report) -> Iterator[Finding]:

@@ -3,14 +3,15 @@
 import datetime
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, by_route
 from calibrant._base.types import Array
-from calibrant._base.wording import listed
+from calibrant._base.wording import listed, natural
 from calibrant.data.arrays import numbered
+from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, name_of
 from calibrant.data.schema import MOST_GROUPS
 from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.parts import LEAST_ROWS, GroupSummary, GroupVerdict, Trend
@@ -19,6 +20,12 @@ from calibrant.stats.binning import Binning, check_size
 from calibrant.stats.contrasts import ece_contrast, holm
 from calibrant.stats.sample import Sample, ece_limits
 from calibrant.stats.totals import BinTotals
+
+_MANY_NUMBERS = 100
+_HOW_TO_BAND = by_route(
+    'Put a number in bands, as in by={"age:4": age} or "age:50/65/80", and a time in periods, as in "time:day".',
+    "Put a number in bands, as in age:4 or age:50/65/80, and a time in periods, as in time:day.",
+)
 
 
 class Groups(NamedTuple):
@@ -34,22 +41,35 @@ class Groups(NamedTuple):
         """`n_units` is the number of units of clusters in all the rows."""
         values, numbers = numbered(by, "by")
         names, places, positions = arranged(group_names(values), positions_of(values), order)
-        numbers = numbers if order is None else places[numbers]
+        numbers = numbers if (places == np.arange(len(places))).all() else places[numbers]
         sizes = np.bincount(numbers)
         check_size(len(names), "groups", binning, int(sizes.clip(max=n_units).sum()))
         return cls(names, numbers, sizes, positions)
 
 
+def many_numbers(names: Sequence[str]) -> tuple[str, ...]:
+    """A note where hundreds of groups are whole numbers, which may be codes, or times. Other numbers are refused."""
+    for levels in map(set, zip(*crossed_levels(names), strict=True)):
+        if len(levels) <= _MANY_NUMBERS:
+            continue
+        numbers, remedy = as_numbers(list(levels)), f"{_HOW_TO_BAND} If they are codes, say so, as in code:each."
+        if numbers and not all(number.is_integer() for number in numbers):
+            raise InputError(f"each of {len(levels):,} numbers would be a group of its own", remedy, argument="by")
+        if numbers or any(time % 3600 for time in as_times(list(levels)) or ()):
+            return (f"Each of {len(levels):,} values is a group of its own. {remedy}",)
+    return ()
+
+
 def check_group_count(count: int) -> None:
     if count > MOST_GROUPS:
-        remedy = f"Give at most {MOST_GROUPS:,}; round a continuous value."
+        remedy = f"Give at most {MOST_GROUPS:,}. {_HOW_TO_BAND}"
         raise InputError(f"there are {count:,} groups", remedy, argument="by")
 
 
 def group_names(values: Array) -> list[str]:
     """Of distinct values."""
     check_group_count(len(values))
-    names = list(map(str, values.tolist()) if values.dtype.kind in "iu" else map(_name, values))
+    names = list(map(str, values.tolist()) if values.dtype.kind in "iu" else map(name_of, values))
     if len(set(names)) < len(names):
         raise InputError("two groups are written alike", "Give names of one type.", argument="by")
     return names
@@ -58,21 +78,40 @@ def group_names(values: Array) -> list[str]:
 def arranged(
     names: list[str], positions: Array | None, order: Sequence[object] | None
 ) -> tuple[list[str], Array, Array | None]:
-    """The names in the order asked for, where each one went, and their positions for a trend."""
-    if order is None:
+    """The names in the order asked for, where each one went, and their positions for a trend.
+
+    Crossed groups' positions have a column for each factor, which is NaN except for the one that the trend runs along.
+    """
+    if order is None and positions is not None:
         return names, np.arange(len(names)), positions
-    known = set(names)
-    wanted = [name for name in map(_name, order) if name in known]
-    place = {name: k for k, name in enumerate(wanted)}
-    if not len(wanted) == len(place) == len(names):
-        raise InputError(f"it must name each group once: {listed(names)}", argument="group_order")
-    return wanted, np.array([place[name] for name in names]), np.arange(len(names))
+    factors = [list(levels) for levels in zip(*crossed_levels(names), strict=True)]
+    asked = [] if order is None else [_as_ordered(levels, order) for levels in factors]
+    if order is not None and (whole := _as_ordered(names, order)):
+        factors, asked = [names], [whole]
+    if asked and not any(asked):
+        levels = "" if len(factors) == 1 else ", or each level of one column"
+        raise InputError(f"it must name each group once{levels}: {listed(names)}", argument="group_order")
+    # The trend runs along the factor whose order is surest to be meant, and the last of several such.
+    readings = [as_times, as_bands, as_numbers] if len(factors) > 1 else [as_times, as_bands]
+    scales: dict[int, list[float]] = {}
+    for found in (asked, *(list(map(reading, factors)) for reading in readings)):
+        scales |= {k: scale for k, scale in reversed(list(enumerate(found))) if scale and k not in scales}
+    if not scales and len(factors) == 1:
+        return names, np.arange(len(names)), None
+    keys = [scales.get(k) or [[*natural(level), -1, level] for level in levels] for k, levels in enumerate(factors)]
+    rows, positions = sorted(range(len(names)), key=list(zip(*keys, strict=True)).__getitem__), None
+    if (along := next((k for k, scale in scales.items() if len(set(scale)) >= 3), None)) is not None:
+        positions = np.full((len(names), len(factors)), np.nan)
+        positions[:, along] = np.array(scales[along])[rows]
+    return [names[k] for k in rows], np.argsort(rows), positions
 
 
-def _name(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto"))
-    return str(int(value)) if isinstance(value, (float, np.floating)) and float(value).is_integer() else str(value)
+def _as_ordered(levels: Sequence[str], order: Sequence[object]) -> list[float] | None:
+    """Each level's place in an order, if that names each of them once."""
+    known = set(levels)
+    wanted = [name for name in map(name_of, order) if name in known]
+    place = {name: float(k) for k, name in enumerate(wanted)}
+    return [place[level] for level in levels] if len(wanted) == len(place) == len(known) else None
 
 
 def _seconds(date: Any) -> int:
@@ -107,12 +146,27 @@ def group_summary(
         names[k]: GroupVerdict(False, p, *ends) for k, p, ends in zip(judged, adjusted, intervals, strict=True)
     }
     worst = worst_first(groups, verdicts)[0]
-    trend = None
-    if positions is not None and len(set(positions[judged].tolist())) >= 3:
-        scaled = positions[judged] / np.abs(positions[judged]).max()
+    trends = {} if positions is None else _trends(names, samples, positions.reshape(len(names), -1), judged, alpha)
+    is_off = groups[worst].rejects(verdicts[worst].adjusted_p_value)
+    return GroupSummary(verdicts, worst if is_off else None, trends.pop(None, None), cast(dict[str, Trend], trends))
+
+
+def _trends(
+    names: list[str], samples: Sequence[Sample], positions: Array, judged: list[int], alpha: float
+) -> dict[str | None, Trend]:
+    """The trend within each level of the other factors, or under None if there are none. The intervals hold jointly."""
+    along = int(np.isnan(positions[0]).argmin())
+    levels = crossed_levels(names) if positions.shape[1] > 1 else [(name,) for name in names]
+    lines: dict[str | None, list[int]] = {}
+    for k in judged:
+        others = levels[k][:along] + levels[k][along + 1 :]
+        lines.setdefault(CROSS.join(others) if others else None, []).append(k)
+    lines = {within: line for within, line in lines.items() if len(set(positions[line, along].tolist())) >= 3}
+    trends = {}
+    for within, line in lines.items():
+        scaled = positions[line, along] / np.abs(positions[line, along]).max()
         centred = scaled - scaled.mean()
         factors = centred / (centred @ centred) * np.ptp(centred)
-        trend = Trend(
-            names[judged[0]], names[judged[-1]], *ece_contrast([samples[k] for k in judged], factors.tolist(), alpha)
-        )
-    return GroupSummary(verdicts, worst if groups[worst].rejects(verdicts[worst].adjusted_p_value) else None, trend)
+        change = ece_contrast([samples[k] for k in line], factors.tolist(), alpha / len(lines))
+        trends[within] = Trend(levels[line[0]][along], levels[line[-1]][along], *change)
+    return trends

@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened
+from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened, span
+from calibrant.data.levels import short_name
 from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.layout_bins import bins_down
 from calibrant.evaluation.layout_unbinned import (
@@ -342,7 +343,7 @@ def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block
         group, p = report.groups[name], summary.verdicts[name].adjusted_p_value
         value, interval, floor = estimate_cells(group.ece)
         cells = {
-            "Group": shortened(name, 60 if in_full else 16),
+            "Group": shortened(name, 60) if in_full else short_name(name),
             "Rows": f"{group.n:,}",
             "ECE": value,
             f"{level(report.settings.confidence_level)} CI": interval,
@@ -353,7 +354,22 @@ def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block
         }
         rows.append(list(cells.values()))
     rest = f"These are the {most} of {len(report.groups):,} groups that are furthest off; the JSON has all."
-    return [Table(list(cells), rows, f"l{'r' * (len(cells) - 2)}l"), *[rest] * (len(report.groups) > most)]
+    table = Table(list(cells), rows, f"l{'r' * (len(cells) - 2)}l")
+    return [table, *[rest] * (len(report.groups) > most), *_trend_table(summary, report, most)]
+
+
+def _trend_table(summary: GroupSummary, report: Report, most: int) -> list[Block]:
+    if not (trends := summary.trends):
+        return []
+    shown = set(sorted(trends, key=lambda name: -max(trends[name].low, -trends[name].high))[:most])
+    rows = [
+        (short_name(name), short_name(t.first), short_name(t.last), number(t.change, 3), span(t.low, t.high, 3))
+        for name, t in trends.items()
+        if name in shown
+    ]
+    headings = "Trend within", "From", "To", "Change", f"Joint {level(report.settings.confidence_level)} CI"
+    rest = f"These are the {most} of {len(trends):,} trends that are clearest; the JSON has all."
+    return [Table(headings, rows, "lllrr"), *[rest] * (len(trends) > most)]
 
 
 def _direction(group: Report, is_off: bool) -> str:

@@ -131,11 +131,15 @@ class Trend:
 
 @dataclass(frozen=True)
 class GroupSummary:
-    """`worst` is the group that is sure to be furthest off, among those that are miscalibrated beyond noise."""
+    """`worst` is the group that is sure to be furthest off, among those that are miscalibrated beyond noise.
+
+    Crossed groups have no one `trend`, but `trends`: one within each level of the other columns. Those hold jointly.
+    """
 
     verdicts: dict[str, GroupVerdict]
     worst: str | None
     trend: Trend | None
+    trends: dict[str, Trend] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class RowEvidence:
             strata[groups.names[k]] = self._stratum(
                 sample, pairs, losses.labels[rows], sums, cluster_numbers(own), are_few
             )
-        return Strata(strata, totals, groups.positions)
+        return Strata(strata, totals, groups.positions, are_cases=self._rows.cases is not None)
 
     def sweep(self) -> tuple[list[Estimate], None]:
         sample = self._sample

@@ -30,7 +30,8 @@ class ReadOptions(LogOptions):
         ignore_index: Leave out rows with this label, or with any in a comma list, and count them.
         weight: The column of sampling weights.
         id: The column that identifies each row.
-        by: The column of groups, such as sites, to report one by one; 'case' for each image or sequence.
+        by: Groups to report one by one: a column; several, as in site,sex; bands, as in age:4 or age:50/65/80;
+            periods, as in time:day (hour, week, month, year); or 'case' for each image or sequence.
         cluster: The column that makes rows dependent, such as a patient; 'none' if they are independent.
         multilabel: Each score is the probability of its own yes-or-no label.
         class_axis: The axis of classes in images or sequences, from 0; 'none' for one score per position.

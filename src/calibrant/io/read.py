@@ -42,7 +42,7 @@ def read(
     logits: Any = None,
     confidence: Any = None,
     weight: str | None = None,
-    by: str | None = None,
+    by: Any = None,
     cluster: str | None = None,
     **options: Any,
 ) -> Predictions | MultiLabel:
@@ -53,6 +53,7 @@ def read(
         label: The column of true labels.
         probs, logits, confidence: The score columns of one of these kinds: a name, a list or a pattern.
         weight, by, cluster: The columns of sampling weights, of groups, and of what makes rows dependent.
+            Groups may be crossed, banded or in periods, as in "site,age:4" or "time:day".
         **options: The command line's other input options, such as `label_file` and `drop_missing`.
 
     Returns:
@@ -202,12 +203,19 @@ def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
 
 def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions]:
     """Each model's files, under names that tell the models apart."""
-    models = [read_file(files, reading) for files in paths]
+    models = [read_file(paths[0], reading)]
+    models += [read_file(files, with_groups_of(models[0], reading)) for files in paths[1:]]
     if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
         for model, files in zip(models, paths, strict=True):
             model.name = str(files[0])
     check_one_scale(models, reading)
     return models
+
+
+def with_groups_of(first: Predictions, reading: ReadOptions) -> ReadOptions:
+    """The options under which other files get the bands that were cut for the first."""
+    grouping = first.design.grouping
+    return replace(reading, by=str(grouping)) if grouping and any(f.n_bands for f in grouping.factors) else reading
 
 
 def check_one_scale(sets: Sequence[Predictions], reading: ReadOptions) -> None:

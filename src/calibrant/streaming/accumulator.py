@@ -12,6 +12,7 @@ import numpy as np
 from calibrant._base.errors import InputError, NoRowsError, check_fraction, takes
 from calibrant._base.paths import write_text
 from calibrant._base.types import Array, PathLike, Seed, View
+from calibrant.data.arrays import factor_values
 from calibrant.data.frames import in_order_of
 from calibrant.data.predictions import Inputs, Predictions, as_predictions
 from calibrant.evaluation.builder import Context, Request, build_report
@@ -126,6 +127,12 @@ class Accumulator:
                     return
         if isinstance(by, str):
             raise InputError("each batch would number its cases from 0", "Give each case's name.", argument="by")
+        if factor_values(by) is not None:
+            from calibrant.data.grouping import factors_of
+
+            if any(factor.n_bands for factor in factors_of(by)[0].factors):
+                remedy = "Give cut points, as in age:50/65/80."
+                raise InputError("each batch would have equal-mass bands of its own", remedy, argument="by")
         if self._added is not None and (known := self._added.row_type).classes and known.kind in given:
             given[known.kind] = in_order_of(given.get("classes", known.classes), given[known.kind])
         try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array
-from calibrant.data.arrays import check_one_shuffle
+from calibrant.data.arrays import check_one_shuffle, factor_values
 from calibrant.data.design import UNNAMED, IdTally, id_clusters
 from calibrant.data.scores import declared_scores
 from calibrant.stats.binning import Binning
@@ -23,6 +23,7 @@ _R = TypeVar("_R")
 
 _PER_ROW = "y", "probs", "logits", "confidence", "sample_weight", "mask", "by", "cluster"
 _FAN_IN = 8
+_FACTOR = "by "
 
 
 class _UnalignedError(Exception):
@@ -35,7 +36,9 @@ def accumulate(binning: Binning, inputs: dict[str, Any], classwise: bool = True)
     given = {name: value for name, value in inputs.items() if value is not None}
     if (ids := given.pop("ids", None)) is not None and "cluster" not in given:
         given |= _clusters_from(ids)
+    factors = {} if factor_values(given.get("by")) is None else _settled_factors(given.pop("by"))
     columns = {kind: scores} | {name: given[name] for name in _PER_ROW if not isinstance(given.get(name, ""), str)}
+    columns |= {f"{_FACTOR}{rule}": column for rule, column in factors.items()}
     add_up = partial(
         _add_up, Accumulator.on(binning, classwise), list(columns), {k: given[k] for k in given.keys() - columns}
     )
@@ -49,6 +52,22 @@ def accumulate(binning: Binning, inputs: dict[str, Any], classwise: bool = True)
 
 def _is_frame(column: Any) -> bool:
     return dask.is_dask_collection(column) and hasattr(column, "map_partitions")
+
+
+def _settled_factors(by: Any) -> dict[str, Any]:
+    """Each column of groups, under a rule that needs no other partition. Finding that rule may take a pass."""
+    from calibrant.data.grouping import Grouping, factors_of
+
+    grouping, columns = factors_of(by)
+    factors: dict[str, Any] = {}
+    for factor, column in zip(grouping.factors, columns, strict=True):
+        own, may_be_text = Grouping((factor,)), getattr(getattr(column, "dtype", None), "kind", "O") not in "Miuf"
+        if factor.n_bands or (factor.period and may_be_text):
+            parts = np.ravel(column.to_delayed()) if dask.is_dask_collection(column) else [column]
+            own = own.settled(summed_in_a_tree([dask.delayed(own.survey)([part]) for part in parts], dask.compute))
+        # A plain column's name is never shown, and must not be taken for a rule.
+        factors[f"column {len(factors)}" if own.is_plain else str(own)] = column
+    return factors
 
 
 def _clusters_from(ids: Any) -> dict[str, Any]:
@@ -74,7 +93,10 @@ def _tally(ids: Array, n_rows: int) -> IdTally:
 
 def _add_up(empty: Accumulator, names: list[str], options: dict[str, Any], *parts: Any) -> Accumulator:
     total = copy.copy(empty)
-    total.update(**dict(zip(names, parts, strict=True)), **options)
+    columns = dict(zip(names, parts, strict=True))
+    if factors := {name.removeprefix(_FACTOR): columns.pop(name) for name in names if name.startswith(_FACTOR)}:
+        columns["by"] = factors
+    total.update(**columns, **options)
     return total
 
 

@@ -10,11 +10,13 @@ from calibrant._base.errors import InputError, option, spelled
 from calibrant._base.types import Array
 from calibrant._base.wording import percent, plural, quoted
 from calibrant.data.design import id_clusters, repeated_id_note, tally_of
+from calibrant.data.grouping import Grouping
 from calibrant.data.names import cluster_candidates
 from calibrant.data.predictions import Origin, Predictions
 from calibrant.io.logs.ledger import OTHER_IDS, STRAY_SHARE, Ledger, choice_matrix, keys
 from calibrant.io.logs.logprobs import NO_TOKENS
 from calibrant.io.logs.replies import as_probabilities, majorities
+from calibrant.io.logs.settings import FACTOR
 
 Rows = dict[str, Array]  # The ledger's columns.
 
@@ -43,6 +45,7 @@ class Questions:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.settings = ledger, ledger.settings
         self.rows = rows = ledger.take_columns()
+        self.grouping = self._make_groups() if "by" in self.settings.fields else None
         self._check_roles()
         if "id" in rows:
             rows["question"] = keys(rows.pop("id").tolist())
@@ -63,9 +66,33 @@ class Questions:
         has_votes = self.ledger.keep_answers or "agreement" in self.rows
         return self.repeats and self.settings.wants("agreement") and not has_votes
 
+    def _make_groups(self) -> Grouping:
+        """Replace the fields that are crossed, banded or put in periods by the groups that they make."""
+        rows, spec = self.rows, self.settings.fields["by"]
+        named = {name: rows.pop(role, None) for role, name in self.settings.fields.items() if role.startswith(FACTOR)}
+        found = {n: v for n, v in (named | {spec: rows.get("by")}).items() if v is not None and not is_none(v).all()}
+        found = {name: rows[name] for name in {"task"} & rows.keys()} | found
+        grouping = Grouping.parse(spec, lambda name: name if name in found else None)
+        if grouping.is_plain or not self.ledger.size:
+            return grouping
+        if unknown := [name for name in grouping.columns if name not in found]:
+            remedy = f"Check {option('by')}; a dotted path such as doc.subject reaches inside."
+            raise InputError(f"no record has {quoted(unknown[0])}", remedy, place=self.ledger.name)
+        import polars as pl
+
+        from calibrant.io.tables.groups import groups_of
+
+        cells = {n: [None if v is None else str(v) for v in found[n].tolist()] for n in grouping.columns}
+        rows["by"], _, grouping = groups_of(grouping, {n: pl.Series(own, dtype=pl.String) for n, own in cells.items()})
+        for sentence in grouping.notes():
+            self.ledger.note(sentence)
+        return grouping
+
     def _check_roles(self) -> None:
         rows, size = self.rows, self.ledger.size
         for role, name in self.settings.fields.items():
+            if role.startswith(FACTOR):
+                continue
             missing = int(is_none(rows[role]).sum()) if role in rows else size
             if missing == size and name == "task" and name in rows:
                 rows[role], missing = rows[name], 0
@@ -245,6 +272,7 @@ class Kinds:
             _leave_out=[] if is_missing is None else [("missing value", is_missing)],
         )
         design = predictions.design
+        design.grouping = self.questions.grouping
         design.by_is_asked = "by" in self.settings.fields or "by" not in rows
         design.unasked = self.ledger.n_lost + int(np.count_nonzero(~usable))
         design.unasked_correct = _present(table["correct"][~usable]) == 1

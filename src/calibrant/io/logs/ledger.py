@@ -12,7 +12,7 @@ from calibrant._base.types import Array
 from calibrant.io.files import File
 from calibrant.io.json_records import Block
 from calibrant.io.logs.grading import Grader
-from calibrant.io.logs.settings import ROLES, Settings
+from calibrant.io.logs.settings import FACTOR, ROLES, Settings
 from calibrant.io.logs.statements import StatementReader
 
 Columns = dict[str, Any]  # Each a list or an array with one entry per row, or one value for them all.
@@ -123,9 +123,9 @@ class Ledger:
         self.size = rows.stop
         self._questions.append(keys(questions))
         for name, values in columns.items():
-            if name in (*ROLES, *OTHER_IDS):
+            if name in (*ROLES, *OTHER_IDS) or name.startswith(FACTOR):
                 values = [value if value is None or type(value) is int else sys.intern(str(value)) for value in values]
-            is_list = isinstance(values, (list, tuple)) and _TYPES[name] is object
+            is_list = isinstance(values, (list, tuple)) and _TYPES.get(name, object) is object
             column = np.fromiter(values, object, len(values)) if is_list else np.asarray(values, _TYPES[name])
             self._pieces.setdefault(name, []).append((rows, column))
 
@@ -135,7 +135,8 @@ class Ledger:
         is_mixed = len({piece.dtype for piece in self._questions}) > 1
         columns, self._questions = {"question": keys(questions.tolist()) if is_mixed else questions}, []
         for name in list(self._pieces):
-            columns[name] = np.full(self.size, None if _TYPES[name] is object else np.nan, _TYPES[name])
+            dtype = _TYPES.get(name, object)
+            columns[name] = np.full(self.size, None if dtype is object else np.nan, dtype)
             for rows, piece in self._pieces.pop(name):
                 columns[name][rows] = piece
         return columns

@@ -18,6 +18,7 @@ from calibrant.llm.verbalised import check_scale
 
 KINDS = ("token", "verbalised", "agreement", "judge")
 ROLES = ("id", "by", "cluster", "weight")
+FACTOR = "by "  # Before the name of a field that is one of those which make the groups.
 _FOR_ANY_LOG = {"source", "scale", "statement", "pass_mark", "percent", "drop_missing", *ROLES}
 
 
@@ -50,6 +51,13 @@ class Settings:
         # The fields that the user named, by their role. Every log has its own idea of a task.
         named = {role: getattr(options, role) for role in ROLES}
         self.fields: dict[str, str] = {role: name for role, name in named.items() if name is not None}
+        if options.by is not None:
+            from calibrant.data.grouping import Grouping
+
+            # Only the records show whether the whole of it names a field, so its parts are read as well.
+            self.fields["by"] = spec = options.by if isinstance(options.by, str) else ",".join(options.by)
+            parts = dict.fromkeys([*Grouping.parse(spec).columns, *_items(spec)])
+            self.fields |= {f"{FACTOR}{name}": name for name in parts if name != spec}
         self.is_independent = options.cluster == "none"
         if self.is_independent:
             del self.fields["cluster"]

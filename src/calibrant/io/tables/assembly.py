@@ -364,12 +364,16 @@ class Assembly:
             self._require(missing(keywords["sample_weight"]), "sample_weight")
         if "mask" in roles:
             keywords["mask"] = yes_or_no(as_labels(self._columns("mask")[0]))
-        for role in ("by", "cluster"):
-            if role in roles:
-                keywords[role], absent = as_groups(
-                    self._columns(role)[0], role, role == "by", self.schema.contents.cells(role)
-                )
-                self._require(absent, role)
+        if (grouping := self.schema.grouping) is not None:
+            from calibrant.io.tables.groups import groups_of
+
+            batch = self.labels if roles["by"].is_apart else self.batch
+            keywords["by"] = groups_of(grouping, batch.columns, self.schema.contents)
+            self._require(keywords["by"].is_missing, "by")
+            self._notes += grouping.notes()
+        if "cluster" in roles:
+            keywords["cluster"], absent = as_groups(self._columns("cluster")[0], "cluster", False)
+            self._require(absent, "cluster")
         if self.options.by is not None and "by" not in roles:
             keywords["by"] = "case"
         if self.schema.is_independent:

@@ -56,7 +56,7 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
     layout = _layout_of(source, options, label_source is not None)
     scores = score_columns(source, options, label_source is not None, layout)
     roles: dict[Role, Chosen] = {}
-    is_independent = options.cluster == "none"
+    is_independent, grouping = options.cluster == "none", None
     for role in _SIDE_ROLES:
         name = getattr(options, role)
         if (
@@ -65,6 +65,11 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
             or (role == "cluster" and is_independent)
             or (role == "by" and name == "case" and not source.find(name))
         ):
+            continue
+        if role == "by":
+            from calibrant.io.tables.groups import find_grouping
+
+            grouping, roles[role] = find_grouping(name, source, label_source)
             continue
         is_apart = role != "id" and label_source is not None and not source.find(name) and bool(label_source.find(name))
         roles[role] = Chosen([_named(label_source if label_source and is_apart else source, name, role)], is_apart)
@@ -89,12 +94,12 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
         theirs = _usual(label_source, "unit") if label_source and (join or shared) else []
         schema = replace(schema, units=([name for name in _usual(source, "unit") if name not in used], theirs))
     spare = set(source.data_names).difference(schema.columns(apart=False)[0])
-    schema = replace(schema, has_spare_column=bool(spare))
+    schema = replace(schema, has_spare_column=bool(spare), grouping=grouping)
     if len(scores.names) > 1 or scores.kind == "confidence":
         return schema
     witnesses = [*_usual(source, "ranked classes"), *(predicted.names if predicted and not predicted.is_apart else [])]
     witnesses += [name for name in _usual(source, "other predicted") if name in spare and name not in source.repeated]
-    own = {name for chosen in roles.values() if not chosen.is_apart for name in chosen.names} - {options.by}
+    own = {name for role, chosen in roles.items() if role != "by" and not chosen.is_apart for name in chosen.names}
     return replace(schema, witness=next((name for name in witnesses if name not in own), None))
 
 
@@ -186,7 +191,8 @@ def _check_apart(scores: ScoreColumns, roles: dict[Role, Chosen]) -> None:
 def _check_not_by_outcome(roles: dict[Role, Chosen]) -> None:
     outcome = roles.get("label") or roles["correct"]
     for role in ("by", "weight", "mask"):
-        if roles.get(role) == outcome:
+        chosen = roles.get(role)
+        if chosen and chosen.is_apart == outcome.is_apart and {*outcome.names} <= {*chosen.names}:
             problem = "holds the outcomes, and even a calibrated model looks wrong on rows that they choose"
             has_classes = role == "by" and not roles.keys() & {"correct", "predicted"}
             remedy = (

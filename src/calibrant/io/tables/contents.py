@@ -21,16 +21,18 @@ _IS_WORD = _TEXT.cast(pl.Float64, strict=False).is_null() & ~_TEXT.str.to_lowerc
 def contents_of(schema: Schema, options: ReadOptions, rows: Sequence[Batch]) -> Contents:
     """`rows` are from the file of scores and, row for row, from any file of labels. Ids are left to `id_contents`."""
     vocabularies: dict[Role, Vocabulary] = {}
-    groups: tuple[str, ...] = ()
     for role, chosen in schema.roles.items():
-        if role in ("label", "correct", "predicted", "by") and len(chosen.names) == 1:
+        if role in ("label", "correct", "predicted") and len(chosen.names) == 1:
             column = as_plain(rows[chosen.is_apart].columns[chosen.names[0]])
             if is_flat(column) and (vocabulary := _vocabulary(column, role, schema, options)).cells:
                 vocabularies[role] = vocabulary
-                if role == "by":
-                    names = pl.Series(column).unique(maintain_order=True).drop_nulls().head(2 * FEW_GROUPS)
-                    groups = tuple(names.str.strip_chars())
-    return Contents(vocabularies, groups=groups) + contents_of_scores(schema.scores, rows[0])
+    factors = {}
+    for name in [f.column for f in schema.grouping.factors if not (f.period or f.is_banded)] if schema.grouping else ():
+        column = as_plain(rows[schema.roles["by"].is_apart].columns[name])
+        if is_flat(column) and (vocabulary := _vocabulary(column, "by", schema, options)).cells:
+            names = pl.Series(column).unique(maintain_order=True).drop_nulls().head(2 * FEW_GROUPS)
+            factors[name] = Contents({"by": vocabulary}, groups=tuple(names.str.strip_chars()))
+    return Contents(vocabularies, factors=factors) + contents_of_scores(schema.scores, rows[0])
 
 
 def _are_classes_named(scores: ScoreColumns) -> bool:

@@ -5,10 +5,10 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,9 @@ from calibrant.io.tables.contents import contents_of, id_contents
 from calibrant.io.tables.pieces import MOST_THREADS, Piece, Pieces, Spool, can_be_sliced, in_order, note_loading
 from calibrant.io.tables.scores import with_parsed_scores
 from calibrant.io.tables.source import Batch, Column, Span, concatenated
+
+if TYPE_CHECKING:
+    from calibrant.data.grouping import Grouping, Survey
 
 _R = TypeVar("_R")
 _ROWS_IN_CACHE = 1 << 18
@@ -152,9 +155,27 @@ class Stream:
             return Assembly(self.schema, self.options, *taken(whole, slice(_ROWS_IN_CACHE))).predictions(self.name)
         return None
 
+    def _survey(self, grouping: "Grouping", piece: Piece) -> "Survey":
+        from calibrant.io.tables.groups import factor_columns
+
+        chosen = self.schema.roles["by"]
+        batch = self._load(piece)[chosen.is_apart]
+        try:
+            return grouping.survey(factor_columns(grouping, batch.columns, self.schema.contents))
+        except InputError as error:
+            raise batch.restated(error, chosen.names) from None
+
+    def _settle_groups(self, summing: Summing) -> None:
+        """Bands of equal mass, and dates with the year last, take a pass of their own."""
+        if (grouping := self.schema.grouping) is None or grouping.is_plain:
+            return
+        if (survey := partial(self._survey, grouping))(next(iter(self.pieces))).tallies:
+            self.schema = replace(self.schema, grouping=grouping.settled(summing(survey, self.pieces)))
+
     def total(self, work: Callable[[Batches], _R], summing: Summing) -> _R:
         """The sum of `work` on each piece's batches."""
         _ = self.first  # It starts the schema.
+        self._settle_groups(summing)
         try:
             found = summing(partial(self._visit, work), self.pieces)
             if not self._settle(found.contents) and found.total is not None:
