@@ -13,6 +13,7 @@ from .comparison.criteria import Criterion as Criterion
 from .comparison.paper import ResultsTable as ResultsTable
 from .comparison.paper import methods_paragraph as methods_paragraph
 from .comparison.paper import results_table as results_table
+from .comparison.runs import RunComparison as RunComparison
 from .data.multilabel import MultiLabel as MultiLabel
 from .data.predictions import Predictions as Predictions
 from .evaluation.multilabel import MultiLabelReport as MultiLabelReport
@@ -20,6 +21,7 @@ from .evaluation.multilabel import evaluate_multilabel as evaluate_multilabel
 from .evaluation.parts import Estimate as Estimate
 from .evaluation.parts import Finding as Finding
 from .evaluation.report import Report as Report
+from .io.models import read_models as read_models
 from .io.read import read as read
 from .io.saved import load as load
 from .metrics import ace as ace

@@ -1,11 +1,11 @@
 """Two or more models on one binning, with intervals for their differences."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Unpack
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Unpack
 
-from calibrant._base.errors import InputError, by_route, check_fraction, option, takes
+from calibrant._base.errors import InputError, by_route, check_choice, check_fraction, option, takes
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import joined, listed, number, plural, shortened, span
 from calibrant.comparison import layout
@@ -57,6 +57,7 @@ class Comparison(Result):
     `pairing` says how rows were matched. With several differences, each measure's intervals hold together.
     `smooth_squared_error` has the differences in a second measure of miscalibration, which tells similar models
     apart on fewer rows. It is empty unless the rows are all paired, independent and of equal weight.
+    `best` and `worst` have the lowest and the highest ECE. `group_differences` are in ECE, by model and then group.
     """
 
     SCHEMA = "calibrant.comparison/1"
@@ -70,6 +71,9 @@ class Comparison(Result):
     differences: dict[str, Differences]
     smooth_squared_error: dict[str, Difference]
     reports: dict[str, Report]
+    best: str | None = None
+    worst: str | None = None
+    group_differences: dict[str, dict[str, Difference]] = field(default_factory=dict)
 
     def _summary(self) -> Document:
         return layout.comparison_summary(self)
@@ -80,11 +84,16 @@ class Comparison(Result):
     def _chart(self) -> Chart:
         return layout.comparison_chart(self)
 
+    def _figures(self) -> dict[str, Callable[[], Chart]]:
+        return layout.comparison_figures(self)
+
 
 @takes(BinOptions)
 def compare(
-    *models: Model | Mapping[str, Model],
+    *models: Model | Mapping[str, Model | Sequence[Model] | Mapping[Any, Model]],
+    reference: str | None = None,
     paired: bool | None = None,
+    group_order: Sequence[object] | None = None,
     n_bins: int = DEFAULT_BINS,
     strategy: Strategy = "uniform",
     confidence_level: float = 0.95,
@@ -94,14 +103,17 @@ def compare(
     """Compare models' ECE, Brier score, NLL and accuracy with the first one's.
 
     Args:
-        *models: Two or more `Predictions`, or one mapping from names to them.
+        *models: Two or more `Predictions`, or one mapping from names to them. A model that was trained several
+            times is a list of its runs, or a mapping of them by seed or fold.
+        reference: The name of the model to compare with, if not the first.
         paired: By default rows are matched by their ids, or else by position if the models have the same
             labels in the same order. False treats the models' rows as unrelated; True insists on a match.
-        n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. Equal-mass edges come from all
-            the models' confidences together.
+        group_order, n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. Equal-mass edges come from
+            all the models' confidences together.
 
     Returns:
-        A `Comparison`, with each model's report and its `differences` from the first.
+        A `Comparison`, with each model's report and its `differences` from the first. If there are runs, a
+        `RunComparison`, with each model's mean and standard deviation.
 
     >>> y = [1, 0] * 500
     >>> models = {"old": Predictions(y, [0.8] * 1000), "new": Predictions(y, [0.5] * 1000)}
@@ -109,12 +121,26 @@ def compare(
     -0.3
     """
     check_fraction("confidence_level", confidence_level)
-    named = _named(models)
+    from calibrant.comparison.overview import with_overview
+    from calibrant.comparison.runs import compare_runs, has_runs
+
+    binning = Binning(n_bins, strategy, **options)
+    if len(models) == 1 and isinstance(models[0], Mapping) and has_runs(models[0]):
+        request = Request(binning, float(confidence_level), rng, group_order=group_order)
+        return compare_runs(_starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
+    named = _starting_with(reference, _named(models))
     # The results table gives a risk model's slope and O/E.
     has_unbinned = all(model.view == "positive-class" for model in named.values())
-    return compared(
-        named, Binning(n_bins, strategy, **options), paired, confidence_level, rng, has_unbinned, has_smooth=True
-    )
+    result = compared(named, binning, paired, confidence_level, rng, has_unbinned, has_smooth=True, order=group_order)
+    return with_overview(result, named, paired)
+
+
+def _starting_with(reference: str | None, models: Mapping[Any, Any]) -> dict[str, Any]:
+    named = {str(name): model for name, model in models.items()}
+    if reference is None:
+        return named
+    check_choice("reference", str(reference), named)
+    return {str(reference): None} | named
 
 
 def compared(
@@ -126,6 +152,7 @@ def compared(
     has_unbinned: bool = False,
     made: Mapping[str, Report] | None = None,
     has_smooth: bool = False,
+    order: Sequence[object] | None = None,
 ) -> Comparison:
     """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
     named = _on_one_view(models)
@@ -151,7 +178,10 @@ def compared(
         if report is not None and (report.view, report.settings.binning) == (model.view, binning):
             return report
         return report_on(
-            model, Request(binning, float(confidence_level), rng, has_sweep=False, has_unbinned=has_unbinned)
+            model,
+            Request(
+                binning, float(confidence_level), rng, has_sweep=False, has_unbinned=has_unbinned, group_order=order
+            ),
         )
 
     return Comparison(
@@ -175,12 +205,15 @@ def differences_from_first(
     return [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
 
 
-def _named(models: Sequence[Model | Mapping[str, Model]]) -> dict[str, Predictions]:
+def _named(models: Sequence[Any]) -> dict[str, Predictions]:
     given = list(models[0].values() if len(models) == 1 and isinstance(models[0], Mapping) else models)
     checked = [single_label(model) for model in given if isinstance(model, Model)]
     if len(given) < 2 or len(checked) < len(given):
         remedy = "Pass each as cb.Predictions(y, probs) or cb.read(path)."
-        raise InputError("two or more models are needed", by_route(remedy, "Give a file of one task for each."))
+        in_files = (
+            f"Give a file for each, or name them in one with {option('models', 'COLS')} or {option('model', 'COL')}."
+        )
+        raise InputError("two or more models are needed", by_route(remedy, in_files))
     if isinstance(models[0], Mapping):
         return dict(zip(map(str, models[0]), checked, strict=True))
     names = [model.name or f"model {k}" for k, model in enumerate(checked, 1)]

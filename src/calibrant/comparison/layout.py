@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, number, shortened
+from calibrant._base.wording import level, shortened
+from calibrant.comparison import layout_models, plots
+from calibrant.comparison.layout_models import FEW_MODELS, difference_row
+from calibrant.comparison.summaries import summary_of
 from calibrant.evaluation.layout import group_tables
-from calibrant.evaluation.phrases import interval_words, rows_words, scores_table, view_words
-from calibrant.evaluation.plots import overlay, small_diagram, small_multiples
+from calibrant.evaluation.phrases import rows_words, scores_table, view_words
+from calibrant.evaluation.plots import small_diagram, small_multiples
+from calibrant.output.canvas import PALETTE
 from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
-    from calibrant.comparison.compare import Comparison, Difference
+    from calibrant.comparison.compare import Comparison, Difference, Differences
 
 
 MEASURES = {"ece": "ECE", "brier": "Brier", "nll": "NLL", "accuracy": "Accuracy"}
-_PAIRING = {"id": "paired by id", "row": "paired by row", "some ids": "partly paired by id", "none": "unpaired"}
+PAIRING = {"id": "paired by id", "row": "paired by row", "some ids": "partly paired by id", "none": "unpaired"}
 
 
 def comparison_summary(comparison: Comparison) -> Document:
@@ -44,51 +48,65 @@ def comparison_page(comparison: Comparison) -> Document:
         ),
         *_differences(comparison),
         *_groups(comparison, 200),
+        plots.figures_section(
+            comparison_figures(comparison), len(comparison.reports), bool(comparison.group_differences)
+        ),
         Section("How to read this", [note]),
     ]
     return _comparison_document(comparison, sections)
 
 
 def comparison_chart(comparison: Comparison) -> Chart:
-    return overlay(comparison.reports, "The models' reliability diagrams, overlaid.")
+    return comparison_figures(comparison)["reliability" if len(comparison.reports) <= len(PALETTE) else "trend"]()
+
+
+def comparison_figures(comparison: Comparison) -> dict[str, Callable[[], Chart]]:
+    return plots.figures(
+        {name: summary_of([report]) for name, report in comparison.reports.items()}, comparison.reports
+    )
 
 
 def _comparison_document(comparison: Comparison, sections: list[Section]) -> Document:
     reports, first = comparison.reports, comparison.reports[comparison.reference]
-    remarks = [finding.text for finding in comparison.findings]
+    remarks = layout_models.remarks_of(comparison.findings, len(reports))
     described = {name: f"{rows_words(report)}; {view_words(report)}" for name, report in reports.items()}
     is_alike = len(set(described.values())) == 1
     if not is_alike:
         remarks += [f"{shortened(name, 40)}: {words}." for name, words in described.items()]
     notes = Notes(list(dict.fromkeys(note for report in reports.values() for note in report.notes)))
-    subtitle = [described[comparison.reference]] * is_alike + [
-        _PAIRING[comparison.pairing],
-        str(first.settings.binning),
-    ]
+    subtitle = [described[comparison.reference]] * is_alike + [PAIRING[comparison.pairing], str(first.settings.binning)]
     opening = Section(None, [Bullets(remarks), notes, comparison_chart(comparison)])
     return Document(f"Comparison of {len(reports)} models", "; ".join(subtitle), [opening, *sections], first.columns)
 
 
 def _differences(comparison: Comparison) -> list[Section]:
-    joint = f", joint over {len(comparison.differences)} models" * (len(comparison.differences) > 1)
-    header = "Measure", "Difference", f"{level(comparison.confidence_level)} CI{joint}", "Verdict"
+    return difference_sections(
+        comparison.differences, comparison.smooth_squared_error, comparison.reference, comparison.confidence_level
+    )
+
+
+def difference_sections(
+    models: Mapping[str, Differences], smooth_errors: Mapping[str, Difference], reference: str, confidence_level: float
+) -> list[Section]:
+    if len(models) >= FEW_MODELS:
+        return [layout_models.many_differences(models, reference, confidence_level)]
+    joint = f", joint over {len(models)} models" * (len(models) > 1)
+    header = "Measure", "Difference", f"{level(confidence_level)} CI{joint}", "Verdict"
     sections = []
-    for name, differences in comparison.differences.items():
-        rows = [_row(label, getattr(differences, key), key == "accuracy") for key, label in MEASURES.items()]
-        if smooth := comparison.smooth_squared_error.get(name):
-            rows.insert(1, _row("Smooth squared error", smooth, False))
-        heading = f"{shortened(name, 35)} minus {shortened(comparison.reference, 35)}"
+    for name, differences in models.items():
+        rows = [difference_row(label, getattr(differences, key), key == "accuracy") for key, label in MEASURES.items()]
+        if smooth := smooth_errors.get(name):
+            rows.insert(1, difference_row("Smooth squared error", smooth, False))
+        heading = f"{shortened(name, 35)} minus {shortened(reference, 35)}"
         sections.append(Section(heading, [Table(header, rows, "lrrl")]))
     return sections
 
 
-def _row(measure: str, difference: Difference, is_more_better: bool) -> tuple[str, ...]:
-    gain = difference.sign if is_more_better else -difference.sign
-    verdict = "" if difference.low is None else {1: "better", -1: "worse", 0: "within noise"}[gain]
-    sign = "+" if difference.value > 0 else "-" * (difference.value == -math.inf)
-    return measure, sign + number(difference.value), interval_words(difference), verdict
-
-
 def _groups(comparison: Comparison, most: int) -> list[Section]:
-    reports = comparison.reports.items()
-    return [Section(f"Groups of {shortened(name, 60)}", group_tables(r, most)) for name, r in reports if r.groups]
+    reports = comparison.reports.items() if len(comparison.reports) <= FEW_MODELS else ()
+    return [
+        *layout_models.group_sections(
+            comparison.group_differences, comparison.reference, comparison.confidence_level, most
+        ),
+        *(Section(f"Groups of {shortened(name, 60)}", group_tables(r, most)) for name, r in reports if r.groups),
+    ]

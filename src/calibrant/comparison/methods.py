@@ -27,6 +27,12 @@ def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> 
     return printable(" ".join([*sentences, f"All figures were computed with Calibrant {__version__}."]))
 
 
+def definitions(report: Report) -> list[str]:
+    """The sentences that say what the measures are."""
+    texts = (wording(report) for wording in (_outcome, _view, _source, _binning, _weights, _scores))
+    return [text[0].upper() + text[1:] for text in texts if text]
+
+
 def _sample(report: Report) -> str:
     text = f"calibration was assessed on {plural(report.n, 'prediction')}"
     if report._outcome and (own := report._outcome.rows_words()):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from calibrant._base.errors import InputError, check_count
 from calibrant._base.types import PathLike, View
@@ -15,9 +16,12 @@ from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result, written
 from calibrant.stats.risk import Coefficient
 
+if TYPE_CHECKING:
+    from calibrant.comparison.runs import RunComparison
+
 TABLE_ENDINGS, METHODS_ENDINGS = (".md", ".tex", ".csv"), (".txt", ".md", ".tex")
 
-Reports = Report | Comparison | Mapping[str, Report]
+Reports: TypeAlias = "Report | Comparison | RunComparison | Mapping[str, Report]"
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
 
     Args:
         results: A report, a comparison, or a mapping from names to reports. Each group gets a row too.
+            A comparison of runs gives the mean ± the standard deviation.
         decimals: How far text, Markdown and LaTeX round.
 
     Returns:
@@ -110,6 +115,8 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
     ('risk', 0.3)
     """
     check_count("decimals", decimals, 10)
+    if hasattr(results, "_results_table"):
+        return cast(ResultsTable, results._results_table(int(decimals)))
     reports = _named(results)
     rows = (
         _row(model, group, part, report.settings)
@@ -129,6 +136,8 @@ def methods_paragraph(results: Reports) -> str:
     >>> methods_paragraph(evaluate([1, 0] * 500, [0.8] * 1000))[:45]
     'Calibration was assessed on 1,000 predictions'
     """
+    if hasattr(results, "_results_table"):
+        return results_table(results).methods
     return methods_of(_named(results), results if isinstance(results, Comparison) else None)
 
 

@@ -27,6 +27,7 @@ _NAMED = {
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"\\{name}{{}}" for char, name in _NAMED.items()}
+    | {"±": r"$\pm$"}
     | {char: f"{{{char}}}" for char in "[]*"}  # After a row's end or a rule, these would be read as its arguments.
 )
 

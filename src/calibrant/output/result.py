@@ -19,6 +19,7 @@ from calibrant.output.document import Chart, Document, Scale, plain_text
 from calibrant.output.markup import html_fragment, html_page, markdown
 
 if TYPE_CHECKING:
+    import polars as pl
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -72,6 +73,18 @@ class Result(ABC):
     def to_json(self, path: PathLike | None = None) -> str:
         """`to_dict()` as text, also written to `path` if one is given."""
         return written(json.dumps(self.to_dict(), indent=2, allow_nan=False), path)
+
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """Every finite number outside a list, under flat names such as `ece_low`, for MLflow, W&B or TensorBoard."""
+        from calibrant.output.records import metrics_of
+
+        return metrics_of(self, prefix)
+
+    def to_frame(self, table: str | None = None) -> "pl.DataFrame":
+        """A table in this result as a Polars frame, by its field's name, such as "groups". By default, the first."""
+        from calibrant.output.records import frame_of
+
+        return frame_of(self, table)
 
     def to_markdown(self, path: PathLike | None = None) -> str:
         """The summary as Markdown, also written to `path` if one is given."""

@@ -1,7 +1,6 @@
 """calibrant compare"""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 from cyclopts.types import NonNegativeInt
@@ -16,12 +15,20 @@ from calibrant.cli.options import (
     check_settings,
 )
 
+Figure = Literal["reliability", "trend", "models", "groups", "grid", "error-rate"]
+
 
 def compare(
-    files: list[Path],
+    files: list[str],
     /,
     *,
+    model: str | None = None,
+    models: str | None = None,
+    run: str | None = None,
+    reference: str | None = None,
     paired: Annotated[bool | None, Parameter(negative="--unpaired")] = None,
+    figure: Figure | None = None,
+    group_order: str | None = None,
     confidence_level: float = 0.95,
     seed: NonNegativeInt = 0,
     reading: Reading = DEFAULT_READING,
@@ -31,16 +38,37 @@ def compare(
     """Compare models' ECE, Brier score, NLL and accuracy, with intervals for the differences.
 
     Args:
-        files: One file or log for each model. The first is the reference.
+        files: A file or log for each model, or one folder of them. NAME='runs/a_*.npz' names a model and its runs.
+        model: The column that names each row's model, in a long file.
+        models: The columns that are models, as a comma list or a glob. They hold probabilities, unless --kind is given.
+        run: The column of seeds or folds. By default, one named seed or run; 'none' pools them.
+        reference: The model that the others are set against. By default, the first.
         paired: Insist that rows match, or treat them as unrelated. By default they are matched by id, or by row.
+        figure: Which figure --plot writes.
+        group_order: The groups in order, as a comma list. Numbers and dates need none.
         confidence_level: Of the intervals.
         seed: Seeds the tests.
     """
+    from calibrant._base.errors import InputError, option
     from calibrant.cli.output import check_output, emit
     from calibrant.comparison.compare import compare
-    from calibrant.io.read import input_files, read_models
+    from calibrant.data.names import comma_list
+    from calibrant.io.models import Layout, files_of, read_stored, stored_models
+    from calibrant.io.read import input_files
 
     check_settings(bins, confidence_level)
-    check_output(output, input_files(files, reading))
-    models = read_models([[file] for file in files], reading)
-    emit(compare(*models, paired=paired, confidence_level=confidence_level, rng=seed, **bins.keywords()), output)
+    if figure is not None and output.plot is None:
+        raise InputError("there is no file to write it to", f"Pass {option('plot', 'FILE')}.", argument="figure")
+    layout = Layout(model, models, run)
+    stored = stored_models(files, reading, layout)
+    check_output(output, input_files(files_of(stored), reading))
+    result = compare(
+        read_stored(stored, reading, layout),
+        reference=reference,
+        paired=paired,
+        group_order=None if group_order is None else comma_list(group_order),
+        confidence_level=confidence_level,
+        rng=seed,
+        **bins.keywords(),
+    )
+    emit(result, output, figure)

@@ -21,6 +21,7 @@ from calibrant.io.tables.evidence import DoubtedLabelError, correlation
 from calibrant.io.tables.labels import as_labels, distinct
 from calibrant.io.tables.scores import read_score_columns
 from calibrant.io.tables.source import Batch, Source
+from calibrant.io.tables.wide import hint_at_models
 
 Changes = dict[str, Any]
 Attempt = Callable[[Source, Source | None, ReadOptions], object]
@@ -66,6 +67,7 @@ def propose(error: InputError, source: Source, labels: Source | None, options: R
         readings = _Columns(source, rows, labels or source, truths, options).readings()
         tried = (follow(changes) for changes in itertools.islice(readings, _MOST_TRIES) if changes)
         _offer(error, [reading for reading in filter(None, tried) if _is_plausible(*reading)], options)
+    hint_at_models(error, source, rows, options)
 
 
 def _held(source: Source, rows: Batch) -> Source:
