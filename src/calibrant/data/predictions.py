@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,20 @@ from calibrant.data.labels import (
 )
 from calibrant.data.names import YES_OR_NO, folded
 from calibrant.data.rows import DoubtError, Pairs, Rows, checked_rows, log_odds_of, map_rows, precision_of
-from calibrant.data.scores import FLOAT64, Scores, declared_scores, one_class, shaped_scores, to_scores, two_columns
+from calibrant.data.scores import (
+    FLOAT64,
+    Scores,
+    declared_scores,
+    one_class,
+    score_rows,
+    shaped_scores,
+    to_scores,
+    two_columns,
+)
+
+if TYPE_CHECKING:
+    from calibrant.data.ensemble import Ensemble
+    from calibrant.data.multilabel import MultiLabel
 
 _R = TypeVar("_R")
 _KERNEL_LABELS = np.dtype(np.int64), np.dtype(np.uint8)
@@ -118,6 +131,7 @@ class Predictions:
     classes: tuple[Hashable, ...] | None
     positive_column: int | None = None  # Where the positive class's score was taken from two columns, which.
     _both_columns: Scores | None = None
+    ensemble: "Ensemble | None" = None  # The members of `from_ensemble`, and each row's uncertainty.
     name: str | None
     notes: tuple[str, ...]
 
@@ -186,6 +200,80 @@ class Predictions:
         self._choose_view(view, pos_label)
         if _check_scores:
             self.check_scores()
+
+    @staticmethod
+    def from_votes(counts: Any, probs: Any = None, *, logits: Any = None, **inputs: Any) -> "Predictions":
+        """Predictions that are judged by several raters' votes, with each item as a cluster.
+
+        Args:
+            counts: Votes for each item and class, (n, K). Beside one score per item, [negative, positive].
+            probs, logits, **inputs: As in `Predictions`, with one value for each item.
+
+        Returns:
+            `Predictions` whose rows are the votes. Their report has a `votes` part.
+
+        >>> Predictions.from_votes([[3, 1], [0, 2]], [0.25, 0.9]).labels.tolist()
+        [0, 0, 0, 1, 1, 1]
+        """
+        from calibrant.data.votes import from_votes
+
+        return from_votes(counts, probs, logits=logits, **inputs)
+
+    @staticmethod
+    def from_survival(status: Any, risk: Any = None, *, time: Any, horizon: float, **inputs: Any) -> "Predictions":
+        """Risks of an event by one horizon, where some follow-up is censored before it.
+
+        Args:
+            status: 0 if censored, 1 for the event, and 2 or more for a competing event.
+            risk: The predicted probability of the event by the horizon.
+            time: When the event came or follow-up ended.
+            horizon: The time that the risks are for.
+            **inputs: `pos_label` and `neg_label`, for other statuses that mean the event and censored;
+                `logits`, `sample_weight`, `by`, `cluster` and the rest as in `Predictions`.
+
+        Returns:
+            The rows whose outcome is known, weighted to stand for all. Their report has a `survival` part.
+
+        >>> Predictions.from_survival([1, 0, 0], [0.6, 0.3, 0.2], time=[1, 2, 9], horizon=5).weights.tolist()
+        [1.0, 2.0]
+        """
+        from calibrant.data.survival import from_survival
+
+        return from_survival(status, risk, time=time, horizon=horizon, **inputs)
+
+    @staticmethod
+    def from_ensemble(
+        y: Any, probs: Any = None, *, logits: Any = None, member_axis: int, **inputs: Any
+    ) -> "Predictions | MultiLabel":
+        """The mean probability of an ensemble's members, or of passes of Monte Carlo dropout.
+
+        Args:
+            y, probs, logits, **inputs: As in `Predictions` or `MultiLabel`, with one more axis in the scores.
+                `multilabel` says which of them, where the labels and the scores do not show it.
+            member_axis: The axis that holds the members; 0 for a list of them.
+
+        Returns:
+            Rows whose `ensemble` has the `members`, and each row's `entropy`, `aleatoric` and `epistemic` uncertainty.
+            If a row can have several labels, a `MultiLabel` of such rows.
+
+        >>> Predictions.from_ensemble([1, 0], [[1.0, 0.5], [0.0, 0.5]], member_axis=0).ensemble.epistemic.round(3)
+        array([0.693, 0.   ])
+        """
+        from calibrant.data.ensemble import from_ensemble
+
+        return from_ensemble(y, probs, logits=logits, member_axis=member_axis, **inputs)
+
+    def resampled(self, rows: Array, labels: Array, weights: Array | None) -> "Predictions":
+        """Some of the measured rows, each as often as it is listed, with new class numbers and a further weight."""
+        other, kept = copy.copy(self), np.arange(len(self._y))[self.kept][rows]
+        other._view_as(self.view, score_rows(self.scores, kept))
+        other._both_columns = None if self._both_columns is None else score_rows(self._both_columns, kept)
+        other._y = other._numbers = other.class_numbers = read_only(labels.astype(np.int64))
+        other.design = design = self.design.take(rows)
+        design.by, design.left_out = None if self.by is None else self.by[rows], self.left_out
+        if weights is not None:
+            design.weights = weights if design.weights is None else weights * design.weights
+        return other
 
     def check_scores(self) -> None:
         """Refuse bad scores and labels now, and not in the first pass that reads them."""

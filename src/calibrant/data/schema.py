@@ -11,7 +11,7 @@ from calibrant.data.names import cluster_candidates
 if TYPE_CHECKING:
     from calibrant.data.grouping import Grouping
 
-Role = Literal["label", "correct", "predicted", "weight", "mask", "id", "by", "cluster"]
+Role = Literal["label", "correct", "predicted", "weight", "mask", "id", "by", "cluster", "time", "trials"]
 MOST_GROUPS = 30_000
 FEW_GROUPS = 300  # Among more names, as among ids, letter case may tell two apart.
 _MOST_LABELS = 1000  # How labels are read turns on whether there are few.
@@ -114,6 +114,7 @@ class Schema:
         repeated_id: The id column that gives the clusters.
         units: The columns of patients, users and the like, in the file of scores and in any file of labels.
         witness: A column that has no role but shows what the scores are: the predicted class, or each score's class.
+        pointer: A note for a table that seems to hold censored follow-up, and is not read so.
         has_spare_column: Whether the file of scores has a column that is not read.
         grouping: How the columns of groups make them.
     """
@@ -128,6 +129,7 @@ class Schema:
     repeated_id: str | None = None
     units: tuple[Sequence[str], Sequence[str]] = (), ()
     witness: str | None = None
+    pointer: str | None = None
     has_spare_column: bool = False
     grouping: "Grouping | None" = None
 

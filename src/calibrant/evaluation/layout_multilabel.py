@@ -20,7 +20,11 @@ _SUMMARY_ROWS, _PAGE_ROWS = 15, 200
 
 def multilabel_summary(report: MultiLabelReport) -> Document:
     blocks = [*_labels(report, _SUMMARY_ROWS, 14), *_groups(report, _SUMMARY_ROWS)]
-    return _document(report, [Section(None, blocks)])
+    return _document(report, [Section(None, blocks), *_ensemble(report, in_full=False)])
+
+
+def _ensemble(report: MultiLabelReport, in_full: bool) -> list[Section]:
+    return [] if report.ensemble is None else [report.ensemble.section(report, in_full)]
 
 
 def multilabel_page(report: MultiLabelReport) -> Document:
@@ -36,6 +40,7 @@ def multilabel_page(report: MultiLabelReport) -> Document:
             "Each label", [*[side_by_side(report.labels, "label")] * has_intervals, *_labels(report, _PAGE_ROWS, 60)]
         ),
         Section("Scores", [_scores(report)]),
+        *_ensemble(report, in_full=True),
         *([Section("Each group's mean", _groups(report, _PAGE_ROWS))] if report.groups else []),
         Section("How to read this", [method]),
     ]

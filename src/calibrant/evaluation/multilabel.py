@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy, check_size
 from calibrant.stats.contrasts import benjamini_hochberg
+
+if TYPE_CHECKING:
+    from calibrant.evaluation.ensemble import EnsemblePart
 
 _MOST_NAMED = 5
 _FEW_POSITIVES = 10
@@ -58,6 +61,7 @@ class MultiLabelReport(Result):
     labels: dict[str, Report]
     groups: dict[str, Macro]
     settings: Settings
+    ensemble: "EnsemblePart | None" = None
 
     def _summary(self) -> Document:
         return layout_multilabel.multilabel_summary(self)
@@ -141,6 +145,7 @@ def report_on_labels(y: MultiLabel, request: Request) -> MultiLabelReport:
         labels=labels,
         groups={name: macro_of([r.groups[name] for r in reports if name in r.groups]) for name in groups},
         settings=reports[0].settings,
+        ensemble=parts[0].over_labels(parts) if (parts := [r.ensemble for r in reports if r.ensemble]) else None,
     )
 
 

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from calibrant.evaluation.ensemble import EnsemblePart
     from calibrant.evaluation.outcomes import OutcomePart
+    from calibrant.evaluation.survival import SurvivalPart
+    from calibrant.evaluation.votes import VotesPart
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -66,6 +69,9 @@ class Report(Result):
     whole_vector: WholeVector | None = None
     unbinned: Unbinned | None = None
     detection: "OutcomePart | None" = None
+    votes: "VotesPart | None" = None
+    survival: "SurvivalPart | None" = None
+    ensemble: "EnsemblePart | None" = None
     sources: dict[str, "Report"] = field(default_factory=dict)
     groups: dict[str, "Report"] = field(default_factory=dict)
     group_summary: GroupSummary | None = None

@@ -36,6 +36,7 @@ def report_on(predictions: Predictions, request: Request) -> Report:
     report = build_report(RowEvidence(predictions, request))
     if predictions.design.outcome is None:
         return report
+    from calibrant.evaluation import ensemble, survival, votes  # noqa: F401  # They register their parts.
     from calibrant.evaluation.outcomes import with_outcome
 
     return with_outcome(predictions.design.outcome, predictions, request, report)

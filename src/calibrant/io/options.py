@@ -35,6 +35,12 @@ class ReadOptions(LogOptions):
         cluster: The column that makes rows dependent, such as a patient; 'none' if they are independent.
         multilabel: Each score is the probability of its own yes-or-no label.
         class_axis: The axis of classes in images or sequences, from 0; 'none' for one score per position.
+        time: The column of follow-up times. The label is then 0 if censored, 1 for the event, 2 if competing.
+        horizon: The time that the risks are for, in the units of --time.
+        votes: In place of --label, the raters' votes for each class, named as for --probs.
+        raters: In place of --label, a column for each rater's label, named as for --probs.
+        trials: The column of trials, where the label counts the events among them.
+        member_axis: The scores' axis of ensemble members, from 0; 1 for a table with a column for each.
         mask: The column, or the array file, that is true where to measure.
         sheet: The sheet of a workbook.
         percent: The scores run from 0 to 100.
@@ -62,8 +68,20 @@ class ReadOptions(LogOptions):
     cluster: str | None = None
     multilabel: bool = False
     class_axis: str | None = None
+    time: str | None = None
+    horizon: float | None = None
+    votes: str | None = None
+    raters: str | None = None
+    trials: str | None = None
+    member_axis: int | None = None
     mask: str | None = None
     sheet: str | None = None
     percent: bool = False
     renormalise: bool = False
     drop_missing: bool = False
+
+    @property
+    def outcome_option(self) -> str | None:
+        """The first that is given of the options that make other rows of a table's own."""
+        names = "time", "horizon", "votes", "raters", "trials", "member_axis"
+        return next((name for name in names if getattr(self, name) is not None), None)

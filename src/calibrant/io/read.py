@@ -28,7 +28,7 @@ from calibrant.io.join import check_in_step, joined_labels
 from calibrant.io.log_options import LogOptions, may_hold_replies
 from calibrant.io.options import WHERE_LOGS_ARE_READ, ReadOptions
 from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
-from calibrant.io.tables.columns import check_distinct, find_schema, score_columns
+from calibrant.io.tables.columns import check_distinct, find_schema, follow_up_pointer, score_columns
 from calibrant.io.tables.contents import id_contents
 from calibrant.io.tables.source import ROW_KEYS, Column, Source
 
@@ -120,7 +120,9 @@ def _proposing(source: Source, label_source: Source | None, options: ReadOptions
     except InputError as error:
         from calibrant.io.tables.proposal import propose
 
-        propose(error, source, label_source, options, lambda *files: _read_table(_table("", *files)))
+        if not options.outcome_option:
+            propose(error, source, label_source, options, lambda *files: _read_table(_table("", *files)))
+        error.remedy = " ".join(filter(None, [error.remedy, follow_up_pointer(source, label_source, options)]))
         raise
 
 
@@ -141,7 +143,7 @@ def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table
 
 
 def _with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log:
-    if not source.is_array and may_hold_replies(source.names, options):
+    if not (source.is_array or options.outcome_option) and may_hold_replies(source.names, options):
         from calibrant.io.logs.reply_table import read_replies
 
         if log := read_replies(source, options, name):
@@ -153,6 +155,10 @@ def _with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log
 
 
 def _table(name: str, source: Source, label_source: Source | None, options: ReadOptions) -> Table:
+    if options.outcome_option:
+        from calibrant.io.tables.outcomes import checked_options
+
+        options = checked_options(source, label_source, options)
     is_mask_file = options.mask is not None and not source.find(str(options.mask)) and os.path.isfile(options.mask)
     schema = find_schema(source, label_source, options, given_mask=is_mask_file)
     if schema.join is None and source.has_keys and label_source is not None and label_source.has_keys:
@@ -170,7 +176,12 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
         for names in schema.shared:
             check_in_step(batch, labels, names)
     mask = _mask_in(Path(str(options.mask))) if is_mask_file else None
-    return Assembly(schema.having_seen(id_contents(schema, batch)), options, batch, labels).predictions(
+    assembly = Assembly
+    if options.outcome_option:
+        from calibrant.io.tables.outcomes import assembly_for
+
+        assembly = assembly_for(options)
+    return assembly(schema.having_seen(id_contents(schema, batch)), options, batch, labels).predictions(
         name, notes, mask
     )
 
@@ -187,6 +198,11 @@ def open_scores(path: Paths, options: ReadOptions) -> tuple[Source, ScoreColumns
     """A table that needs no labels, and its score columns."""
     files = named_files(path)
     _refuse_log_options(files[0], options)
+    if options.outcome_option:
+        remedy = (
+            "Save the members' mean probability, and give that." if options.member_axis is not None else "Leave it out."
+        )
+        raise InputError("it is not used where only the scores are read", remedy, argument=options.outcome_option)
     source = open_tables(files, options)
     chosen = score_columns(source, options, labels_apart=False)
     check_distinct(source, chosen.names)

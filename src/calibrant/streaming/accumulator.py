@@ -140,6 +140,10 @@ class Accumulator:
         except NoRowsError as error:
             self.leave_out(error.left_out)
             return
+        if rows.design.outcome is not None:
+            raise InputError(
+                "votes, censored times and ensembles are not added up in batches", "Pass them to cb.evaluate."
+            )
         if self._added is not None and self._added.row_type.view == "top-label" and "view" not in inputs:
             rows = rows.top_label()  # Totals keep the view that they began with.
         row_type = RowType.of(rows)

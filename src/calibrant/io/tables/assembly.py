@@ -65,6 +65,10 @@ _ROLES_OF: dict[str, tuple[Role, ...]] = {
     "mask": ("mask",),
     "by": ("by",),
     "cluster": ("cluster",),
+    "counts": ("label",),
+    "status": ("label",),
+    "time": ("time",),
+    "trials": ("trials",),
 }
 
 
@@ -76,7 +80,7 @@ class Assembly:
         axis = options.class_axis
         self.class_axis: Any = None if axis is None else label_value(str(axis).lower())
         self._leave_out: list[tuple[str, Array]] = []
-        self._notes: list[str] = []
+        self._notes: list[str] = [schema.pointer] if schema.pointer else []
         self._outcome_role: Role = "label" if "label" in schema.roles else "correct"
         self._label_names = schema.roles[self._outcome_role].names
         self._as_written: tuple[Labels, ReadScores] | None = None

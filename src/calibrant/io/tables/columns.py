@@ -45,7 +45,7 @@ _LOG_FIELDS = {
     "samples",
     "judged_predictions",
 }
-_SIDE_ROLES: tuple[Role, ...] = ("weight", "mask", "id", "by", "cluster")
+_SIDE_ROLES: tuple[Role, ...] = ("weight", "mask", "id", "by", "cluster", "time", "trials")
 
 
 def find_schema(source: Source, label_source: Source | None, options: ReadOptions, given_mask: bool = False) -> Schema:
@@ -94,13 +94,31 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
         theirs = _usual(label_source, "unit") if label_source and (join or shared) else []
         schema = replace(schema, units=([name for name in _usual(source, "unit") if name not in used], theirs))
     spare = set(source.data_names).difference(schema.columns(apart=False)[0])
-    schema = replace(schema, has_spare_column=bool(spare), grouping=grouping)
+    pointer = follow_up_pointer(source, label_source, options, roles["label"].names if "label" in roles else [])
+    pointer = pointer if scores.kind != "confidence" else None
+    schema = replace(schema, has_spare_column=bool(spare), pointer=pointer, grouping=grouping)
     if len(scores.names) > 1 or scores.kind == "confidence":
         return schema
     witnesses = [*_usual(source, "ranked classes"), *(predicted.names if predicted and not predicted.is_apart else [])]
     witnesses += [name for name in _usual(source, "other predicted") if name in spare and name not in source.repeated]
     own = {name for role, chosen in roles.items() if role != "by" and not chosen.is_apart for name in chosen.names}
     return replace(schema, witness=next((name for name in witnesses if name not in own), None))
+
+
+def follow_up_pointer(
+    source: Source, label_source: Source | None, options: ReadOptions, labels: Sequence[str] | None = None
+) -> str | None:
+    """What to say of a follow-up time beside an event. A plain `time` counts only where the labels are a status."""
+    holder = label_source or source
+    times = [name for name in _usual(holder, "follow-up") if name not in _side_names(options)]
+    has_status = any(is_usual(name, "status") for name in (holder.names if labels is None else labels))
+    times = [name for name in times if has_status or folded(name) not in ("t", "time", "duration")]
+    if not times or options.outcome_option:
+        return None
+    return (
+        f"If {quoted(times[0])} is a follow-up time, pass {option('time', times[0])} and {option('horizon', 'N')}, "
+        "the time that the risks are for. Otherwise censored rows count as having no event, and risks seem too high."
+    )
 
 
 def batches(source: Source, names: Sequence[str]) -> Iterator[Batch]:
@@ -250,6 +268,8 @@ class _LabelFinder:
 
     def find(self, predicted: Chosen | None) -> dict[Role, Chosen]:
         options = self.options
+        if spec := options.votes or options.raters:
+            return {"label": Chosen(_matching(self.source, spec, str(options.outcome_option)), self.is_apart)}
         if self.scores.kind != "confidence":
             if options.correct or options.predicted:
                 raise InputError(

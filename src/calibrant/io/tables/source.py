@@ -74,7 +74,8 @@ class Batch:
         is_named = 0 < len(names) <= 2 and list(self.columns) != [BARE]
         column = f"column {' or '.join(map(repr, names))}" if is_named else None
         place = str(self.path) if error.row is None else self.place(error.row)
-        keyword = error.argument if error.argument in ("class_axis", "classes", "pos_label", "prior") else None
+        keywords = "class_axis", "classes", "pos_label", "prior", "horizon", "member_axis", "view", "ignore_index"
+        keyword = error.argument if error.argument in keywords else None
         return error.at(place if column is None else f"{place}, {column}", keyword)
 
 
@@ -213,7 +214,8 @@ def _joined(name: str, pieces: list[Column]) -> Column:
 
 def is_wanted(name: str, options: ReadOptions) -> bool:
     """Whether a column of this name might be read. It tells a header from the title above it."""
-    specs = options.label, options.probs, options.logits, options.confidence, options.correct, options.predicted
+    specs = [options.label, options.probs, options.logits, options.confidence, options.correct, options.predicted]
+    specs += [options.votes, options.raters]
     named = (folded(part) for spec in specs if spec for part in comma_list(spec))
     key = folded(name)
     is_named = any(key == part or (part != "*" and fnmatch.fnmatchcase(key, part)) for part in named)

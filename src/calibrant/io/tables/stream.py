@@ -73,6 +73,8 @@ class Stream:
 
     def obstacle(self) -> str | None:
         """What needs all the rows at once, if anything does."""
+        if self.options.outcome_option:
+            return option(self.options.outcome_option)
         if self.schema.join or self.schema.shared or self._has_mask_file:
             return "matching a second file of ids or masks"
         if self._has_label_file and self.pieces.is_text:
