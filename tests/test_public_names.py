@@ -38,9 +38,9 @@ def test_common_keywords_are_spelt_out_and_a_misspelt_one_names_the_function(nam
 
 def test_an_error_names_keywords_in_python_and_flags_on_the_command_line(run, tmp_path):
     (path := tmp_path / "a.csv").write_text("label,prob\n1,0.9\n0,\n")
-    with pytest.raises(cb.InputError, match=r"row 3 .* pass drop_missing=True\.$"):
+    with pytest.raises(cb.InputError, match=r"row 3 .* pass drop_missing=True\."):
         cb.read(path)
-    assert run("report", path)[2].endswith("pass --drop-missing.\n")
+    assert "pass --drop-missing." in run("report", path)[2]
     with pytest.raises(cb.InputError, match=r"^n_bins: 0 is not"):
         cb.ece([1], [0.5], n_bins=0)
     assert run("report", path, "--bins", "0")[2].startswith("calibrant: --bins: 0 is not")

@@ -153,6 +153,6 @@ def test_the_verdict_and_the_whole_vector_are_shown():
     labels, logits = reference.classifier(600, 4, temperature=3)
     report = cb.evaluate(labels, logits=logits)
     table = cb.results_table(report)
-    assert re.search(r"Verdict's p +<0.001.*Whole vector .*; p < 0.001", str(report), re.DOTALL)
+    assert re.search(r"p < 0.001.*Whole vector .*; p < 0.001", str(report), re.DOTALL)
     assert "| Vector p | Joint p |" in table.to_markdown()
     assert "Widmann" in table.methods and re.search("combines the [^.;]*whole-vector", table.methods)

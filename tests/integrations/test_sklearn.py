@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, check_sample_weight_equivalence_on_dense_data
 from threadpoolctl import threadpool_limits
 
 import calibrant as cb
@@ -54,10 +54,8 @@ def test_the_classifier_passes_check_estimator():
 
 @pytest.mark.filterwarnings("ignore::calibrant.FitWarning")
 @pytest.mark.parametrize("method", ["matrix", "venn-abers"])
-def test_other_methods_fail_only_the_checks_that_weights_are_counts(method):
-    results = check_estimator(CalibratedClassifier(cv=2, method=method), on_skip=None, on_fail=None)
-    failed = {result["check_name"] for result in results if result["status"] == "failed"}
-    assert failed == {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+def test_whole_weights_are_counts_for_other_methods_too(method):
+    check_sample_weight_equivalence_on_dense_data("CalibratedClassifier", CalibratedClassifier(cv=2, method=method))
 
 
 @pytest.mark.parametrize("method", [*(name for name in METHODS if name != "none"), "auto", None])
@@ -84,7 +82,7 @@ def test_the_calibrator_is_fitted_on_held_out_scores_with_their_weights():
 def test_a_frozen_model_is_not_refitted_and_needs_no_folds():
     X, y = animals(3)
     fitted = LogisticRegression().fit(X[:400], y[:400])
-    model = CalibratedClassifier(FrozenEstimator(fitted)).fit(X[400:412], y[400:412])
+    model = CalibratedClassifier(FrozenEstimator(fitted), method="temperature").fit(X[400:412], y[400:412])
     expected = softmax(
         fitted.decision_function(X) / best_temperature(y[400:412], fitted.decision_function(X[400:412])), 1
     )

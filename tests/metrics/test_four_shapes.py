@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference
 from pytest import approx
 
 import calibrant as cb
@@ -50,16 +51,18 @@ def test_counts_and_sweep(models):
 
 
 @pytest.mark.parametrize(
-    ("model", "l1", "l2", "floor", "p", "verdict"),
+    ("model", "l2", "floor", "p", "verdict"),
     [
-        ("as is", (0.13806, 0.15406), (0.15061, 0.16847), 0.0057, 0, "overconfident"),
-        ("scaled", (0, 0.01672), (0, 0.01764), 0.0094, 0.51, "not-distinguishable"),
-        ("base rate", (0.00059, 0.01801), (0, 0.01719), 0.0035, 0.038, "overconfident"),
+        ("as is", (0.15061, 0.16847), 0.0057, 0, "overconfident"),
+        ("scaled", (0, 0.01764), 0.0094, 0.51, "classes-off"),
+        ("base rate", (0, 0.01719), 0.0035, 0.038, "overconfident"),
     ],
 )
-def test_intervals_floor_and_verdict(models, model, l1, l2, floor, p, verdict):
+def test_intervals_floor_and_verdict(models, model, l2, floor, p, verdict):
     report = cb.evaluate(models[model])
-    assert (report.ece.low, report.ece.high) == approx(l1, abs=1e-5)
+    pairs = models[model].pairs
+    expected = reference.ece_interval(pairs.values.astype(float), pairs.outcomes)
+    assert (report.ece.low, report.ece.high) == approx(expected, abs=1e-5)
     assert (report.rms_error.low, report.rms_error.high) == approx(l2, abs=1e-5)
     assert report.ece.noise_floor == approx(floor, abs=5e-5)
     assert report.ece.p_value == approx(p, rel=0.06, abs=1e-5)

@@ -244,7 +244,8 @@ def test_the_command_honours_clusters_and_fails_on_a_contradiction(run, run_json
     result = run_json("threshold", val, "--max-risk", 0.05, "--cluster", "patient")
     assert result["threshold"] is None
     assert result["shortfall"]["rows_needed"] == 50 * result["shortfall"]["clusters_needed"]
-    assert run("threshold", val, "--max-risk", 0.05, "--test", write(tmp_path / "t.csv", *tied((0.9, 100, 30))))[0] == 1
+    test = write(tmp_path / "t.csv", *tied((0.9, 100, 30)))
+    assert run("threshold", val, "--max-risk", 0.05, "--test", test, "--cluster", "none")[0] == 1
 
 
 @pytest.mark.parametrize(

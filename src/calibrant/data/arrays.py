@@ -160,7 +160,9 @@ def missing(array: Array) -> Array:
         return np.asarray(array != array)
     if set(map(type, array.flat)) <= {str, int, bool}:
         return np.zeros(array.shape, bool)
-    is_missing = np.frompyfunc(lambda cell: cell is None or str(cell != cell) in ("True", "<NA>"), 1, 1)
+    is_missing = np.frompyfunc(
+        lambda x: x is None or (not hasattr(x, "__len__") and str(x != x) in ("True", "<NA>")), 1, 1
+    )
     return np.asarray(is_missing(array), bool)
 
 

@@ -138,7 +138,7 @@ def _measures(report: Report, in_full: bool = False) -> Table:
     if is_binary and scale_of(report, AUTO) == "log":
         rates = f"{number(report.observed_rate)} observed, {number(report.mean_confidence)} expected"
         rows.append(("O/E", ratio_cell(report.observed_rate, report.mean_confidence), rates))
-    if report.p_value is not None and len(report.p_values) > 1:
+    if in_full and report.p_value is not None and len(report.p_values) > 1:
         rows.insert(
             0, ("Verdict's p", p_cell(report.p_value), f"joins {len(report.p_values)} tests of perfect calibration")
         )

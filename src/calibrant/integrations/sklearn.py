@@ -178,6 +178,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
                 routed = params = params | _weight_params(estimator, sample_weight)
             estimator.fit(X, y, **routed)
             rows, scores = self._out_of_fold(X, y, groups, params, classes)
+        if sample_weight is not None and _are_few_counts(counts := sample_weight[rows]):
+            copies, sample_weight = np.repeat(np.arange(len(rows)), counts.astype(int)), None
+            rows, scores, groups = rows[copies], scores[copies], np.arange(len(y)) if groups is None else groups
         self.calibrator_ = fit_calibrator(
             y[rows],
             method=self.method,
@@ -294,3 +297,8 @@ def _weight_params(estimator: Any, sample_weight: Array | None, prefix: str = ""
         f"{type(estimator).__name__} takes no sample_weight, so only the calibrator is weighted.", stacklevel=3
     )
     return {}
+
+
+def _are_few_counts(weights: Array) -> bool:
+    """scikit-learn's whole weights stand for repeated rows. With many rows, only their ratios matter anyway."""
+    return bool(weights.min() >= 0 and 0 < weights.sum() <= 100_000 and (weights % 1 == 0).all())

@@ -222,13 +222,15 @@ class Census:
     class_weights: Array | float = 0.0
     certain_errors: int = 0
     largest_loss: float = 0.0
+    squared_weights: float = 0.0
 
     @classmethod
     def of(cls, batches: Iterable[Any]) -> "Census":
         census = cls()
         for rows in (batch for batch in batches if isinstance(batch, Predictions)):
             extremes = masked_outcomes(in_two_columns(rows))
-            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes)
+            squares = 0.0 if rows.weights is None else float(rows.weights @ rows.weights)
+            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes, squares)
         return census
 
     def __add__(self, other: "Census") -> "Census":
@@ -238,6 +240,7 @@ class Census:
             self.class_weights + other.class_weights,
             self.certain_errors + other.certain_errors,
             max(self.largest_loss, other.largest_loss),
+            self.squared_weights + other.squared_weights,
         )
 
     @property

@@ -141,7 +141,7 @@ def _fit_and_judge(
             of_sample,
             _map=fit_in_passes(fitted.over_batches, census, of_sample.temperature, job),
             n=census.n,
-            effective_n=of_sample.effective_n and of_sample.effective_n * census.n / of_sample.n,
+            effective_n=of_sample.effective_n and float(np.sum(census.class_weights)) ** 2 / census.squared_weights,
             class_shares=tuple(np.divide(census.class_weights, np.sum(census.class_weights)).tolist()),
             fingerprint=fingerprint(census.keys),
             notes=tuple(job.notes),
