@@ -21,6 +21,8 @@ from .evaluation.multilabel import evaluate_multilabel as evaluate_multilabel
 from .evaluation.parts import Estimate as Estimate
 from .evaluation.parts import Finding as Finding
 from .evaluation.report import Report as Report
+from .io.jobs.replies import Decision as Decision
+from .io.jobs.replies import decide as decide
 from .io.models import read_models as read_models
 from .io.read import read as read
 from .io.saved import load as load
@@ -49,6 +51,10 @@ from .recalibration.fitting import fit_calibrator as fit_calibrator
 from .recalibration.prior import PriorEstimate as PriorEstimate
 from .recalibration.prior import adjust_prior as adjust_prior
 from .recalibration.prior import estimate_prior as estimate_prior
+from .recalibration.score_assessment import ScoreCalibration as ScoreCalibration
+from .recalibration.scores import ScoreCalibrator as ScoreCalibrator
+from .selective.referral import ReferralRule as ReferralRule
+from .selective.rule import DecisionRule as DecisionRule
 from .selective.sets import PredictionSets as PredictionSets
 from .selective.sets import fit_sets as fit_sets
 from .selective.threshold import RiskCoverage as RiskCoverage

@@ -70,6 +70,7 @@ class Origin:
     method: str
     most_samples: int | None = None
     fewest_samples: int | None = field(default=None, compare=False)
+    reading: Mapping[str, Any] = field(default_factory=dict, compare=False)  # The options that read the replies.
 
     @classmethod
     def of(cls, source: "str | Origin | None") -> "Origin | None":
@@ -477,6 +478,8 @@ def _usual_positive(classes: Sequence[Hashable]) -> int:
 def as_predictions(y: Any, probs: Any = None, **inputs: Any) -> Predictions:
     """A public function's arguments as `Predictions`. Scores are checked by the first pass that reads them."""
     if not isinstance(y, Predictions):
+        if hasattr(type(y), "sureness"):
+            raise y.no_ece()
         if isinstance(getattr(y, "labels", None), dict):
             remedy = "Pass one of its `.labels`, or measure them all with cb.evaluate_multilabel."
             raise InputError("these predictions have several labels per row", remedy)

@@ -205,11 +205,14 @@ def _sources_section(report: Report) -> list[Section]:
     if not report.sources:
         return []
     chart = overlay(report.sources, "Each kind of confidence on one reliability diagram.")
-    return [
-        Section(
-            "Each kind of confidence, on the questions that have all", [chart, scores_table(report.sources, "Source")]
-        )
+    rows = [
+        (name, number(own.auroc), number(own.recalibrated_brier), "use this" * (name == report.best_source))
+        for name, own in report.sources.items()
+        if own.recalibrated_brier is not None
     ]
+    choice = [Table(("Source", "AUROC", "Brier once recalibrated, cross-validated", ""), rows, "lrrl")] if rows else []
+    blocks: list[Block] = [chart, *choice, scores_table(report.sources, "As logged")]
+    return [Section("Each kind of confidence, on the questions that have all", blocks)]
 
 
 def _sweep_section(report: Report) -> list[Section]:

@@ -73,6 +73,8 @@ class Report(Result):
     survival: "SurvivalPart | None" = None
     ensemble: "EnsemblePart | None" = None
     sources: dict[str, "Report"] = field(default_factory=dict)
+    best_source: str | None = None
+    recalibrated_brier: float | None = None
     groups: dict[str, "Report"] = field(default_factory=dict)
     group_summary: GroupSummary | None = None
     approximate: dict[str, float | None] = field(default_factory=dict)

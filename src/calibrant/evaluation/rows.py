@@ -173,20 +173,22 @@ def classwise_part(
     )
 
 
-def with_sources(report: Report, sources: Mapping[str, Predictions], rng: Seed) -> Report:
-    """The report, with one for each of a log's kinds of confidence on the questions that have them all.
+def with_sources(
+    report: Report, sources: Mapping[str, Predictions], rng: Seed
+) -> tuple[Report, dict[str, Predictions]]:
+    """The report, with one for each of a log's kinds of confidence on the questions that have them all; and their rows.
 
     Each is scored on its own answer's correctness, so that Brier and NLL mean the same for all.
     """
     if len(sources) < 2:
-        return report
+        return report, {}
     rows = _shared_rows(sources)
     if not all(kept.any() for kept in rows.values()):
-        return report
+        return report, {}
     parts = {name: as_confidence(source, rows[name]) for name, source in sources.items()}
     binning = common_binning([part.pairs for part in parts.values()], report.settings.binning)
     request = Request(binning, report.settings.confidence_level, rng, has_sweep=False, has_unbinned=False)
-    return replace(report, sources={name: report_on(part, request) for name, part in parts.items()})
+    return replace(report, sources={name: report_on(part, request) for name, part in parts.items()}), parts
 
 
 def _shared_rows(sources: Mapping[str, Predictions]) -> dict[str, Array]:

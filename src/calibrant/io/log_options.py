@@ -52,9 +52,13 @@ def is_for_logs(options: LogOptions) -> bool:
     return any(getattr(options, field.name) is not None for field in fields(LogOptions))
 
 
+def names_scores(options: Any) -> bool:
+    return any(getattr(options, name) for name in ("confidence", "probs", "logits", "kind", "score", "uncertainty"))
+
+
 def has_scores(names: Iterable[str], options: Any) -> bool:
     """Whether records with these fields hold their own numbers, by their names or by the options."""
-    return bool(options.confidence or options.probs or options.logits or options.kind or any(map(_SCORE.search, names)))
+    return names_scores(options) or any(map(_SCORE.search, names))
 
 
 def may_hold_replies(names: Sequence[str], options: Any) -> bool:

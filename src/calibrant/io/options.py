@@ -6,7 +6,7 @@ from typing import Literal
 
 from calibrant.io.log_options import LogOptions
 
-WHERE_LOGS_ARE_READ = "An evaluation log is read by report, compare, check, threshold and fit, and not by apply."
+WHERE_LOGS_ARE_READ = "An evaluation log is read if it has a known layout, or with --reply, --samples or --logprobs."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,8 @@ class ReadOptions(LogOptions):
         probs: The probabilities: a column, a comma list, a glob such as 'p_*', or a column of lists or mappings.
         logits: The logits or log-probabilities, named in the same way.
         confidence: The column of the confidence in each answer.
+        score: In place of a confidence, the column of a ranking on any scale, in which higher is surer.
+        uncertainty: The same where lower is surer, such as an entropy.
         correct: The column that says whether each answer was right.
         predicted: The column of predicted labels, compared with the true ones in place of --correct.
         label_file: A second file that holds the labels, matched by id or else row for row.
@@ -52,6 +54,8 @@ class ReadOptions(LogOptions):
     probs: str | None = None
     logits: str | None = None
     confidence: str | None = None
+    score: str | None = None
+    uncertainty: str | None = None
     correct: str | None = None
     predicted: str | None = None
     label_file: Path | None = None

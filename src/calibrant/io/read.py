@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from calibrant._base.errors import InputError, option, takes
 from calibrant._base.types import Paths
@@ -31,6 +31,9 @@ from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
 from calibrant.io.tables.columns import check_distinct, find_schema, follow_up_pointer, score_columns
 from calibrant.io.tables.contents import id_contents
 from calibrant.io.tables.source import ROW_KEYS, Column, Source
+
+if TYPE_CHECKING:
+    from calibrant.data.scored import Scored
 
 
 @takes(ReadOptions)
@@ -58,6 +61,7 @@ def read(
 
     Returns:
         `Predictions`, which every function takes in place of arrays; or `MultiLabel`, if a row can have several labels.
+        With `score=` or `uncertainty=`, rows for `risk_coverage`, `select_threshold` and `fit_calibrator` alone.
 
     >>> _ = Path("risks.csv").write_text("label,prob\\n1,0.9\\n0,0.2\\n")
     >>> read("risks.csv")
@@ -66,6 +70,8 @@ def read(
     reading = ReadOptions(
         label=label, probs=probs, logits=logits, confidence=confidence, weight=weight, by=by, cluster=cluster, **options
     )
+    if reading.score or reading.uncertainty:
+        return cast(Predictions, read_scored(path, reading))  # Whatever needs probabilities refuses it by name.
     if not isinstance(path, (str, os.PathLike)) and (hasattr(type(path), "columns") or hasattr(path, "columns")):
         return _read_frame(path, reading)
     check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
@@ -82,8 +88,25 @@ def _read_frame(frame: Any, options: ReadOptions) -> Predictions | MultiLabel:
     return rows
 
 
+def read_scored(path: Paths | Any, options: ReadOptions) -> "Scored":
+    """A table or a frame, where the options name a score on any scale."""
+    from calibrant.io.scored import scored_rows
+    from calibrant.io.tables.frames import open_frame
+
+    is_frame = hasattr(type(path), "columns") or hasattr(path, "columns")
+    source = open_frame(path) if is_frame else open_tables(named_files(path), options)
+    _refuse_log_options(source.path, options)
+    rows = scored_rows(source, options, lambda source, options: all_rows(_with_schema(source, "", options)))
+    rows.graded.name = None if is_frame else source.path.name
+    return rows
+
+
 def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
     """One file, several or a pattern, as one set of rows. `-` is standard input."""
+    if options.score or options.uncertainty:
+        from calibrant.data.scored import no_ece
+
+        raise no_ece("score" if options.score else "uncertainty")
     named = named_files(paths)
     name = named[0].path.resolve().name if named[0].path.is_dir() else Path(str(named[0])).name
     name += f" and {len(named) - 1:,} more" if len(named) > 1 else ""

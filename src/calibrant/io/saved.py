@@ -11,6 +11,9 @@ from calibrant._base.wording import listed
 # By the kind in the schema's name. Each takes a path, and checks the version itself.
 _LOADERS = {
     "calibrator": "recalibration.calibrator:load_calibrator",
+    "score-calibrator": "recalibration.scores:load_score_calibrator",
+    "rule": "selective.rule:load_rule",
+    "sets": "selective.sets:load_sets",
     "accumulator": "streaming.accumulator:Accumulator.load",
 }
 

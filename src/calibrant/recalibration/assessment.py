@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from calibrant._kernels.jit import blocks
 from calibrant.comparison.compare import Comparison, Difference, Differences, compared
 from calibrant.data.multilabel import given_rows
 from calibrant.data.predictions import Predictions, fingerprint, measured_scores, row_keys, with_probabilities
+from calibrant.data.scored import given_score
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.findings import with_findings
 from calibrant.evaluation.parts import Finding
@@ -27,6 +28,9 @@ from calibrant.recalibration.fitting import Recipe
 from calibrant.recalibration.methods import METHODS, Candidate, assign_folds, out_of_fold
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy, common_binning
 from calibrant.stats.null import generator
+
+if TYPE_CHECKING:
+    from calibrant.recalibration.score_assessment import ScoreCalibration
 
 _TESTS = "p_value", "p_values", "_curve", "classwise", "whole_vector", "group_summary"  # What makes a verdict.
 
@@ -97,6 +101,8 @@ def evaluate_calibrator(
     *,
     logits: Any = None,
     confidence: Any = None,
+    score: Any = None,
+    uncertainty: Any = None,
     sample_weight: Any = None,
     by: Any = None,
     cluster: Any = None,
@@ -108,13 +114,14 @@ def evaluate_calibrator(
     rng: Seed = 0,
     progress: bool = True,
     **options: Unpack[BinnedInputs],
-) -> Recalibration | MultiLabelRecalibration:
+) -> "Recalibration | MultiLabelRecalibration | ScoreCalibration":
     """Measure test rows before and after a calibrator, and say whether it helped. The fitted rows are refused.
 
     Args:
         calibrator: From `fit_calibrator` or `load_calibrator`.
         y: Labels; whether each answer was right, with `confidence=`; a `Predictions` or a `MultiLabel`.
         probs, logits, confidence, sample_weight, by, cluster: As in `evaluate`.
+        score, uncertainty: For a calibrator of one. The result is then a `ScoreCalibration`, with its `map`.
         cross_validate: These are the fitted rows: predict each fifth of them from the same fit to the rest.
         ignore_ids: Each set numbers its own rows, so a shared id is not a shared row.
         progress: Whether long cross-validation says on standard error where it has got to.
@@ -130,10 +137,13 @@ def evaluate_calibrator(
     """
     check_fraction("confidence_level", confidence_level)
     binning = Binning.popped(n_bins, strategy, options)
-    rows = given_rows(
-        y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **options
-    )
+    given = {"probs": probs, "logits": logits, "confidence": confidence, "sample_weight": sample_weight, **options}
     shown = Progress("Fitting" if progress else None)
+    if scored := given_score(y, score, uncertainty, by=by, cluster=cluster, **given):
+        from calibrant.recalibration.score_assessment import evaluate_score
+
+        return evaluate_score(calibrator, scored, binning, cross_validate, ignore_ids, confidence_level, rng, shown)
+    rows = given_rows(y, by=by, cluster=cluster, **given)
 
     def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
         before = in_fitted_view(calibrator, before)
@@ -147,7 +157,7 @@ def evaluate_calibrator(
         request = Request(shared, float(confidence_level), rng, None, has_sweep=False, has_unbinned=has_slope)
         report = report_on(after, request)
         if cross_validate and _claims_error(report):
-            report = _corroborated(report, report_on(calibrator.apply(before), request._replace(has_unbinned=False)))
+            report = corroborated(report, report_on(calibrator.apply(before), request._replace(has_unbinned=False)))
         models = {"before": before, "after": after}
         comparison = compared(models, shared, True, confidence_level, rng, has_slope, made={"after": report})
         return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
@@ -180,12 +190,12 @@ def _cross_validated(
     return with_probabilities(rows, probabilities), int(folds.max()) + 1
 
 
-def _corroborated(folded: Report, fitted: Report) -> Report:
+def corroborated(folded: Report, fitted: Report) -> Report:
     """The cross-validated report, which claims an error only if the saved map shows one on its own rows too.
 
     A fold with more events gets a map fitted to fewer. Bins sort the folds apart, and take that for miscalibration.
     """
-    groups = {name: _corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()}
+    groups = {name: corroborated(group, fitted.groups[name]) for name, group in folded.groups.items()}
     if fitted.rejects(fitted.p_value) or not _claims_error(folded):
         return replace(folded, groups=groups)
     tests = {name: getattr(fitted, name) for name in _TESTS}

@@ -50,6 +50,7 @@ class Calibrator:
         positive_column: Where one score was taken from two columns, which of them was the positive class.
         columns: The name of each class's column of scores, if the fitted rows came from a table.
         source: Where the confidence came from, such as "verbalised confidence", if the fitted rows said.
+        reading: The options that read that confidence from a log's replies, by which new ones are read.
         n: How many rows it was fitted on.
         effective_n: How many unweighted rows those are worth, if they had weights.
         class_shares: Each class's share of those rows.
@@ -69,6 +70,7 @@ class Calibrator:
     positive_column: int | None = None
     columns: tuple[str, ...] = ()
     source: str | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
     n: int
     effective_n: float | None = None
     class_shares: tuple[float, ...] = ()
@@ -257,6 +259,10 @@ def load_calibrator(path: PathLike) -> Calibrator:
     >>> load_calibrator("calibrator.json").method
     'isotonic'
     """
+    if CALIBRATOR_FORMAT.kind_in(path) == "score-calibrator":
+        from calibrant.recalibration.scores import load_score_calibrator
+
+        return load_score_calibrator(path)
     return CALIBRATOR_FORMAT.load(path, lambda text: Calibrator.from_dict(json.loads(text)))
 
 

@@ -12,10 +12,12 @@ from calibrant._base.types import Seed
 from calibrant._base.wording import joined
 from calibrant.data.multilabel import MultiLabel, given_rows
 from calibrant.data.predictions import Inputs, Predictions, fingerprint, row_keys
+from calibrant.data.scored import Scored, given_score
 from calibrant.recalibration.calibrator import Calibrator, FittedRows, score_columns
 from calibrant.recalibration.default import HELD_BACK, fit_default
 from calibrant.recalibration.maps import FitContext, effective_rows
 from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
+from calibrant.recalibration.scores import fit_score
 from calibrant.stats.binning import MOST_BINS
 from calibrant.stats.null import generator
 from calibrant.stats.scoring import class_weights
@@ -32,6 +34,8 @@ def fit_calibrator(
     *,
     logits: Any = None,
     confidence: Any = None,
+    score: Any = None,
+    uncertainty: Any = None,
     sample_weight: Any = None,
     by: Any = None,
     cluster: Any = None,
@@ -47,6 +51,7 @@ def fit_calibrator(
         y: Labels; whether each answer was right, with `confidence=`; a `Predictions`; or a `MultiLabel`,
             whose labels each get their own map.
         probs, logits, confidence, sample_weight: As in `evaluate`.
+        score, uncertainty: In place of a confidence, a ranking on any scale. A higher score is surer.
         by: Groups are refused, since one map is fitted for all rows.
         cluster: What makes rows dependent. A cluster's rows share a fold.
         method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
@@ -67,13 +72,13 @@ def fit_calibrator(
     >>> calibrator.predict_proba([0.8]).tolist()
     [0.5]
     """
-    rows = given_rows(
-        y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **inputs
-    )
+    given = {"probs": probs, "logits": logits, "confidence": confidence, "sample_weight": sample_weight, **inputs}
+    scored = given_score(y, score, uncertainty, by=by, cluster=cluster, **given)
+    rows = scored.graded if scored else given_rows(y, by=by, cluster=cluster, **given)
     if any(part.by is not None for part in ([rows] if isinstance(rows, Predictions) else rows.labels.values())):
         remedy = f"For one calibrator per group, fit on each group's rows. To see each, test it with {option('by')}."
         raise InputError("a fit does not use groups", remedy, argument="by")
-    calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None)).fit(rows)
+    calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None)).fit(scored or rows)
     for note in calibrator.notes:
         if not note.endswith(HELD_BACK):  # That is the default at work, and no trouble.
             warnings.warn(note, FitWarning, stacklevel=3)
@@ -97,7 +102,9 @@ class Recipe:
             if self.method not in (binned_methods := methods_that(lambda family: family.TAKES_BINS)):
                 raise InputError(f"only {joined(binned_methods)} are fitted on bins", "Leave their number out.")
 
-    def fit(self, rows: Predictions | MultiLabel) -> Calibrator:
+    def fit(self, rows: Predictions | MultiLabel | Scored) -> Calibrator:
+        if isinstance(rows, Scored):
+            return fit_score(self, rows)
         if isinstance(rows, Predictions):
             return self.fit_one(rows)
         labels = {}
@@ -136,6 +143,7 @@ class Recipe:
             positive_column=predictions.positive_column,
             columns=score_columns(predictions),
             source=predictions.source,
+            reading=predictions.origin.reading if predictions.origin else {},
             n=len(predictions),
             effective_n=None if predictions.weights is None else effective_rows(predictions.weights, len(predictions)),
             class_shares=tuple(np.divide(weights, weights.sum()).tolist()),

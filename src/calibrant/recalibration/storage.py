@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CALIBRATOR_FORMAT = SavedFormat("calibrator", 1, "fit again")
 
-_IF_SET = "columns", "is_default", "effective_n"  # Written only where they say something.
+_IF_SET = "columns", "reading", "is_default", "effective_n"  # Written only where they say something.
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _Weight = Annotated[float, Meta(gt=-1e100, lt=1e100)]  # No fit comes near, and sums of products cannot overflow.
 _Count = Annotated[int, Meta(ge=1, lt=2**62)]
@@ -39,6 +39,7 @@ class _Input(Struct):
     positive_column: Literal[0, 1] | None
     source: str | None = None
     columns: tuple[str, ...] = ()
+    reading: dict[Literal["tokens", "choices", "scale", "statement"], str | _Finite] = {}
 
 
 class _Candidate(Struct):

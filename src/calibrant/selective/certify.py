@@ -7,7 +7,8 @@ limit, so if it is above, wealth reaches 1 / delta with chance at most delta.
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Decimal
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from calibrant._base.types import Array, cached_property
 from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import SATURATED, Pairs
+from calibrant.data.scored import SIGNS, Scored
 from calibrant.data.scores import rounded
 from calibrant.stats.scoring import correct
 
@@ -63,6 +65,19 @@ class Curve:
         risk = float(self.errors[-1] / self.accepted[-1])
         return risk + (1 - risk) * math.log1p(-risk) if risk < 1 else 1.0
 
+    def rejection_ratio(self, n: int) -> float:
+        """PRR: the share of a perfect ranking's gain over a random one, in mean accuracy over 1 to n answers kept.
+
+        Errors are spread evenly over a tie, which is the mean over all the orders of its rows.
+        """
+        total, wrong = float(self.accepted[-1]), float(self.errors[-1])
+        kept = np.arange(1, n + 1) * (total / n)
+        is_plain = len(self.accepted) == n and np.array_equal(kept, self.accepted)
+        errors = self.errors if is_plain else np.interp(kept, np.append(0, self.accepted), np.append(0, self.errors))
+        last = kept[np.searchsorted(kept, total - wrong) :]
+        ours, best = float((errors / kept).mean()), float((1 - (total - wrong) / last).sum()) / n
+        return (wrong / total - ours) / gain if (gain := wrong / total - best) > 1e-12 else math.nan
+
     def coverage_and_risk(self, place: int) -> tuple[float, float]:
         return float(self.accepted[place] / self.accepted[-1]), float(self.errors[place] / self.accepted[place])
 
@@ -72,15 +87,22 @@ class Answers:
     """Each answer's confidence and whether it was right. Unweighted clusters each get a total weight of 1.
 
     A confidence that rounds to 1 is replaced by its log-odds. Those exceed 1, so the two make one rising scale.
+    For a score on any scale, `pairs` has its ranks, and thresholds are on `sureness`, which is the score times `sign`.
+    `is_event` marks a risk model's events.
     """
 
     pairs: Pairs
     clusters: Array | None
     n_clusters: int | None
     is_weighted: bool
+    is_event: Array | None = None
+    sureness: Array | None = None
+    sign: float = 1.0
 
     @classmethod
-    def of(cls, predictions: Predictions) -> "Answers":
+    def of(cls, predictions: Predictions | Scored) -> "Answers":
+        if isinstance(predictions, Scored):
+            return replace(cls.of(predictions.ranked), sureness=predictions.sureness, sign=SIGNS[predictions.kind])
         if predictions.by is not None:
             problem = "one threshold is set for all rows, and its risk can be higher within a group"
             raise InputError(problem, "Leave out the groups, or give one group's rows at a time.", argument="by")
@@ -92,22 +114,22 @@ class Answers:
             n_clusters = len(names)
             if weights is None:
                 weights = 1 / np.bincount(clusters)[clusters]
-        values = np.maximum(pairs.values, 1 - pairs.values) if predictions.view == "positive-class" else pairs.values
-        if pairs.log_odds is not None and values.max() >= SATURATED:
-            values = np.where(values < SATURATED, values, np.minimum(np.abs(pairs.log_odds), _MOST_LOG_ODDS))
+        values = answer_confidences(predictions)
+        is_event = pairs.outcomes != 0 if predictions.view == "positive-class" else None
         if values is not pairs.values or weights is not pairs.weights:
             pairs = Pairs(values, correct(predictions).astype(np.uint8), weights, pairs.precision)
-        return cls(pairs, clusters, n_clusters, is_weighted)
+        return cls(pairs, clusters, n_clusters, is_weighted, is_event)
 
     @cached_property
     def curve(self) -> Curve:
         values, wrong, right = (column[::-1] for column in self.pairs.levels)
         errors = np.cumsum(wrong)
+        values = values if self.sureness is None else np.unique(self.sureness)[::-1]
         return Curve(values, errors + np.cumsum(right), errors)
 
     def reaching(self, threshold: float) -> Array:
         """Which rows a threshold accepts."""
-        return np.asarray(self.pairs.values >= np.float64(threshold))
+        return np.asarray((self.pairs.values if self.sureness is None else self.sureness) >= np.float64(threshold))
 
     def place(self, threshold: float) -> int:
         """Where on the curve the last confidence that reaches `threshold` stands."""
@@ -119,6 +141,15 @@ class Answers:
         cells = 2 * self.clusters.astype(np.int64) + self.pairs.outcomes
         shares = np.bincount(cells, self.pairs.weights * self.reaching(threshold), 2 * self.n_clusters)
         return shares[1::2], shares[::2]
+
+
+def answer_confidences(predictions: Predictions) -> Array:
+    """What a threshold is held against, as `Answers` describes it."""
+    pairs = predictions.pairs
+    values = np.maximum(pairs.values, 1 - pairs.values) if predictions.view == "positive-class" else pairs.values
+    if pairs.log_odds is not None and values.max() >= SATURATED:
+        values = np.where(values < SATURATED, values, np.minimum(np.abs(pairs.log_odds), _MOST_LOG_ODDS))
+    return values
 
 
 def gains(right: Array, wrong: Array, limit: float) -> Array:
@@ -161,7 +192,7 @@ class Search(NamedTuple):
 
 def search_thresholds(answers: Answers, limit: float, delta: float) -> Search:
     if answers.clusters is None:
-        return _search_rows(answers.curve, limit, delta)
+        return _search_rows(answers.curve, limit, delta, short_threshold if answers.sureness is None else _as_it_is)
     return _search_clusters(answers, limit, delta)
 
 
@@ -170,7 +201,7 @@ def _row_gains(limit: float) -> Array:
     return gains(np.array([1, 0]), np.array([0, 1]), limit)
 
 
-def _search_rows(curve: Curve, limit: float, delta: float) -> Search:
+def _search_rows(curve: Curve, limit: float, delta: float, threshold_at: Callable[[Array, int], float]) -> Search:
     """The wealth is a test of every threshold at once, so the lowest that passes is taken."""
     bettor, needed = BettingMartingale.suited_to(curve.accepted[-1], limit, delta, clustered=False), -math.log(delta)
     growth = bettor.growth(_row_gains(limit))
@@ -181,12 +212,16 @@ def _search_rows(curve: Curve, limit: float, delta: float) -> Search:
         places = hopeful[max(end - _BLOCK, 0) : end]
         counts = np.column_stack([curve.accepted[places] - curve.errors[places], curve.errors[places]])
         if (passed := places[bettor.evidence(counts @ growth) >= needed]).size:
-            return Search(_short_threshold(curve.thresholds, int(passed[-1])), True)
+            return Search(threshold_at(curve.thresholds, int(passed[-1])), True)
     best = int(margins.argmax())
-    return Search(_short_threshold(curve.thresholds, best) if margins[best] > 0 else None, False)
+    return Search(threshold_at(curve.thresholds, best) if margins[best] > 0 else None, False)
 
 
-def _short_threshold(falling: Array, place: int) -> float:
+def _as_it_is(falling: Array, place: int) -> float:
+    return float(falling[place])
+
+
+def short_threshold(falling: Array, place: int) -> float:
     """A short decimal just under a confidence, which accepts the same rows in any precision that holds them."""
     value = float(falling[place])
     halfway = (value + float(falling[place + 1])) / 2 if place + 1 < falling.size else -1.0
@@ -281,18 +316,18 @@ def risk_interval(answers: Answers, threshold: float, limit: float, delta: float
         outcomes = answers.pairs.outcomes[answers.reaching(threshold)]
         right = int(np.count_nonzero(outcomes))
         wrong = outcomes.size - right
-        return 1 - _clopper_pearson(wrong, right, delta / 2), _clopper_pearson(right, wrong, delta / 2)
+        return 1 - clopper_pearson(wrong, right, delta / 2), clopper_pearson(right, wrong, delta / 2)
     shares = answers.cluster_shares(threshold)
-    return 1 - _betting_bound(*shares[::-1], 1 - limit, delta / 2), _betting_bound(*shares, limit, delta / 2)
+    return 1 - betting_bound(*shares[::-1], 1 - limit, delta / 2), betting_bound(*shares, limit, delta / 2)
 
 
-def _clopper_pearson(right: int, wrong: int, tail: float) -> float:
+def clopper_pearson(right: int, wrong: int, tail: float) -> float:
     from scipy.special import betainccinv
 
     return float(betainccinv(wrong + 1, right, tail)) if right else 1.0
 
 
-def _betting_bound(right: Array, wrong: Array, near: float, tail: float) -> float:
+def betting_bound(right: Array, wrong: Array, near: float, tail: float) -> float:
     """The least limit that the bets certify. The stakes stay fixed, so wealth only rises with the limit."""
     bettor = BettingMartingale.suited_to(right.size, near, tail, clustered=True)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibrant._base.errors import option, spelled
 from calibrant._base.wording import digits_apart, level, number, percent, plural
 from calibrant.evaluation.phrases import left_out_words
 from calibrant.output.canvas import BLUE, GREEN, GREY, INK, VERMILION, tidy
@@ -22,20 +23,23 @@ _THRESHOLDED = {
     "top-label": "confidence is the top class's probability",
     "positive-class": "the answer is positive where p > 0.5, with confidence max(p, 1 - p)",
     "confidence": "confidence in each answer",
+    "score": "a higher score is surer",
+    "uncertainty": "a lower uncertainty is surer",
 }
 READING_NOTE = (
     "Coverage is the share of answers accepted, and risk is the error rate among them. AURC is the area under "
-    "the curve: lower is better, and a random ranking gives the overall error rate. The curve is as observed, "
+    "the curve: lower is better, and a random ranking gives the overall error rate. PRR, the prediction rejection "
+    "ratio, is the share of a perfect ranking's gain that this one achieves. The curve is as observed, "
     "so a threshold read off it will often exceed its risk on new data."
 )
 
-_VERDICTS = {
+VERDICTS = {
     "confirmed": "That confirms the limit.",
     "consistent": "That is consistent with the limit, but does not confirm it.",
     "contradicted": "That contradicts the limit: the test rows probably differ in kind from those that chose the rule.",
 }
 
-_SIZE = 5.0, 4.2
+FIGURE_SIZE = 5.0, 4.2
 _MOST_DRAWN = 1_000
 _MOST_MARKED = 40
 
@@ -66,7 +70,9 @@ def size_words(n: int, n_clusters: int | None, left_out: dict[str, int]) -> str:
 def _subtitle(curve: RiskCoverage) -> str:
     counted = {"rows": "", "weights": ", weighted", "clusters": ", each cluster counting equally"}[curve.weighting]
     source = "" if curve.source is None else f", from {curve.source}"
-    return f"{size_words(curve.n, curve.n_clusters, curve.left_out)}{counted}; {_THRESHOLDED[curve.view]}{source}"
+    source += "" if curve.calibrator is None else f", calibrated by {curve.calibrator}"
+    ranking = _THRESHOLDED[curve.score_kind or curve.view]
+    return f"{size_words(curve.n, curve.n_clusters, curve.left_out)}{counted}; {ranking}{source}"
 
 
 def areas(curve: RiskCoverage) -> Table:
@@ -74,24 +80,28 @@ def areas(curve: RiskCoverage) -> Table:
         ("Error rate", number(curve.error_rate), "with every answer accepted"),
         ("AURC", number(curve.aurc), "area under the risk-coverage curve"),
         ("Excess AURC", number(curve.excess_aurc), "beyond that of a perfect ranking"),
+        ("PRR", "none" if np.isnan(curve.prr) else f"{curve.prr:z.4f}", "1 for a perfect ranking, 0 for a random one"),
     ]
     return Table(None, rows, "lrl")
 
 
-def _threshold(value: float, form: str = "") -> str:
-    return f"{value:{form}}" + " in log-odds" * (value > 1)
+def _threshold(curve: RiskCoverage, value: float, form: str = "") -> str:
+    return f"{value:{form}}" + " in log-odds" * (value > 1 and curve.score_kind is None)
 
 
 def deciles(curve: RiskCoverage) -> Table:
     points = dict.fromkeys(next(p for p in curve.points if p.coverage >= tenth / 10 - 1e-9) for tenth in range(1, 11))
     digits = digits_apart([1.0, *(p.threshold for p in points)])
-    rows = [(_threshold(p.threshold, f"#.{digits}g"), percent(p.coverage), percent(p.risk, 2)) for p in points]
-    return Table(("Lowest confidence", "Coverage", "Observed risk"), rows, "rrr")
+    rows = [(_threshold(curve, p.threshold, f"#.{digits}g"), percent(p.coverage), percent(p.risk, 2)) for p in points]
+    heading = (
+        "Highest uncertainty" if curve.score_kind == "uncertainty" else f"Lowest {curve.score_kind or 'confidence'}"
+    )
+    return Table((heading, "Coverage", "Observed risk"), rows, "rrr")
 
 
 def curve_chart(curve: RiskCoverage, rule: Rule | None = None) -> Chart:
     draw = partial(draw_risk_curve, curve=curve, rule=rule)
-    return Chart([draw], f"Risk against coverage. {_caption(curve)}.", _SIZE)
+    return Chart([draw], f"Risk against coverage. {_caption(curve)}.", FIGURE_SIZE)
 
 
 def rule_summary(rule: Rule) -> Document:
@@ -142,12 +152,21 @@ def _observed(rule: Rule, coverage: float, risk: float, accepted: int, errors: i
 
 def _certified(rule: Rule) -> list[str]:
     counted = "" if rule.curve.n_clusters is None else ", counting each cluster equally whatever its size"
-    return [
-        f"Accept an answer when its confidence is at least {_threshold(rule.threshold or 0.0)}, and abstain otherwise.",
+    findings = [
+        f"Accept an answer when its {rule._rule.condition()}, and abstain otherwise.",
         f"With {_sureness(rule)} confidence, at most {level(rule.max_risk)} of accepted answers are wrong "
         f"on new data of the same kind{counted}.",
         f"Here it {_observed(rule, rule.coverage, rule.risk or 0.0, rule.accepted, rule.errors)}.",
     ]
+    if rule.events:
+        missed = (
+            f"This rule misses {rule.events_missed:,} of the {plural(rule.events, 'event')} "
+            f"({percent((rule.events_missed or 0) / rule.events)}), by accepting them as no event. The limit does "
+            f"not bound that share; {spelled(option('min_sensitivity'), 'command line')} does."
+        )
+        is_worse = (rule.events_missed or 0) > 2 * rule.max_risk * rule.events  # Than the limit would suggest.
+        findings.insert(0 if is_worse else len(findings), missed)
+    return findings
 
 
 def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
@@ -162,7 +181,7 @@ def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
         findings.append(f"No {tried} is under the limit even as observed{counted}, so more data may not help.")
     else:
         observed = _observed(rule, closest.coverage, closest.risk, closest.accepted, closest.errors)
-        findings.append(f"The closest, {_threshold(closest.threshold)}, {observed}.")
+        findings.append(f"The closest, {_threshold(rule.curve, closest.threshold)}, {observed}.")
     if shortfall.rows_needed is not None:
         size = size_words(shortfall.rows_needed, shortfall.clusters_needed, {})
         findings.append(
@@ -181,7 +200,8 @@ def _tested(rule: Rule, test: HeldOut) -> str:
         return f"{where} it accepts nothing, so its risk cannot be checked."
     interval = f"{_sureness(rule)} CI is {percent(test.low, 2)} to {percent(test.high, 2)}"
     observed = _observed(rule, test.coverage, test.risk, test.accepted, test.errors)
-    return f"{where} it {observed}, whose {interval}. {_VERDICTS[test.verdict]}"
+    missed = f" It misses {test.events_missed:,} of the {plural(test.events, 'event')}." if test.events else ""
+    return f"{where} it {observed}, whose {interval}. {VERDICTS[test.verdict]}{missed}"
 
 
 def draw_risk_curve(ax: Axes, curve: RiskCoverage, rule: Rule | None = None) -> None:

@@ -2,6 +2,9 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from calibrant.cli.options import DEFAULT_OUTPUT, DEFAULT_READING, Output, Reading
 
@@ -11,52 +14,68 @@ def threshold(
     /,
     *,
     max_risk: float | None = None,
+    min_sensitivity: float | None = None,
+    calibrator: Path | None = None,
+    out: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     delta: float | None = None,
     test: Path | None = None,
     test_label_file: Path | None = None,
     reading: Reading = DEFAULT_READING,
     output: Output = DEFAULT_OUTPUT,
 ) -> int:
-    """Find the confidence below which to abstain, with a guarantee on the error rate of the rest.
+    """Find the confidence below which to abstain, or the risk from which to refer, with a guarantee.
 
     Exits with 1 if the test file contradicts the guarantee.
 
     Args:
         file: Predictions on rows that the model was not trained on.
-        max_risk: The highest error rate allowed among accepted answers, such as 0.05. Without it, only the
+        max_risk: The highest error rate allowed among accepted answers, such as 0.05. With no limit, only the
             risk-coverage curve is given.
-        delta: The chance allowed that the true error rate is higher; 0.05 unless given.
+        min_sensitivity: For a risk model, in place of that: the least share of events to refer, such as 0.95.
+        calibrator: One that was fitted on other rows. The threshold is on its outputs, and the rule carries it.
+        out: Where to save the rule, as JSON, for `calibrant apply`.
+        delta: The chance allowed that the rule breaks its limit; 0.05 unless given.
         test: Other predictions, read with the same options, on which to check the rule.
         test_label_file: The labels of --test, where they are in a file of their own.
     """
-    from calibrant._base.errors import InputError, check_fraction
+    from calibrant._base.errors import InputError
     from calibrant._base.progress import note
     from calibrant.cli.output import check_output, emit
     from calibrant.io.files import expand
-    from calibrant.io.read import check_one_scale, input_files, read_file
-    from calibrant.selective.threshold import risk_coverage, select_threshold
+    from calibrant.io.jobs.saved import read_for
+    from calibrant.io.read import check_one_scale, input_files
+    from calibrant.recalibration.calibrator import load_calibrator
+    from calibrant.selective.threshold import checked_limit, risk_coverage, select_threshold
 
-    if max_risk is None and (test is not None or delta is not None):
-        raise InputError("--test and --delta need a limit", "Pass --max-risk, such as --max-risk 0.05.")
+    has_limit = max_risk is not None or min_sensitivity is not None
+    if not has_limit and (test is not None or delta is not None or out is not None):
+        raise InputError("--test, --delta and -o need a limit", "Pass --max-risk, such as --max-risk 0.05.")
     if test is None and test_label_file is not None:
         raise InputError("--test-label-file needs --test", "Pass the test predictions too.")
-    for name, share in (("max_risk", max_risk), ("delta", delta)):
-        if share is not None:
-            check_fraction(name, share)
+    limits: dict[str, Any] = {"max_risk": max_risk, "min_sensitivity": min_sensitivity}
+    limits["delta"] = 0.05 if delta is None else delta
+    if has_limit:
+        checked_limit(**limits)
     files, test_files = expand(file), [] if test is None else expand(test)
     if {path.resolve() for path in files} & {path.resolve() for path in test_files}:
         raise InputError("the rows that choose a rule cannot test it", "Give another file.", argument="test")
     if test is not None and reading.label_file is not None and test_label_file is None:
         raise InputError("--label-file holds the labels of the first file only", "Pass --test-label-file too.")
-    check_output(output, [*input_files([*files, *test_files], reading), test_label_file])
-    predictions = read_file([file], reading)
-    if max_risk is None:
-        emit(risk_coverage(predictions), output)
+    check_output(output, [*input_files([*files, *test_files], reading), test_label_file, calibrator], out)
+    fitted = None if calibrator is None else load_calibrator(calibrator)
+    rows = read_for(fitted, file, reading)
+    if not has_limit:
+        emit(risk_coverage(rows, calibrator=fitted), output)
         return 0
-    test_reading = dataclasses.replace(reading, label_file=test_label_file)
-    held_out = None if test is None else read_file([test], test_reading)
-    check_one_scale([predictions] if held_out is None else [predictions, held_out], reading)
-    rule = select_threshold(predictions, max_risk=max_risk, delta=0.05 if delta is None else delta, test=held_out)
+    held_out = (
+        None if test is None else read_for(fitted, test, dataclasses.replace(reading, label_file=test_label_file))
+    )
+    if reading.percent and held_out is not None:
+        check_one_scale([rows, held_out], reading)  # type: ignore[list-item]  # A score takes no --percent.
+    rule = select_threshold(rows, calibrator=fitted, test=held_out, **limits)
+    if out is not None:
+        rule.save(out)
+        note(f"Wrote {out}")
     if test is not None and rule.test is None:
         note("There is no rule to check on the test file.")
     emit(rule, output)

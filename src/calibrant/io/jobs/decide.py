@@ -16,6 +16,7 @@ from calibrant.io.jobs.apply import ScoreReader, copy_notes, refuse_idle_options
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import open_scores
+from calibrant.io.scored import as_confidence_column
 from calibrant.io.tables.scores import ReadScores
 from calibrant.io.tables.source import Batch
 from calibrant.output.result import jsonable
@@ -42,8 +43,33 @@ class Decider(Protocol):
 
 
 @dataclass(frozen=True)
+class _Calibrating:
+    """A calibrator as a `Decider`, where its output is one more column and not the scores' replacement."""
+
+    reader: Calibrator
+
+    @property
+    def when_missing(self) -> Mapping[str, Any]:
+        return {}
+
+    def describe(self) -> str:
+        return f"The confidence is calibrated by {self.reader.describe()}."
+
+    def decide(self, *, classes: Any = None, **scores: Any) -> Mapping[str, Array]:
+        found = self.reader.predict_proba(classes=classes, **scores)
+        return {"confidence": found if found.ndim == 1 else found.max(axis=1)}
+
+
+def as_decider(saved: Calibrator | Decider) -> Decider:
+    return saved if isinstance(saved, Decider) else _Calibrating(saved)
+
+
+@dataclass(frozen=True)
 class Decided:
-    """`counts` has, for each new column of true and false, how many rows are true. See `Copied` for the last two."""
+    """`counts` has, for each new column of true and false, how many rows are true.
+
+    `not_copied` and `n_escaped` are as in `Copied`. `notes` say which of a log's replies had no confidence.
+    """
 
     output: str
     rule: str
@@ -53,6 +79,7 @@ class Decided:
     counts: dict[str, int]
     not_copied: list[str]
     n_escaped: int
+    notes: tuple[str, ...] = ()
 
     def to_json(self) -> str:
         return json.dumps({"schema": "calibrant.decided/1", **jsonable(self)}, indent=2, allow_nan=False)
@@ -62,7 +89,7 @@ class Decided:
         lines = [f"Wrote {self.output}: {plural(total, 'row')}, with {listed(self.columns)}.", self.rule]
         lines += [f"{name} is true in {plural(k, 'row')} ({percent(k / total)})." for name, k in self.counts.items()]
         lines += [f"{plural(self.n_missing, 'row')} had no usable score."] * bool(self.n_missing)
-        return "\n".join(map(printable, lines + copy_notes(self.not_copied, self.n_escaped)))
+        return "\n".join(map(printable, [*lines, *self.notes, *copy_notes(self.not_copied, self.n_escaped)]))
 
 
 class Tally(NamedTuple):
@@ -87,11 +114,14 @@ def decided(decider: Decider, out: Path, tallies: list[Tally], not_copied: list[
 
 def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOptions) -> Decided:
     refuse_idle_options(decider.reader, options, None)
+    kind = None
+    if options.score or options.uncertainty:
+        kind, options = as_confidence_column(options)
     source, chosen = open_scores(path, options)
     copy = FileCopy(source, chosen, options, out)
     if copy.ending == ".npy" or options.class_axis is not None:
         raise InputError("decisions are columns of a table", "Give a row for each case, and write a table or .npz.")
-    work = _Deciding(decider.reader, chosen, options, copy.score_contents(), decider)
+    work = _Deciding(decider.reader, chosen, options, copy.score_contents(), decider, kind)
     return decided(decider, out, *copy.write(work))
 
 
@@ -106,15 +136,22 @@ def new_columns(
         column = pl.Series(cells).gather(sources)
         if name in decider.when_missing:
             column = column.fill_null(decider.when_missing[name])
-        while name in taken:
-            name = f"calibrated-{name}"
-        columns.append(column.alias(name))
+        columns.append(
+            column.alias(free_name(name, taken, column.dtype.is_float() and decider.reader.method != "none"))
+        )
     return columns
+
+
+def free_name(name: str, taken: Collection[str], is_calibrated: bool = False) -> str:
+    while name in taken:
+        name = f"{'calibrated' if is_calibrated else 'new'}-{name}"
+    return name
 
 
 @dataclass(frozen=True)
 class _Deciding(ScoreReader[Tally]):
     decider: Decider
+    score_kind: str | None  # A score on any scale is read where a confidence would be.
 
     def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, Tally]:
         if not rows.size:  # Even scores that are all missing get their columns, whose types any row shows.
@@ -122,11 +159,12 @@ class _Deciding(ScoreReader[Tally]):
             inputs = self._inputs(scores._replace(values=values, choices=None), np.arange(1))
         else:
             inputs = self._inputs(scores, rows)
+        if self.score_kind is not None:
+            inputs = {self.score_kind: inputs["confidence"]}
         last = self.chosen.names[-1]
         # A calibrated confidence takes the place of the stated one, as a calibrator's probabilities do.
         gives_way = {last} & {"confidence"} if "confidence" in inputs else set()
-        new = new_columns(self.decider, inputs, rows, len(scores.values), set(batch.columns) - gives_way)
-        is_replaced = any(column.name == last for column in new)
-        return {last: new if is_replaced else [pl.Series(last, widened(batch.columns[last])), *new]}, Tally.of(
-            new, len(rows)
-        )
+        taken = set(batch.columns) - gives_way
+        new = new_columns(self.decider, inputs, rows, len(scores.values), taken)
+        kept = [] if any(column.name == last for column in new) else [pl.Series(last, widened(batch.columns[last]))]
+        return {last: kept + new}, Tally.of(new, len(rows))

@@ -14,11 +14,12 @@ from calibrant.data.multilabel import MultiLabel
 from calibrant.data.predictions import Predictions, fingerprint
 from calibrant.evaluation.parts import Finding
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import all_rows, check_one_scale, open_input
+from calibrant.io.read import all_rows, check_one_scale, open_input, read_scored
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.labels import is_class_name
 from calibrant.io.tables.pieces import note_loading
 from calibrant.io.tables.stream import streamed, summing_here
+from calibrant.output.result import Result
 from calibrant.recalibration.assessment import (
     MultiLabelRecalibration,
     Recalibration,
@@ -55,8 +56,14 @@ class _Held:
 
 def fit_on_files(
     recipe: Recipe, fitted: Input, test: Input | None, scratch: Path, **settings: Any
-) -> tuple[Calibrator, Recalibration | MultiLabelRecalibration]:
+) -> tuple[Calibrator, Result]:
     """`scratch` is a folder in which a large file's parsed rows may wait. `settings` go to `evaluate_calibrator`."""
+    if kind := "score" if fitted.options.score else fitted.options.uncertainty and "uncertainty":
+        calibrator = recipe.fit(rows := read_scored(fitted.path, fitted.options))
+        if test is not None:
+            renamed: dict[str, Any] = {kind: test.scores} if test.scores else {}
+            rows = read_scored(test.path, dataclasses.replace(test.options, **renamed))
+        return calibrator, evaluate_calibrator(calibrator, rows, cross_validate=test is None, **settings)
     with ExitStack() as stack:
         hold = partial(_held, seed=settings["rng"], scratch=scratch)
         first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe.method)))
@@ -153,7 +160,9 @@ def _fit_and_judge(
 
     def judge(saved: Calibrator) -> Recalibration | MultiLabelRecalibration:
         shown = saved if test else dataclasses.replace(saved, fingerprint=of_sample.fingerprint)
-        return evaluate_calibrator(shown, judged.rows, cross_validate=test is None, **settings)
+        result = evaluate_calibrator(shown, judged.rows, cross_validate=test is None, **settings)
+        assert isinstance(result, (Recalibration, MultiLabelRecalibration))
+        return result
 
     result = judge(calibrator)
     if (harmless := _without_harm(calibrator, result)) != calibrator:

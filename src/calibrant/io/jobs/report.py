@@ -46,7 +46,11 @@ def report_on_files(
         return stream.total(add_up, workers or summing_here(stream)).report(**settings)
     rows = all_rows(opened)
     report = evaluate(single_label(rows) if needs_one_label else rows, classwise=classwise, **settings, **bins)
-    return report if isinstance(opened, Table) else with_sources(report, opened, settings["rng"])
+    if isinstance(opened, Table) or len(opened) < 2:
+        return report
+    from calibrant.recalibration.sources import with_best_source
+
+    return with_best_source(*with_sources(report, opened, settings["rng"]), settings["rng"])
 
 
 def _accumulated(binning: Binning, classwise: bool, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:

@@ -188,12 +188,12 @@ class _TaskReader:
         for place, sample in enumerate(samples):
             if sample.invalidation is not None:
                 ledger.left_out["sample invalidated"] += 1
-            elif sample.scores and scorer in sample.scores:
+            elif (sample.scores and scorer in sample.scores) or not (ledger.settings.is_graded or sample.error):
                 places.append(place)
             else:
                 ledger.lose("sample failed" if sample.error else "not scored")
         samples = picked(samples, places)
-        logged = [sample.scores[scorer] for sample in samples]
+        logged = [(sample.scores or {}).get(scorer, _Score()) for sample in samples]
         questions = [sample.id for sample in samples]
         scores = [score.value if key is None else dig(score.value, key) for score in logged]
         columns = {

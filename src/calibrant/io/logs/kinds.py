@@ -1,6 +1,7 @@
 """A ledger's rows, by question, into one `Predictions` for each kind of confidence that they hold."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -171,7 +172,7 @@ def _count(column: Array) -> int:
 class Kinds:
     """`held` are the kinds that are worth measuring, the default first."""
 
-    def __init__(self, questions: Questions) -> None:
+    def __init__(self, questions: Questions, may_be_empty: bool = False) -> None:
         self.questions, self.ledger, self.settings = questions, questions.ledger, questions.settings
         # A judge's figures are measured only on request, since they fill in what a reply never said.
         self.tables = {kind: self._table(kind) for kind in ([self.settings.source] if self.settings.source else _OWN)}
@@ -180,7 +181,7 @@ class Kinds:
             if "omitted" in rows and kind != "judge":
                 self.usable[kind] &= is_none(rows["omitted"])
         shares = {kind: np.count_nonzero(usable) / max(len(usable), 1) for kind, usable in self.usable.items()}
-        if not (best := max(shares.values())):
+        if not (best := max(shares.values())) and not may_be_empty:
             raise self._nothing()
         self.held = [kind for kind, share in shares.items() if share >= _FAIR_SHARE * best]
         for kind, share in shares.items():
@@ -222,7 +223,7 @@ class Kinds:
             "correct": np.where(np.isnan(shares), np.nan, rows["correct"]),
         }
 
-    def _left_out(self, kind: str) -> Counter[str]:
+    def left_out(self, kind: str) -> Counter[str]:
         rows, reasons = self.tables[kind], self.ledger.left_out.copy()
         is_kept = is_none(rows["omitted"]) if "omitted" in rows and kind != "judge" else np.ones(len(rows[kind]), bool)
         reasons.update(rows["omitted"][~is_kept] if not is_kept.all() else ())
@@ -241,7 +242,7 @@ class Kinds:
     def _nothing(self) -> InputError:
         reasons: Counter[str] = Counter()
         for kind in self.tables:
-            reasons |= self._left_out(kind)
+            reasons |= self.left_out(kind)
         counts = "; ".join(f"{reason}: {count:,}" for reason, count in reasons.items()) or "no records"
         wanted = "confidence" if self.settings.source is None else NAMES[self.settings.source]
         remedy = self.ledger.remedy if self.ledger.size else ""
@@ -266,8 +267,8 @@ class Kinds:
             by=roles.get("by"),
             cluster="none" if clusters is None else clusters,
             name=self.ledger.name,
-            left_out={spelled(reason, "command line"): count for reason, count in self._left_out(kind).items()},
-            source=_source(kind, rows),
+            left_out={spelled(reason, "command line"): count for reason, count in self.left_out(kind).items()},
+            source=replace(origin_of(kind, rows), reading=self._reading(kind)),
             notes=[spelled(text, "command line") for text in self._notes(kind, rows, repeated)],
             _leave_out=[] if is_missing is None else [("missing value", is_missing)],
         )
@@ -277,6 +278,16 @@ class Kinds:
         design.unasked = self.ledger.n_lost + int(np.count_nonzero(~usable))
         design.unasked_correct = _present(table["correct"][~usable]) == 1
         return predictions
+
+    def _reading(self, kind: str) -> dict[str, Any]:
+        """The options under which one new reply is read as these were, though it has no true answer or fellows."""
+        settings, rows, scale = self.settings, self.questions.rows, self.settings.scale or self.ledger.asked_scale
+        if kind == "verbalised" and scale is None and "is_bare" in rows:
+            bare = rows[kind][rows["is_bare"] == 1]
+            scale = 100 if 2 * np.count_nonzero(bare > 1) > len(bare) else None
+        found = {"statement": settings.statement, "tokens": settings.tokens}
+        own = {"scale": scale} if kind == "verbalised" else {"choices": ",".join(self.ledger.grader.options)}
+        return {name: value for name, value in (found | own).items() if value}
 
     def _id_clusters(self, rows: Rows, usable: Array) -> tuple[str | None, Array | None]:
         """The column of ids that gives the clusters, if one does, and the usable rows' clusters."""
@@ -337,7 +348,7 @@ def _filled(roles: Rows) -> tuple[Rows, Array | None]:
     return {role: keys(column.tolist()) for role, column in filled.items()}, is_missing
 
 
-def _source(kind: str, rows: Rows) -> Origin:
+def origin_of(kind: str, rows: Rows) -> Origin:
     if kind == "token":
         return Origin(f"{NAMES[kind]} {' or '.join(sorted(set(rows['how'].tolist())))}")
     if kind == "agreement":

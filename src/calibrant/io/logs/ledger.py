@@ -66,6 +66,7 @@ class Ledger:
 
     def __init__(self, settings: Settings, name: str, grader: Grader, keep_answers: bool = False) -> None:
         self.settings, self.name, self.grader, self.keep_answers = settings, name, grader, keep_answers
+        self.keep_answers |= not settings.is_graded
         self.size = self.n_replies = self.n_unclear = 0
         self.unclear_example = ""
         self.statements = StatementReader(settings.statement or "last")

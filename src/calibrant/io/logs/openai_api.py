@@ -45,13 +45,15 @@ class _Reader:
         self.own = {role: name for role, name in self.settings.fields.items() if role != "id"}
         if self.key is not None:
             self.own = {role: name for role, name in self.own.items() if role not in self.key.columns}
+        elif not self.settings.is_graded:
+            pass
         elif options.correct or options.label:
             self.own["correct" if options.correct else "label"] = str(options.correct or options.label)
         elif usual := usual_names(first, "correct"):
             self.own["correct"] = usual[0]
         elif truth := truth_field(first):
             self.own["label"] = truth
-        self.has_truths = bool(self.key or self.own.keys() & {"correct", "label"})
+        self.has_truths = bool(self.key or self.own.keys() & {"correct", "label"} or not self.settings.is_graded)
         self.answered, self.n_records = 0, Counter[File]()
 
     def add(self, block: Block, records: list[Record]) -> None:
@@ -110,7 +112,7 @@ class _Reader:
         ledger = self.ledger
         if self.key is not None:
             self.key.finish()
-        if not ledger.size:
+        if not ledger.size and self.settings.is_graded:
             failed = plural(ledger.left_out["request failed"], "failed request")
             found = f"it holds {plural(self.answered, 'answer')} and {failed}"
             if not self.answered:

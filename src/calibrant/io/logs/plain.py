@@ -56,7 +56,7 @@ class _Reader:
     def __init__(self, file: File, ledger: Ledger) -> None:
         self.ledger, self.settings, self.count = ledger, ledger.settings, 0
         options, record = self.settings.options, typical_record(file)
-        self.names = field_names(file, record, options)
+        self.names = field_names(file, record, options, self.settings.is_graded)
         others = cluster_candidates(usual_names(record, "unit") + ([] if options.id else usual_names(record, "id")))
         self.other_ids = [name for name in others if name != self.names.get("id")]
         ledger.id_names = dict(
@@ -123,8 +123,8 @@ class _Reader:
             said = [text if answer is None else answer for text, answer in zip(texts, answers, strict=True)]
         if "samples" in given and self.settings.wants("agreement"):
             columns |= self._votes(given, said, columns.get("correct"), questions)
-        if self.has_replies:
-            truths = None if "correct" in given else given["label"]
+        if self.has_replies and "answer" not in columns:
+            truths = None if "correct" in given else given.get("label")
             columns |= Replies(
                 texts, truths, answers, tokens_of(logprobs, self.form), None, given.get("ending", ())
             ).columns(ledger)
@@ -136,6 +136,8 @@ class _Reader:
 
     def _votes(self, given: Columns, said: list[str], verdicts: Any, questions: list[Any]) -> Columns:
         grader, votes = self.ledger.grader, vote(given["samples"], self.ledger)
+        if not self.settings.is_graded:
+            return votes.columns(np.zeros(len(said))) | ({"answer": votes.answers} if self.settings.source else {})
         if "label" in given and verdicts is not None and self.has_replies:
             return votes.judged(list(self.ledger.statements.read(said).answers), verdicts, given["label"], self.ledger)
         if "label" in given:
@@ -201,7 +203,7 @@ def _list_field(record: dict[str, Any]) -> str | None:
     return next((name for name in (*SAMPLE_FIELDS, *REPLY_FIELDS) if isinstance(record.get(name), list)), None)
 
 
-def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dict[str, str]:
+def field_names(file: File, record: dict[str, Any], options: ReadOptions, is_graded: bool = True) -> dict[str, str]:
     """By role, the name of each field that is to be read, given a typical record."""
     remedy = f"Its fields are {listed(record, 20)}."
 
@@ -223,7 +225,7 @@ def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dic
     label = options.label or truth_field(record)
     correct = options.correct or (None if options.label else usual(usual_names(record, "correct")))
     predicted = options.predicted or usual(_PREDICTED)
-    if options.label_file is not None:
+    if options.label_file is not None or not is_graded:
         label = correct = None
     elif label is None and correct is None and (label := usual(["answer"])) is None:
         problem = "no field gives the true answer or says whether a reply is right"
@@ -232,7 +234,7 @@ def field_names(file: File, record: dict[str, Any], options: ReadOptions) -> dic
     reply = options.reply or _text_field(record, (*REPLY_FIELDS, "text"))
     if reply is not None and isinstance(dig(record, reply), list):
         reply, samples = None, reply
-    if reply is None and predicted is None and label != "answer":
+    if reply is None and predicted is None and label != "answer" and (is_graded or not samples):
         predicted = usual(["answer"])
     names = {
         "id": options.id or usual(usual_names(record, "id")),

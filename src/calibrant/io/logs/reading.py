@@ -22,7 +22,7 @@ def read_log(
     """Each kind of confidence in the files of one log, the default first. `unread` lay beside them, and are no logs."""
     settings = Settings(options)
     settings.allow(reader.NAME, reader.OPTIONS)
-    questions = _questions(reader, files, settings, name)
+    questions = read_questions(reader, files, settings, name)
     if unread:
         questions.ledger.note(f"Not read, as they are not logs: {listed([file.path.name for file in unread], 3)}.")
     _check_clear(questions.ledger)
@@ -33,7 +33,7 @@ def read_log(
     return found
 
 
-def _questions(reader: ModuleType, files: Sequence[File], settings: Settings, name: str) -> Questions:
+def read_questions(reader: ModuleType, files: Sequence[File], settings: Settings, name: str) -> Questions:
     """A second pass is made only if questions turn out to repeat, or to have other options, late in the log."""
     was_collecting = gc.isenabled()
     gc.disable()  # Reading makes millions of lists and no cycles. Looking for some takes a fifth of the time.

@@ -22,6 +22,10 @@ _LOOKED_AT = 1000  # Rows.
 
 
 def read_replies(source: Source, options: ReadOptions, name: str) -> dict[str, Predictions] | None:
+    return None if (log := as_log(source, options)) is None else read_log(plain, [log], options, name, ())
+
+
+def as_log(source: Source, options: ReadOptions) -> File | None:
     """None if it is no table of replies after all: a "response" is often an outcome."""
     named = {value for value in vars(options).values() if isinstance(value, str)}
     fields = {column: column if column in named else folded(column) for column in source.data_names}
@@ -35,7 +39,7 @@ def read_replies(source: Source, options: ReadOptions, name: str) -> dict[str, P
     lines = msgspec.json.Encoder(enc_hook=str).encode_lines(records)
     if not lines:
         raise InputError("it has no rows", place=str(source.path))
-    return read_log(plain, [File(source.path, lines)], options, name, ())
+    return File(source.path, lines)
 
 
 def _holds_replies(source: Source, fields: dict[str, str]) -> bool:

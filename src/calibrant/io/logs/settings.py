@@ -23,8 +23,10 @@ _FOR_ANY_LOG = {"source", "scale", "statement", "pass_mark", "percent", "drop_mi
 
 
 class Settings:
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
+    """`is_graded` is False where replies are read only to decide on them, and so need no true answers."""
+
+    def __init__(self, options: ReadOptions, is_graded: bool = True) -> None:
+        self.options, self.is_graded = options, is_graded
         self.tokens = _choice("tokens", options.tokens, ("options", "whole", "normalised"))
         self.source = _choice("source", options.source, KINDS) or ("token" if self.tokens else None)
         if self.tokens and self.source != "token":

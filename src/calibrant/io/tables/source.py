@@ -215,7 +215,7 @@ def _joined(name: str, pieces: list[Column]) -> Column:
 def is_wanted(name: str, options: ReadOptions) -> bool:
     """Whether a column of this name might be read. It tells a header from the title above it."""
     specs = [options.label, options.probs, options.logits, options.confidence, options.correct, options.predicted]
-    specs += [options.votes, options.raters]
+    specs += [options.votes, options.raters, options.score, options.uncertainty]
     named = (folded(part) for spec in specs if spec for part in comma_list(spec))
     key = folded(name)
     is_named = any(key == part or (part != "*" and fnmatch.fnmatchcase(key, part)) for part in named)

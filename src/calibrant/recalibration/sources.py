@@ -1,0 +1,85 @@
+"""Which of a log's kinds of confidence to use. Recalibration mends a poor ECE, but not a poor ranking."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant._base.errors import option, spelled
+from calibrant._base.progress import Progress
+from calibrant._base.types import Array, Seed
+from calibrant._base.wording import level, number, percent, span
+from calibrant.data.predictions import Predictions
+from calibrant.evaluation.parts import Finding
+from calibrant.evaluation.report import Report
+from calibrant.recalibration.default import fit_default
+from calibrant.recalibration.maps import FitContext
+from calibrant.recalibration.methods import FOLDS, out_of_fold
+from calibrant.stats.null import generator
+
+FEWEST_UNITS = 30  # Questions or clusters. Fewer cannot choose.
+
+
+def with_best_source(report: Report, parts: Mapping[str, Predictions], rng: Seed) -> Report:
+    """The report, with each source's cross-validated Brier score after the default fit, and the least of them."""
+    if not parts:
+        return report
+    units, count = _units(parts)
+    if count < FEWEST_UNITS:
+        text = f"There are too few questions to say which kind of confidence is best; that takes {FEWEST_UNITS}."
+        return replace(report, findings=(*report.findings, Finding("source", text)))
+    folds = generator(rng).permutation(count) % FOLDS  # The same for every source.
+    briers, influences = {}, {}
+    for name, rows in parts.items():
+        calibrated = out_of_fold(rows, folds[units[name]], lambda own: fit_default(own, FitContext()), Progress())
+        losses = (calibrated - rows.pairs.outcomes) ** 2
+        briers[name], weights = rows.pairs.mean(losses), np.ones(len(rows)) if rows.weights is None else rows.weights
+        influences[name] = np.bincount(units[name], weights * (losses - briers[name]), count) / weights.sum()
+    best, second, *_ = sorted(briers, key=briers.__getitem__)
+    sources = {name: replace(own, recalibrated_brier=briers[name]) for name, own in report.sources.items()}
+    gap = briers[second] - briers[best]
+    margin = _margin(influences[second] - influences[best], report.settings.confidence_level)
+    finding = Finding("source", _advice(sources, best, second, gap - margin, gap + margin))
+    return replace(report, sources=sources, best_source=best, findings=(*report.findings, finding))
+
+
+def _units(parts: Mapping[str, Predictions]) -> tuple[dict[str, Array], int]:
+    """Each row's cluster or else its question, numbered alike in every source. Sample "q#2" is of question "q"."""
+    keys = [rows.cluster for rows in parts.values()]
+    is_sampled = "agreement" in parts and any(key is None for key in keys) and any(key is not None for key in keys)
+    keys = [rows.ids for rows in parts.values()] if any(key is None for key in keys) else keys
+    columns = [np.asarray(key) for key in keys]
+    if is_sampled:
+        columns = [np.array([re.sub(r"#\d+$", "", str(key)) for key in own.tolist()]) for own in columns]
+    elif any(own.dtype.kind not in "iu" for own in columns):
+        columns = [own.astype(str) for own in columns]
+    names, numbers = np.unique(np.concatenate(columns), return_inverse=True)
+    ends = np.cumsum([len(own) for own in columns])
+    return dict(zip(parts, np.split(numbers, ends[:-1]), strict=True)), len(names)
+
+
+def _margin(influences: Array, confidence_level: float) -> float:
+    """Half the interval of a paired difference. The folds' fits share rows, hence Nadeau and Bengio's factor."""
+    from scipy.special import stdtrit
+
+    count = len(influences)
+    variance = influences @ influences * count / (count - 1) * (1 + FOLDS / (FOLDS - 1))
+    return float(stdtrit(count - 1, (1 + confidence_level) / 2) * np.sqrt(variance))
+
+
+def _advice(sources: Mapping[str, Report], best: str, second: str, low: float, high: float) -> str:
+    first, other = sources[best], sources[second]
+    flag, interval = spelled(option("source", best), "command line"), level(first.settings.confidence_level)
+    text = (
+        f"Use {flag}, and recalibrate it: its Brier score is then {number(first.recalibrated_brier or 0, 3)}, against "
+        f"{number(other.recalibrated_brier or 0, 3)} for {second} ({interval} CI of the gap {span(low, high)})."
+    )
+    if low <= 0:
+        text += " These rows cannot tell the two apart."
+    if abs(first.accuracy - other.accuracy) > 0.005:
+        text += (
+            f" They grade different answers, which are right {percent(first.accuracy)} and {percent(other.accuracy)} "
+            "of the time, and that moves the Brier score too."
+        )
+    return text
