@@ -120,6 +120,9 @@ def check(
         y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **options
     )
     report = report_on(predictions, Request(binning, float(confidence_level), rng, has_unbinned=False))
+    if report.findings[0].kind == "background":
+        remedy = f"Choose a region with {option('min_score', 0.05)}, or every voxel with {option('min_score', 0)}."
+        raise InputError("most voxels are plain background, which would meet almost any limit", remedy)
     criteria, comparison, design = [], None, predictions.design
     if max_ece is not None:
         criteria += ece_criteria(report, max_ece)

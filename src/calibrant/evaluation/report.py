@@ -72,6 +72,7 @@ class Report(Result):
     votes: "VotesPart | None" = None
     survival: "SurvivalPart | None" = None
     ensemble: "EnsemblePart | None" = None
+    cases: "OutcomePart | None" = None
     sources: dict[str, "Report"] = field(default_factory=dict)
     best_source: str | None = None
     recalibrated_brier: float | None = None

@@ -22,7 +22,7 @@ class ReadOptions(LogOptions):
         uncertainty: The same where lower is surer, such as an entropy.
         correct: The column that says whether each answer was right.
         predicted: The column of predicted labels, compared with the true ones in place of --correct.
-        label_file: A second file that holds the labels, matched by id or else row for row.
+        label_file: A second file that holds the labels, matched by id or else row for row; scans' folder; COCO truth.
         kind: What the scores are, for a bare array or a column whose name does not say.
         classes: Each score column's label, in order, as a comma list.
         pos_label: The positive class, where there are two. With --correct, the one word that means right.
@@ -43,7 +43,9 @@ class ReadOptions(LogOptions):
         raters: In place of --label, a column for each rater's label, named as for --probs.
         trials: The column of trials, where the label counts the events among them.
         member_axis: The scores' axis of ensemble members, from 0; 1 for a table with a column for each.
-        mask: The column, or the array file, that is true where to measure.
+        mask: The column, or the array file, that is true where to measure; for scans, a folder of them.
+        min_score: Measure only the detections, or the voxels, whose score for the foreground is at least this.
+        iou: The least overlap at which a COCO detection hits a true box; 0.5 unless given.
         sheet: The sheet of a workbook.
         percent: The scores run from 0 to 100.
         renormalise: Divide each row's probabilities by their sum.
@@ -79,6 +81,8 @@ class ReadOptions(LogOptions):
     trials: str | None = None
     member_axis: int | None = None
     mask: str | None = None
+    min_score: float | None = None
+    iou: float | None = None
     sheet: str | None = None
     percent: bool = False
     renormalise: bool = False

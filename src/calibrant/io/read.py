@@ -108,8 +108,13 @@ def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
 
         raise no_ece("score" if options.score else "uncertainty")
     named = named_files(paths)
-    name = named[0].path.resolve().name if named[0].path.is_dir() else Path(str(named[0])).name
-    name += f" and {len(named) - 1:,} more" if len(named) > 1 else ""
+    name = name_of([file.path for file in named])
+    if may_be_images(named[0].path, options):
+        from calibrant.io.vision.recognition import read_images
+
+        if (rows := read_images(named, name, options)) is not None:
+            return {name: rows}
+    _refuse_image_options(options)
     files = [inner for file in named for inner in (possible_logs(file.path, options) if file.path.is_dir() else [file])]
     formats = {file: format_of(file, options) for file in files}
     if not (kinds := [known for known in dict.fromkeys(formats.values()) if isinstance(known, LogFormat)]):
@@ -126,6 +131,16 @@ def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
             raise file.error(f"it is not {kinds[0].reader.NAME}, as the other files are", "Leave it out.")
     check_named_once(logs)
     return kinds[0].open(logs, options, name, unread)
+
+
+def name_of(paths: Sequence[Path]) -> str:
+    name = paths[0].resolve().name if paths[0].is_dir() else Path(str(File(paths[0], paths[0]))).name
+    return name + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def may_be_images(path: Path, options: ReadOptions) -> bool:
+    """Whether it is worth loading the readers of scans and detections for a closer look."""
+    return options.label_file is not None or path.is_dir() or File(path, path).ending in (".nii", ".json")
 
 
 def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
@@ -154,7 +169,14 @@ def read_file(paths: Paths, options: ReadOptions) -> Predictions:
     return single_label(all_rows(open_input(paths, options)))
 
 
+def _refuse_image_options(options: ReadOptions) -> None:
+    for name, use in (("iou", "COCO detections"), ("min_score", "scans and COCO detections")):
+        if getattr(options, name) is not None:
+            raise InputError(f"{option(name)} is for {use}, and this is not read as such", "Leave it out.")
+
+
 def _refuse_log_options(file: File | Path, options: ReadOptions) -> None:
+    _refuse_image_options(options)
     for field in fields(LogOptions):
         if getattr(options, field.name) != field.default:
             problem = f"{option(field.name)} is for evaluation logs, and this is not read as one"

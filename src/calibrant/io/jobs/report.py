@@ -11,8 +11,9 @@ from calibrant.data.multilabel import single_label
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import with_sources
+from calibrant.io.files import expand
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import all_rows, open_input
+from calibrant.io.read import all_rows, may_be_images, open_input
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.stream import Summing, streamed, summing_here
 from calibrant.stats.binning import Binning
@@ -30,7 +31,13 @@ def report_on_files(
     **settings: Any,
 ) -> Report:
     """The report on some files. `workers` add up their pieces elsewhere; `bins` and `settings` go to `evaluate`."""
-    binning, opened = Binning(**bins), open_input(paths, options)
+    binning, named = Binning(**bins), expand(paths)
+    if may_be_images(named[0], options):
+        from calibrant.io.jobs.scans import streamed_report
+
+        if report := streamed_report(named, options, binning, classwise, workers is not None, **settings):
+            return report
+    opened = open_input(paths, options)
 
     def obstacle(first: Predictions | None) -> str | None:
         if binning.ties == "split":
