@@ -54,7 +54,7 @@ def test_counts_and_sweep(models):
     ("model", "l2", "floor", "p", "verdict"),
     [
         ("as is", (0.15061, 0.16847), 0.0057, 0, "overconfident"),
-        ("scaled", (0, 0.01764), 0.0094, 0.51, "classes-off"),
+        ("scaled", (0, 0.01764), 0.0094, 0.51, "classes-off"),  # Class 2 comes 11 standard errors too often.
         ("base rate", (0, 0.01719), 0.0035, 0.038, "overconfident"),
     ],
 )
