@@ -20,11 +20,12 @@ main(sys.argv[1:])
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])"""
 
 
-def write_scans(folder, ending, n_cases=4, size=256):
-    """A ball in a noisy background, as a softmax gives it. The cases are links to one pair of files."""
+def write_scans(folder, ending, least=0, n_cases=4, size=256):
+    """A ball in a noisy background, in which scores under `least` are 0. The cases are links to one pair of files."""
     rng, axis = np.random.default_rng(0), np.linspace(-1, 1, size, dtype=np.float32) ** 2
     logits = np.maximum(40 * (0.3 - np.sqrt(axis[:, None, None] + axis[:, None] + axis)), -12)
     probs = 1 / (1 + np.exp(-logits - rng.standard_normal(logits.shape, np.float32)))
+    probs[probs < least] = 0
     for name, values in (("scores", probs), ("labels", (logits > 0).astype(np.uint8))):
         (folder / name).mkdir(parents=True)
         nibabel.save(nibabel.Nifti1Image(values, np.eye(4)), first := folder / name / f"case_0{ending}")
@@ -32,8 +33,8 @@ def write_scans(folder, ending, n_cases=4, size=256):
             (folder / name / f"case_{k}{ending}").hardlink_to(first)
 
 
-def scan_row(folder, ending):
-    write_scans(folder, ending)
+def scan_row(folder, ending, least=0):
+    write_scans(folder, ending, least)
     options = ReadOptions(label_file=folder / "labels")
 
     def ours():
@@ -48,7 +49,13 @@ def scan_row(folder, ending):
     peak = int(subprocess.check_output(command).split()[-1]) * 1024 / 1e9
     is_met = our_time <= 1.5 * their_time and peak < 1
     ratio = times(our_time / their_time) + " (missed)" * (not is_met)
-    table_row(f"4 cases of 256³, {ending}", duration(our_time), duration(their_time), ratio, f"{peak:.2f} GB")
+    table_row(
+        f"4 cases of 256³, {ending}{', mostly zeros' if least else ''}",
+        duration(our_time),
+        duration(their_time),
+        ratio,
+        f"{peak:.2f} GB",
+    )
     return is_met
 
 
@@ -99,7 +106,7 @@ def detection_race(folder):
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         table_head("Report on", "Calibrant", "nibabel's read", "Ratio (at most 1.5x)", "Peak memory (under 1 GB)")
-        is_met = scan_row(Path(scratch, "packed"), ".nii.gz")
+        is_met = scan_row(Path(scratch, "packed"), ".nii.gz") & scan_row(Path(scratch, "sparse"), ".nii.gz", 1e-3)
         scan_row(Path(scratch, "plain"), ".nii")  # Reading these is only a copy from memory, so it sets no floor.
         print()
         return max(int(not is_met), run_races([detection_race(Path(scratch))]))

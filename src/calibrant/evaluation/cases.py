@@ -38,7 +38,7 @@ def foreground_probability(scores: Array, kind: Kind) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if is_matrix:
             return np.asarray(1 - 1 / np.exp(scores - scores[:, :1], dtype=np.float32).sum(axis=1))
-        return 1 / (1 + np.exp(-scores.reshape(-1)))
+        return np.asarray(1 / (1 + np.exp(-scores.reshape(-1))))
 
 
 class CaseNames(NamedTuple):

@@ -96,6 +96,15 @@ def test_one_volume_is_one_case_however_it_is_stored(run_json, form):
     assert report["cases"]["each"]["y"]["ece"] == pytest.approx(report["ece"]["value"])
 
 
+@pytest.mark.parametrize("shapes", [[(7, 8, 9), (9, 8, 7)], [(7, 8, 9), (7, 8, 9)]])
+def test_archives_may_hold_their_own_labels(run_json, shapes):
+    cases = [case(k, shape) for k, shape in enumerate(shapes)]
+    for name, (y, p) in zip(("ann", "bo"), cases, strict=True):
+        np.savez(f"scores/{name}.npz", probabilities=np.moveaxis(p, -1, 0), labels=y)
+    each = run_json("report", "scores")["cases"]["each"]
+    assert [each[name]["ece"] for name in ("ann", "bo")] == pytest.approx([ece(y, p[..., 1]) for y, p in cases])
+
+
 def write_nnunet(y, p, labels, is_reoriented=False):
     arranged = p[::-1, ::-1] if is_reoriented else p
     np.savez_compressed("scores/liver_1.npz", probabilities=arranged.transpose(3, 2, 1, 0))

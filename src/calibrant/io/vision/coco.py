@@ -75,12 +75,12 @@ def read_detections(files: Sequence[File], name: str, options: ReadOptions) -> P
             ids = list(dict.fromkeys(getattr(results[k], key) for k in unknown))
             raise _unknown_ids(key, ids, unknown.size, len(scores), known, truth_file).at(name)
     remedy = "A box is [x, y, width, height]."
-    is_box = (found.boxes[:, 2:] >= 0).all(axis=1) & np.isfinite(found.boxes).all(axis=1)
+    is_box = np.asarray((found.boxes[:, 2:] >= 0).all(axis=1) & np.isfinite(found.boxes).all(axis=1))
     check_each(File(Path(name), b""), is_box, "the box has a negative or no size", remedy)
     rows, left_out = _in_order(found, scores, options.min_score or 0)
     found = found.take(rows)
     ious = truth.match(found, iou)
-    _check_reading(truth, found, np.count_nonzero(ious > 0), iou, name)
+    _check_reading(truth, found, int(np.count_nonzero(ious > 0)), iou, name)
     left_out["on a crowd"] = int(np.count_nonzero(ious == IN_CROWD))
     kept = np.flatnonzero(ious != IN_CROWD)
     if not kept.size:

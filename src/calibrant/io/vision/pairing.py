@@ -56,10 +56,10 @@ def _by_name(paths: Sequence[Path], what: str) -> dict[str, Path]:
 
 def paired_cases(paths: Sequence[Path], options: ReadOptions) -> tuple[list[CaseFiles], list[str]]:
     """The cases in order, and a note on those that are left out."""
-    if options.label_file is None:
+    if options.label_file is None and (files_in(paths, [".nii"]) or not files_in(paths, [".npz"])):
         remedy = f"Give their file or folder with {option('label_file')}."
         raise InputError("a scan's labels are in a file of their own", remedy, place=str(paths[0]))
-    label_paths = expand(options.label_file)
+    label_paths = paths if options.label_file is None else expand(options.label_file)
     scores, labels = _by_name(paths, "scores"), _by_name(label_paths, "labels")
     if len(scores) == len(labels) == 1 and paths[0].is_file() and label_paths[0].is_file():
         scores = dict(zip(labels, scores.values(), strict=True))

@@ -1,9 +1,13 @@
 """Which files are scans or COCO detections, and which options those take."""
 
 import re
+import zipfile
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+
+import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant.data.names import is_usual
@@ -31,7 +35,32 @@ def are_scans(paths: Sequence[Path], options: ReadOptions) -> bool:
     labels = [] if options.label_file is None else expand(options.label_file)
     if not labels and files_in(paths, (".csv", ".tsv", ".parquet", ".jsonl")):
         return False
-    return bool(files_in([*paths, *labels], [".nii"]) or files_in([p for p in labels if p.is_dir()], [".npy"]))
+    if files_in([*paths, *labels], [".nii"]) or files_in([path for path in labels if path.is_dir()], [".npy"]):
+        return True
+    return paths[0].is_dir() and _are_volumes(files_in(paths, [".npz"]), files_in(labels or paths, [".npz"]), options)
+
+
+def _shapes(archive: Path) -> dict[str, tuple[int, ...]]:
+    """From the arrays' headers. Whatever is wrong with the file is left for its reader to explain."""
+    shapes = {}
+    with suppress(Exception), zipfile.ZipFile(archive) as arrays:
+        for name in arrays.namelist():
+            with arrays.open(name) as array:
+                np.lib.format.read_magic(array)
+                shapes[name.removesuffix(".npy")] = np.lib.format.read_array_header_1_0(array)[0]
+    return shapes
+
+
+def _are_volumes(scores: Sequence[Path], labels: Sequence[Path], options: ReadOptions) -> bool:
+    """Whether archives hold a volume each. Batches of images would agree in their length, or in their other axes."""
+    shapes = []
+    for arrays in map(_shapes, labels):
+        named = [name for name in arrays if name == options.label or is_usual(name, "label") or len(arrays) == 1]
+        if not (scores and named and len(arrays[named[0]]) == 3):
+            return False
+        shapes.append(arrays[named[0]])
+    class_first = {own[1:] for own in _shapes(scores[0]).values() if own[0:1] != own[1:2]} if shapes else set()
+    return len({shape[1:] for shape in shapes}) > 1 or not class_first.isdisjoint(shapes)
 
 
 def is_coco_truth(file: File) -> bool:

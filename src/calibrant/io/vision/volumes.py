@@ -90,7 +90,8 @@ def read_volume(path: Path, key: str | None = None, roles: tuple[str, ...] = ())
 
 
 def _chosen_key(names: list[str], key: str | None, roles: tuple[str, ...]) -> str:
-    usual = [name for name in names if name in NNUNET_KEYS or any(is_usual(name, role) for role in roles)]
+    own = NNUNET_KEYS if "probs" in roles else ()
+    usual = [name for name in names if name in own or any(is_usual(name, role) for role in roles)]
     found = [key] if key in names else [] if key else names if len(names) == 1 else usual
     if len(found) != 1:
         raise InputError(f"it holds {listed(names)}", f"Name the array with {option(roles[0])}.")
