@@ -137,7 +137,9 @@ class Contrasts:
         ends = np.mean([_row_limits(labels, name, reference, alpha, measure) for labels in sets], axis=0).tolist()
         # Runs that cannot be matched may still be of the same rows, whose noise then does not average out.
         stretch = math.sqrt(max(len(mine.values), len(theirs.values))) if first.is_unmatched else 1.0
-        return Difference(value, *widened(ends[:2], ends[2:], run_reach(scatters, alpha), stretch))
+        low, high = widened(ends[:2], ends[2:], run_reach(scatters, alpha), stretch)
+        most = {"brier": 2, "nll": math.inf}.get(measure, 1)
+        return Difference(value, max(low, -most), min(high, most))
 
     def _scatter(self, name: str, measure: str) -> Scatter:
         """A lone run is taken to vary as much as the runs of the model that varies most."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, number, shortened
+from calibrant.data.levels import short_name
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.phrases import interval_words
 from calibrant.output.document import Block, Section, Table
@@ -49,7 +50,7 @@ def group_sections(
     )
     shown, is_one = [cells[k] for k in sorted(places[:most])], len(differences) == 1
     header = "Model", "Group", "Difference", f"Joint {level(confidence_level)} CI", "Verdict"
-    rows = [(shortened(name, 16), *difference_row(shortened(group, 18), own))[is_one:] for name, group, own in shown]
+    rows = [(shortened(name, 16), *difference_row(short_name(group, 18), own))[is_one:] for name, group, own in shown]
     blocks: list[Block] = [Table(header[is_one:], rows, "llrrl"[is_one:])]
     blocks += [f"These are the {most} largest of {len(cells):,} differences; the JSON has all."] * (len(cells) > most)
     whose = shortened(cells[0][0], 28) if is_one else "each model"

@@ -14,6 +14,7 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import level, shortened
 from calibrant.comparison.summaries import AnyReport, ModelSummary, group_order_of, label_reports
+from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, short_name
 from calibrant.evaluation.plots import overlay
 from calibrant.evaluation.report import Report
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, PALETTE, tidy
@@ -26,7 +27,7 @@ Models = Mapping[str, ModelSummary]
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)([kmb](?![a-z]))?", re.IGNORECASE)
 _UNITS = {"k": 1e3, "m": 1e6, "b": 1e9}
 _MARKERS = "osD^vP"
-_MOST_LINES, _MOST_TICKS, _MOST_WRITTEN = 12, 60, 300
+_MOST_LINES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 12, 25, 60, 300
 _FLOOR: dict[str, Any] = {"linestyle": (0, (1.5, 2)), "linewidth": 1.1}
 
 
@@ -34,12 +35,11 @@ def figures(models: Models, reports: Mapping[str, AnyReport]) -> dict[str, Calla
     """`reports` has one run of each model."""
     first = label_reports(next(iter(reports.values())))[0]
     interval = f"{level(first.settings.confidence_level)} CI"
-    is_by_group = bool(first.groups) and (
-        bool(first.group_summary and first.group_summary.trend) or scale_of(list(models)) is None
-    )
-    by = first.columns.get("by", "Group")
+    summary = first.group_summary
+    is_by_group = summary is not None and (bool(summary.trend or summary.trends) or scale_of(list(models)) is None)
+    by = first.columns.get("by", [])
     by_model = partial(_model_chart, models, interval)
-    by_group = partial(_group_chart, models, interval, by if isinstance(by, str) else ", ".join(by))
+    by_group = partial(_group_chart, models, interval, [by] if isinstance(by, str) else by)
     return {
         "reliability": partial(_diagrams, models, reports),
         "trend": by_group if is_by_group and len(models) <= _MOST_LINES else by_model,
@@ -85,8 +85,9 @@ def _columns(points: Sequence[ModelSummary | None]) -> Array:
     return np.array(rows, float).T
 
 
-def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    columns = 3 if max(map(len, labels)) <= 18 else 2
+def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], room: int = 75) -> None:
+    """`room` is the width in characters."""
+    columns = max(room // (max(map(len, labels)) + 7), 1)
     legend = ax.legend(
         handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize=8, frameon=False, borderpad=0
     )
@@ -96,10 +97,10 @@ def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
 
 def _ticks(axis: Any, names: Sequence[str], most: int = _MOST_TICKS, **style: Any) -> None:
     step = -(-len(names) // most)
-    axis.set_ticks(range(0, len(names), step), [shortened(name, 24) for name in names[::step]], **style, **AS_TEXT)
+    axis.set_ticks(range(0, len(names), step), [short_name(name, 24) for name in names[::step]], **style, **AS_TEXT)
 
 
-def _slant(names: Sequence[str], room: int = 60) -> dict[str, Any]:
+def _slant(names: Sequence[str], room: int) -> dict[str, Any]:
     is_crowded = (min(max(map(len, names)), 24) + 1) * len(names) > room
     return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
 
@@ -108,7 +109,7 @@ def _model_chart(models: Models, interval: str) -> Chart:
     description = "Each model's ECE, with its interval and noise floor."
     if (scale := scale_of(list(models))) is not None:
         lines = {"ECE": list(models.values())}
-        draw = partial(_draw_lines, lines=lines, names=list(models), title=scale[1].capitalize(), interval=interval)
+        draw = partial(_draw_lines, lines=lines, names=list(models), labels=(scale[1].capitalize(), interval, ""))
         return Chart([draw], description, (5.4, 3.6))
     size = 5.4, 1.3 + 0.28 * min(len(models), _MOST_TICKS)
     return Chart([partial(_draw_models, models=models, interval=interval)], description, size)
@@ -136,48 +137,84 @@ def _groups_of(models: Models) -> list[str]:
     return groups
 
 
-def _group_chart(models: Models, interval: str, title: str) -> Chart:
+def _group_chart(models: Models, interval: str, titles: Sequence[str]) -> Chart:
+    """Crossed groups get a panel for each level of the factors that are not on the axis, all on one scale."""
     groups = _groups_of(models)
     if len(models) > _MOST_LINES:
         remedy = f"Choose {option('figure', 'grid')}."
         raise InputError(f"{len(models)} models are too many lines to read", remedy, argument="figure")
-    lines = {name: [model.groups.get(group) for group in groups] for name, model in models.items()}
-    draw = partial(_draw_lines, lines=lines, names=groups, title=title, interval=interval)
-    size = 5.4 if len(groups) <= 12 else 7.5, 3.6 + 0.06 * len(models)
-    return Chart([draw], "Each model's ECE in each group, with its interval and noise floor.", size)
+    levels = crossed_levels(groups)
+    factors = [list(dict.fromkeys(column)) for column in zip(*levels, strict=True)]
+    across = max(range(len(factors)), key=lambda k: (_places_of(factors[k]) is not None, k))
+    panels: dict[str, dict[str, str]] = {}
+    for group, own in zip(groups, levels, strict=True):
+        panels.setdefault(CROSS.join(own[:across] + own[across + 1 :]), {})[own[across]] = group
+    if len(panels) > _MOST_PANELS:
+        panels, titles = {"": dict(zip(groups, groups, strict=True))}, []
+    value, _, high, _ = _columns([own for model in models.values() for own in model.groups.values()])
+    draws = [
+        partial(
+            _draw_lines,
+            lines={name: [model.groups.get(group) for group in own.values()] for name, model in models.items()},
+            names=list(own),
+            labels=(titles[across] if len(titles) == len(factors) else "", interval, heading),
+            top=1.05 * float(np.fmax(value, high).max()) or None,
+            has_legend=k == 0,
+        )
+        for k, (heading, own) in enumerate(panels.items())
+    ]
+    size = (3.4, 3.0) if len(draws) > 1 else (5.4 if len(groups) <= 12 else 7.5, 3.6 + 0.06 * len(models))
+    description = "Each model's ECE in each group, with its interval and noise floor."
+    return Chart(draws, description, size, columns=2 if len(draws) == 4 else 3 if len(draws) <= 9 else 5)
+
+
+def _places_of(names: Sequence[str]) -> tuple[Array, bool] | None:
+    """Where names stand on a scale, if they do, and whether those numbers can label an axis."""
+    if (numbers := as_numbers(names)) is not None:
+        return np.array(numbers), True
+    if as_bands(names) or as_times(names):
+        return np.arange(len(names)), False
+    return None if (scale := scale_of(names)) is None else (scale[0], True)
 
 
 def _draw_lines(
-    ax: Axes, lines: Mapping[str, Sequence[ModelSummary | None]], names: Sequence[str], title: str, interval: str
+    ax: Axes,
+    lines: Mapping[str, Sequence[ModelSummary | None]],
+    names: Sequence[str],
+    labels: tuple[str, str, str],
+    top: float | None = None,
+    has_legend: bool = True,
 ) -> None:
-    """Names that are on a scale are joined by lines. Others stand side by side."""
+    """Names that are on a scale are joined by lines. `labels` are of the axis, the interval and the panel."""
     tidy(ax, 10)
-    scale, handles = scale_of(names), []
-    places = np.arange(len(names)) if scale is None else scale[0]
-    order = np.argsort(places)
+    scale, handles = _places_of(names), []
+    places, is_numeric = scale or (np.arange(len(names)), False)
+    order, is_log = np.argsort(places), is_numeric and places.min() >= 0 and places.max() > 4 * np.median(places) > 0
+    step = 0 if is_log or len(names) < 2 else np.diff(places[order]).min() * (0.6 if scale is None else 0.25)
     for k, points in enumerate(lines.values()):
         colour, (value, low, high, floor) = PALETTE[k % len(PALETTE)], _columns(points)[:, order]
         style: dict[str, Any] = {"color": colour, "marker": _MARKERS[(k + k // len(PALETTE)) % len(_MARKERS)]}
-        if scale is None:
-            at = places + 0.6 * ((k + 0.5) / len(lines) - 0.5)
-            ax.vlines(at, low, high, color=colour, linewidth=1.2)
-            handles += ax.plot(at, value, linestyle="", markersize=4, **style)
-            ax.plot(at, floor, "_", color=INK, markersize=6)
+        at = places[order] + step * ((k + 0.5) / len(lines) - 0.5)
+        if scale is not None and len(lines) == 1:
+            ax.fill_between(at, low, high, color=colour, alpha=0.15, linewidth=0)
         else:
-            ax.fill_between(places[order], low, high, color=colour, alpha=0.15, linewidth=0)
-            handles += ax.plot(places[order], value, linewidth=1.4, markersize=4, **style)
-            ax.plot(places[order], floor, color=colour if len(lines) > 1 else INK, **_FLOOR)
-    handles += ax.plot([], [], color=INK, **({"marker": "_", "linestyle": ""} if scale is None else _FLOOR))
-    if scale is None:
-        _ticks(ax.xaxis, names, **_slant(names))
-    elif places.max() > 8 * np.median(places) > 0:  # Checkpoints that double would crowd at the left.
+            ax.vlines(at, low, high, color=colour, linewidth=1, alpha=0.7)
+        handles += ax.plot(at, value, linewidth=1.4 * (scale is not None), markersize=4, **style)
+        floor_style = _FLOOR if scale else {"marker": "_", "linestyle": ""}
+        ax.plot(at, floor, color=colour if scale and len(lines) > 1 else INK, **floor_style)
+    handles += ax.plot([], [], color=INK, **floor_style)
+    if not is_numeric:
+        _ticks(ax.xaxis, names, 30, **_slant(names, 40 if labels[2] else 76))
+    elif is_log:  # Checkpoints that double would crowd at the left.
         least = places[places > 0].min()
         ax.set_xscale("log") if places.min() > 0 else ax.set_xscale("symlog", linthresh=least, linscale=0.3)
     elif (places == places.round()).all():
-        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    ax.set(ylim=0, ylabel=f"ECE, with its {interval}")
-    ax.set_xlabel(shortened(title, 40), **AS_TEXT)
-    _legend(ax, handles, [*(shortened(name, 28) for name in lines), "Noise floor"])
+        ax.xaxis.get_major_locator().set_params(integer=True, nbins=6)  # type: ignore[call-arg]
+    ax.set(ylim=(0, top), ylabel=f"ECE, with its {labels[1]}")
+    ax.set_xlabel(shortened(labels[0], 40), **AS_TEXT)
+    ax.text(0.03, 0.99, shortened(labels[2], 36), transform=ax.transAxes, va="top", size=10, weight="bold", **AS_TEXT)
+    if has_legend:
+        _legend(ax, handles, [*(shortened(name, 28) for name in lines), "Noise floor"], 42 if labels[2] else 75)
 
 
 def _grid_chart(models: Models) -> Chart:

@@ -144,6 +144,9 @@ def _run_findings(models: Mapping[str, Sequence[Any]], summaries: Mapping[str, M
     if 0 < len(lone := [name for name, model in summaries.items() if model.runs == 1]) < len(summaries):
         text = f"With one run each, {listed(lone, 3)} cannot show how runs vary, and the others' largest SD is assumed."
         findings.append(Finding("one-run", text))
+    if max(model.runs for model in summaries.values()) == 2:
+        text = "Two runs say little of how runs vary, so the intervals are wide. A third narrows them most."
+        findings.append(Finding("few-runs", text))
     repeated = [
         name
         for name, model in summaries.items()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from calibrant.evaluation.parts import LEAST_ROWS
 from calibrant.io.files import File, expand
 from calibrant.io.formats import _ENDINGS, check_named_once, check_sheet, named_files, open_tables
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import _with_schema, all_rows, check_one_scale, open_input
+from calibrant.io.read import _with_schema, all_rows, check_one_scale, open_input, with_groups_of
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.cells import as_groups, is_flat
 from calibrant.io.tables.columns import _matching, _named
@@ -29,7 +30,7 @@ from calibrant.io.tables.source import Batch, Source
 Model = Predictions | MultiLabel
 _RUN = re.compile(r"(?<![a-z])(?:seed|run|fold|rep|repeat|trial)[-_= ]?\d+", re.IGNORECASE)
 _PART = re.compile(r"part|shard|chunk|-of-|\.parquet$", re.IGNORECASE)
-_RUN_COLUMNS = "seed", "random_seed", "run", "run_id"
+_USUAL = {"model": ("model", "model_name", "method", "checkpoint"), "run": ("seed", "random_seed", "run", "run_id")}
 _MOST_PARTS = 2000
 
 
@@ -62,7 +63,7 @@ def read_models(
     Args:
         source: A table or frame; a folder, pattern or list of files, each of which is a model; or a mapping from each
             model's name to the files of its runs.
-        model: The column that names each row's model, in a long table.
+        model: The column that names each row's model, in a long table. In a lone table, one named model or method.
         models: The columns that each hold one model's scores: a list or a pattern. They are probabilities, unless
             `kind` says otherwise.
         run: The column that names each row's seed or fold. By default, one named seed or run; "none" pools them.
@@ -194,7 +195,8 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
         if len(paths) > 1:
             check_named_once([File(path, path) for path in paths])
         for file_run, path in zip(_names_of(paths) if len(paths) > 1 else [""], paths, strict=True):
-            for model, run, rows in _split(path, options, layout):
+            for model, run, rows in _split(path, options, layout, is_alone=len(stored) == 1):
+                options = _with_bands_of(rows, options)
                 rows.name = "/".join(filter(None, [name if len(stored) > 1 or not model else "", model])) or "model"
                 found.setdefault(rows.name, {})["/".join(filter(None, [file_run, run])) or "1"] = rows
     check_one_scale(
@@ -204,7 +206,11 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
     return found if has_runs else {name: next(iter(runs.values())) for name, runs in found.items()}
 
 
-def _split(path: Any, options: ReadOptions, layout: Layout) -> Iterator[tuple[str, str, Model]]:
+def _with_bands_of(rows: Model, options: ReadOptions) -> ReadOptions:
+    return with_groups_of(next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows, options)
+
+
+def _split(path: Any, options: ReadOptions, layout: Layout, is_alone: bool) -> Iterator[tuple[str, str, Model]]:
     """Each model and run in one table, under the names that its columns give them."""
     opened = None
     if _is_frame(path):
@@ -220,22 +226,23 @@ def _split(path: Any, options: ReadOptions, layout: Layout) -> Iterator[tuple[st
         source = open_tables(named_files(path), options)
     source = _held(source)
     columns = [] if layout.models is None else _model_columns(source, options, layout.models)
-    model = None if layout.model is None else _named(source, layout.model, "model")
-    run = None if layout.run in (None, "none") else _named(source, layout.run, "run")
-    notes: tuple[str, ...] = ()
-    if layout.run is None and (run := _usual_run(source, options, model)):
-        notes = (f"Each value of {quoted(run)} was taken as a run; {option('run', 'none')} pools them.",)
-    if opened is not None and run is None:
+    given = {"model": layout.model, "run": None if layout.run == "none" else layout.run}
+    keys, notes = {role: _named(source, name, role) for role, name in given.items() if name is not None}, []
+    for role in ["model"] * (is_alone and not columns) + ["run"]:
+        if getattr(layout, role) is None and (name := _usual_key(source, options, role, keys)):
+            keys[role] = name
+            notes.append(f"Each value of {quoted(name)} was taken as a {role}; see {option(role)}.")
+    if opened is not None and not keys:
         yield "", "", all_rows(opened)
         return
-    keys = {role: name for role, name in (("model", model), ("run", run)) if name is not None}
     for names, rows in _partition(source, keys):
         for column, own in _options_by_column(source, options, columns):
             part = _part(source, rows, {*keys.values(), *columns} - {column})
-            table = _with_schema(part, "", own)
+            table = _with_schema(part, "", replace(own, by=options.by))
             if column and isinstance(table, Table):  # The 0 in prob_0 names a model, not a class.
                 table = table._replace(schema=replace(table.schema, scores=replace(table.schema.scores, classes=None)))
             made = all_rows(table)
+            options = _with_bands_of(made, options)
             made.notes += tuple(spelled(note, "command line") for note in notes)
             made.columns |= keys | ({made.kind: columns} if columns else {})
             yield column or names.get("model", ""), names.get("run", ""), made
@@ -267,20 +274,16 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
         yield column, replace(options, **changes)
 
 
-def _usual_run(source: Source, options: ReadOptions, model: str | None) -> str | None:
-    """A column such as seed, if each of its values has as many rows. Pooling those would hide how runs vary."""
-    taken = {model, *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
-    for name in (name for name in source.names if folded(name) in _RUN_COLUMNS and name not in taken):
-        keys = {"run": name} | ({} if model is None else {"model": model})
-        try:
-            parts = _partition(source, keys)
-        except InputError:
-            continue
-        sizes = {len(rows) for _, rows in parts if rows is not None}
-        if len(parts) > len({names.get("model") for names, _ in parts}) and min(sizes) >= max(
-            LEAST_ROWS, 0.9 * max(sizes)
-        ):
-            return name
+def _usual_key(source: Source, options: ReadOptions, role: str, keys: Mapping[str, str]) -> str | None:
+    """A column with a usual name for models or runs, if it has several values. Runs must have about as many rows."""
+    taken = {*keys.values(), *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
+    for name in (name for name in source.names if folded(name) in _USUAL[role] and name not in taken):
+        with suppress(InputError):
+            parts = _partition(source, {**keys, role: name})
+            sizes = [len(rows) for _, rows in parts if rows is not None]
+            are_even = min(sizes) >= max(LEAST_ROWS, 0.5 * max(sizes))
+            if len({names[role] for names, _ in parts}) > 1 and (role == "model" or are_even):
+                return name
     return None
 
 

@@ -26,13 +26,17 @@ class Scatter(NamedTuple):
 def run_reach(scatters: Sequence[Scatter], alpha: float) -> float:
     """Half the width of Welch's interval for a sum or difference of independent means over runs.
 
-    Welch's degrees of freedom run high where few runs happen to agree, so they stop at twice the fewest.
+    A few runs may happen to agree. So the degrees of freedom stop at twice the fewest, and the interval is never
+    narrower than Student's pooled one, which is exact for one recipe against itself.
     """
     terms = [own.variance / own.runs for own in scatters]
     if not sum(terms) > 0:
         return 0.0
     degrees = 1 / sum((term / sum(terms)) ** 2 / own.degrees for term, own in zip(terms, scatters, strict=True))
-    return student_quantile(alpha / 2, min(degrees, 2 * min(own.degrees for own in scatters))) * math.sqrt(sum(terms))
+    welch = student_quantile(alpha / 2, min(degrees, 2 * min(own.degrees for own in scatters))) * math.sqrt(sum(terms))
+    total = sum(own.degrees for own in scatters)
+    pooled = sum(own.variance * own.degrees for own in scatters) / total * sum(1 / own.runs for own in scatters)
+    return max(welch, student_quantile(alpha / 2, total) * math.sqrt(pooled))
 
 
 def widened(
