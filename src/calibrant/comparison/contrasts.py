@@ -104,6 +104,8 @@ class Contrasts:
         paired: bool | None,
     ) -> None:
         self.models, self.summaries, self.binning, self.paired = models, summaries, binning, paired
+        parts = chain(*chain(*models.values()))
+        self._has_every_label = not any(part.left_out.keys() & {"missing label", "masked"} for part in parts)
 
     @cached_property
     def labels(self) -> list[MatchedRuns]:
@@ -124,15 +126,11 @@ class Contrasts:
         samples = [sample for label in self.labels for own in (name, reference) for sample in label.samples[own]]
         if not (math.isfinite(value) and all(sample.can_be_compared for sample in samples)):
             return Difference(value, None, None)
-        scatters = [self._scatter(own, measure) for own in (name, reference)]
-        if len(samples) == 2 and measure == "ece" and not scatters[0].degrees:
+        scatters = self._scatters(name, reference, measure)
+        if len(samples) == 2 and measure == "ece" and not scatters:
             return unless_copies(ece_difference(samples, alpha), first.models[name][0], first.models[reference][0])
-        if first.are_folds(name, reference):
-            scatters = [Scatter.of(np.subtract(mine.values, theirs.values).tolist())]
         # Labels that are missing from different rows number them differently. A mean of their limits is still safe.
-        is_whole = not any(
-            run.left_out.get("missing label") for run in chain(*self.models[name], *self.models[reference])
-        )
+        is_whole = self._has_every_label and len({sample.n_places for sample in samples}) == 1
         sets = [self.labels] if is_whole else [[label] for label in self.labels]
         ends = np.mean([_row_limits(labels, name, reference, alpha, measure) for labels in sets], axis=0).tolist()
         # Runs that cannot be matched may still be of the same rows, whose noise then does not average out.
@@ -141,13 +139,16 @@ class Contrasts:
         most = {"brier": 2, "nll": math.inf}.get(measure, 1)
         return Difference(value, max(low, -most), min(high, most))
 
-    def _scatter(self, name: str, measure: str) -> Scatter:
-        """A lone run is taken to vary as much as the runs of the model that varies most."""
-        own = Scatter.of(getattr(self.summaries[name], measure).values)
-        if own.degrees:
-            return own
-        others = (Scatter.of(getattr(model, measure).values) for model in self.summaries.values() if model.runs > 1)
-        return max((other for other in others if other.variance >= 0), default=own)._replace(runs=1)
+    def _scatters(self, name: str, reference: str, measure: str) -> list[Scatter]:
+        """Of the independent terms of a difference. A lone run is taken to vary as the model that varies most does."""
+        every = {own: getattr(model, measure).values for own, model in self.summaries.items()}
+        mine, theirs = every[name], every[reference]
+        if self.labels[0].are_folds(name, reference):
+            return [Scatter.of(np.subtract(mine, theirs).tolist())]
+        if min(len(mine), len(theirs)) > 1:
+            return [Scatter.of(mine), Scatter.of(theirs)]
+        known = [own for values in every.values() if len(values) > 1 and (own := Scatter.of(values)).variance >= 0]
+        return [max(known)._replace(runs=1 / (1 / len(mine) + 1 / len(theirs)))] if known else []
 
     def group_differences(self, reference: str, alpha: float) -> dict[str, dict[str, Difference]]:
         """For each other model, the difference in ECE in each group that both have. All the intervals hold together."""
@@ -189,7 +190,9 @@ class Contrasts:
             paired = True
         elif pairing in ("row", "none") and all(model.runs == 1 for model in summaries.values()):
             paired = False
-        return Contrasts(models, summaries, self.binning, paired)
+        within = Contrasts(models, summaries, self.binning, paired)
+        within._has_every_label = self._has_every_label  # A group's rows do not count what was left out.
+        return within
 
 
 def _are_equal(arrays: Iterable[Array]) -> bool:

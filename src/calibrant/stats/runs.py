@@ -14,7 +14,7 @@ class Scatter(NamedTuple):
 
     variance: float
     degrees: int
-    runs: int
+    runs: float
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Scatter":
