@@ -42,6 +42,23 @@ def test_an_emptied_cache_file_is_made_again(run_kernel, tmp_path):
     assert [run_kernel(1), run_kernel(1)] == [["1", "0"], ["1", "1"]]
 
 
+def test_processes_that_compile_at_once_do_not_swap_their_code(tmp_path):
+    (tmp_path / "loops.py").write_text("from calibrant._kernels.jit import kernel\n@kernel\ndef half(x): return x / 2")
+
+    def half(number):
+        script = f"from loops import half; print(half({number}), sum(half.stats.cache_hits.values()))"
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables, text=True).split()
+
+    half(3)
+    (index,) = tmp_path.rglob("*.nbi")
+    first = index.read_bytes()
+    index.unlink()  # The second process has not seen the first one's index, and its own is then overwritten.
+    half(2j)
+    index.write_bytes(first)
+    assert half(3) == ["1.5", "1"]
+
+
 @pytest.mark.parametrize("hook", ["caching.Cache._index_key", "caching.Cache._load_overload"])
 def test_without_a_hook_kernels_compile_plainly(hook, run_kernel, tmp_path):
     assert run_kernel(3, f"from numba.core import caching; del {hook}") == ["3", "0"]

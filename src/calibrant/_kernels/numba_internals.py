@@ -88,9 +88,12 @@ def _cache_type() -> Any:
                 with suppress(Exception):
                     self.flush()
 
-        def save_overload(self, *arguments: Any) -> None:
+        def save_overload(self, signature: Any, result: Any) -> None:
+            """Numba numbers its files in turn, so two processes that compile at once could swap their code."""
             with suppress(Exception):  # A full disk costs the next run time, and this one nothing.
-                super().save_overload(*arguments)
+                key = hashlib.sha256(repr(self._index_key(signature, result.codegen)).encode()).hexdigest()[:16]
+                self._cache_file._data_name_pattern = f"{self._impl.filename_base}.{key}.{{number:d}}.nbc"
+                super().save_overload(signature, result)
 
     return Cache
 
