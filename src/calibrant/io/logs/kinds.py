@@ -269,6 +269,7 @@ class Kinds:
             name=self.ledger.name,
             left_out={spelled(reason, "command line"): count for reason, count in self.left_out(kind).items()},
             source=replace(origin_of(kind, rows), reading=self._reading(kind)),
+            columns=self.ledger.fields | ({"cluster": self.ledger.id_names[repeated]} if repeated in OTHER_IDS else {}),
             notes=[spelled(text, "command line") for text in self._notes(kind, rows, repeated)],
             _leave_out=[] if is_missing is None else [("missing value", is_missing)],
         )

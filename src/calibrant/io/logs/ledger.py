@@ -60,6 +60,7 @@ class Ledger:
         keep_answers: Whether readers are to record answers, because questions repeat.
         asked_scale: The top of the scale that the log's kind of prompt always asks for, if there is one.
         id_names: The field behind each column of ids.
+        fields: By role, the fields that were read, where the log's kind does not fix them.
         n_replies, n_unclear: How many replies were read, and how many of them give conflicting statements.
         remedy: What to do if the log turns out to hold no confidence.
     """
@@ -77,6 +78,7 @@ class Ledger:
         self.asked_scale: float | None = None
         self.remedy = ""
         self.id_names = {"question": "id"}
+        self.fields: dict[str, str] = dict(settings.fields)
         self._questions: list[Array] = []
         self._pieces: dict[str, list[tuple[slice, Array]]] = {"correct": []}
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain, repeat, starmap
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -164,7 +164,7 @@ class _Reader:
             problem += ", and may be the model's own answer"
             remedy = f"Pass {option('label')} with the field of true answers, even if that is 'answer'."
             raise InputError(problem, remedy, place=self.ledger.name)
-        self.ledger.note(f"Read with {' '.join(starmap(option, self.names.items()))}.")
+        self.ledger.fields |= self.names
 
 
 def recognises(file: File, options: ReadOptions) -> bool:
