@@ -60,6 +60,9 @@ LAYOUTS = {
     "PyCaret 2": {"Churn": Y, "Label": SAID, "Score": TOP},
     "AutoGluon": {"0": 1 - P, "1": P, "label": Y},
     "yardstick": {"truth": [f"Class{2 - y}" for y in Y], "Class1": P, "Class2": 1 - P},
+    "numbered": {"fold": SEX, "label": Y, "pred": SAID, "p0": 1 - P, "p1": P},
+    "a probability of something": {"true_label": Y, "churn_pred": SAID, "churn_prob": P},
+    "p of a class": {"label": PETS[Y], "p_cat": 1 - P},
     "SAS, score": {"F_bad": Y, "I_bad": SAID, "P_0": 1 - P, "P_1": P},
     "SAS, output": {"_FROM_": PETS[Y], "_INTO_": PETS[SAID], "IP_dog": P, "IP_cat": 1 - P},
     "Weka": {"inst#": range(200), "actual": PETS[Y], "predicted": PETS[SAID], "error": "", "prediction": TOP},
@@ -99,6 +102,13 @@ REFUSED = {
     "probabilities as logits": ({"label": Y, "logit_0": 1 - P, "logit_1": P},),
     "one probability as a logit": ({"label": Y, "z": P}, "--logits", "z"),
     "the winner's score, beside another name": ({"y": Y, "model_prediction": SAID, "prob": TOP},),
+    "the winner's score, beside a model's name": ({"y": Y, "bert_pred": SAID, "prob": TOP},),
+    "the winner's score, beside grades": ({"y": Y, "correct": SAID == Y, "prob": TOP},),
+    "a probability beside another score": ({"y": Y, "model_prob": P, "risk_score": P / 2},),
+    "two tasks": (
+        {"true_pet": Y, "pred_pet": SAID, "pet_confidence": TOP}
+        | {"true_sex": SEX, "pred_sex": SEX ^ (np.arange(200) % 9 == 0), "sex_confidence": 0.9},
+    ),
     "reversed": ({"label": Y, "prob": 1 - P},),
     "reversed by the columns' order": ({"prob_away": P, "prob_home": 1 - P, "y": Y},),
     "the model's label as the truth": ({"prob_0": 1 - P, "prob_1": P, "label": SAID, "sex": SEX, "died": Y},),
@@ -186,6 +196,28 @@ def test_an_unrelated_column_is_not_taken_for_the_truth(save):
     assert "sex" not in refusal.value.retry.values()
 
 
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"label": Y + 1, "pred": SAID, "confidence": TOP}, "true classes are counted from 1"),
+        ({"label": Y, "pred": SAID + 1, "confidence": TOP}, "true classes are counted from 0"),
+        ({"label": Y, "prob": TOP}, "probability of the predicted class"),
+        ({"label": np.arange(200) % 3, "prob_1": 0.7 + P / 9, "prob_2": 0.2 - P / 9, "prob_3": 0.1}, "sorted by rank"),
+        ({"prob": P, "prediction": SAID, "moved": 1 + (np.arange(200) % 7 > 0)}, "usual name for labels"),
+    ],
+)
+def test_where_no_option_leads_to_the_right_number_none_is_offered(save, columns, cause):
+    with pytest.raises(cb.InputError, match=cause) as refusal:
+        cb.read(save(columns))
+    assert not refusal.value.retry
+
+
+@pytest.mark.parametrize("name", ["max_prob", "true_class_prob", "no_churn_prob", "class_0_prob", "p_value"])
+def test_other_probabilities_are_not_taken_for_the_events(save, name):
+    with pytest.raises(cb.InputError, match="usual name for scores"):
+        cb.read(save({"label": Y, name: P}))
+
+
 def test_features_are_not_proposed_as_scores(save):
     with pytest.raises(cb.InputError, match="usual name for scores") as refusal:
         cb.read(save({"ratio": np.random.default_rng(0).random(200), "density": P / 10, "label": Y}))
@@ -213,8 +245,7 @@ def test_what_only_resembles_a_slip_is_read(save, columns, options, brier):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["patient_id", "Subject ID", "userId", "user", "StudyInstanceUID", "case_id", "study_id", "prompt_id", "qid"],
+    "name", ["patient_id", "Subject ID", "userId", "user", "StudyInstanceUID", "case_id", "scan_id", "prompt_id", "qid"]
 )
 def test_a_unit_that_repeats_gives_the_clusters(save, name):
     rows, unit = {"image_id": range(200), "prob": P}, {name: np.arange(200) // 4}
@@ -230,7 +261,9 @@ def test_a_unit_that_repeats_gives_the_clusters(save, name):
 def test_a_log_is_clustered_as_a_table_is(tmp_path):
     records = [{"id": k, "user_id": k // 4, "response": "A. Confidence: 80%", "correct": k % 3 > 0} for k in range(40)]
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
-    assert len(set(cb.read(tmp_path / "log.jsonl").cluster)) == 10
+    rows = cb.read(tmp_path / "log.jsonl")
+    assert len(set(rows.cluster)) == 10
+    assert cb.evaluate(rows).columns == {"id": "id", "reply": "response", "correct": "correct", "cluster": "user_id"}
 
 
 def test_folds_are_not_clusters(save):

@@ -15,17 +15,25 @@ _PREDICTED = r"((y|pred|predicted|class)_?)?"
 _TRUE_ANSWERS = "target", "gold", "gold_answer", "label", "correct_answer", "ground_truth", "reference", "expected"
 _PREFERRED = "custom_id", "id", "question_id", "item_id", "doc_id", "qid", "sample_id", *_TRUE_ANSWERS
 # What several rows may come from. The first that repeats gives the clusters, so the widest are first.
-_UNITS = "patient", "participant", "subject", "person", "user", "customer", "case", "study", "question", "prompt"
+_PEOPLE = "patient", "participant", "subject", "person", "speaker", "user", "customer"
+_UNITS = *_PEOPLE, "encounter", "case", "study", "scan", "slide", "lesion", "video", "clip", "question", "prompt"
 _KEY = r"(id|(instance_?)?uid|key|no|nr|num|number)"
+_NOT_OF_THE_EVENT = (
+    r"max|min|top\d*|best|true|gold|label|target|correct|answer|token|pred(icted|iction)?|class|log|prior|base(line)?"
+    r"|sampl\w+|select\w+|val(ue)?|adj\w*|not?|non|neg(ative)?|false|\d+"
+)
 _USUAL = {
     "label": r"labels?|label_ids|y|y_?true|targets?|(true|gold)_?(labels?|class)|ground_?truth|actual|answer_idx",
     "other label": r"truth|gold|gt|true|outcome|obs(erved)?|y_?(test|val)|label_true|actual_.+|gt_?(label|class)",
     "predicted": r"y_?(pred|hat)|pred|predict(ions?|ed)?|pred(icted|iction)?_?(labels?|class)",
-    "other predicted": r"(model|final|top_?1?)_?(pred(iction)?|label|class)|pred(icted)?_(y|outcome|target|answer)",
+    "other predicted": r"(model|final|top_?1?)_?(pred(iction)?|label|class)"
+    r"|(?!.*(prob|score|conf|logit|time|date))(.*_)?pred(icted|iction)?(_.+)?",
     "unit": rf"patient|participant|user|mrn|u?subjid|_row|({'|'.join(_UNITS)})_?{_KEY}",
     "ranked classes": r"(top_?k?\d*_|pred(icted)?_)?(labels|classes|indices|tokens)|top_?k?\d*_(ids|idx)",
     "correct": r"(is_?)?correct",
     "probs": rf"{_PREDICTED}{_PROBABILITY}(_.+|\d+)?",
+    # Words such as max and true say that it is not one class's probability, and no and 0 that it is the other's.
+    "other probs": rf"(?!(.*_)?({_NOT_OF_THE_EVENT})(_|$))(.+_{_PROBABILITY}|p_[a-z]{{2,}})",
     "logits": rf"{_PREDICTED}{_LOGIT}(_.+|\d+)?",
     "confidence": r"conf|confidences?|confidence_?(level|score)",
     "id": r"((item|question|sample|example|doc|row|image|custom)_?|q)?id",
@@ -69,6 +77,7 @@ class Layout(NamedTuple):
 LAYOUTS = (
     Layout("tidymodels", "probs", r"\.pred_(?!class$|lower|upper).+", r"\.pred_class"),
     Layout("H2O", "probs", r"p\d+", "predict", mark="predict"),
+    Layout("Any that numbers its classes", "probs", r"p_?\d+", fewest=2),
     Layout("PyCaret", "probs", r"prediction_score_.+", "prediction_label", mark="prediction_label"),
     Layout("PyCaret", "confidence", "prediction_score", "prediction_label", "prediction_label", is_in_doubt=True),
     Layout("PyCaret 2", "probs", r"Score_.+", "Label", mark="Label"),

@@ -122,8 +122,8 @@ class Assembly:
         is_table = scores.values.ndim <= 2 and self.class_axis is None and not is_multilabel
         is_table = is_table and (labels.codes if isinstance(labels, Words) else labels).shape == scores.values.shape[:1]
         if is_table:
-            self._as_written = labels, scores
             evidence.check_scores(scores, labels, self._predicted(), self.schema, self.options)
+            self._as_written = labels, scores  # Only now, since no option for the cells mends a contradiction.
         keywords: dict[str, Any] = {
             scores.kind: scores.as_scores(),
             "name": name,
@@ -154,6 +154,7 @@ class Assembly:
             y, notes=[spelled(text, "command line") for text in (*notes, *self._notes)], **keywords
         )
         if is_table and isinstance(made, Predictions):
+            self._as_written = None
             evidence.check_outcomes(made, self.schema, self.options, is_order_assumed=outcome.note is not None)
         return made
 

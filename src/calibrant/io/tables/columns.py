@@ -45,6 +45,7 @@ _LOG_FIELDS = {
     "samples",
     "judged_predictions",
 }
+_RIVAL = re.compile(r"prob|score|risk|conf|logit|^p(_|$)|^y_?(pred|hat)|^(pred|prediction|output)s?$")
 _SIDE_ROLES: tuple[Role, ...] = ("weight", "mask", "id", "by", "cluster", "time", "trials")
 
 
@@ -101,6 +102,7 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
         return schema
     witnesses = [*_usual(source, "ranked classes"), *(predicted.names if predicted and not predicted.is_apart else [])]
     witnesses += [name for name in _usual(source, "other predicted") if name in spare and name not in source.repeated]
+    witnesses += [name for name in _usual(source, "correct") if name in spare and name not in source.repeated]
     own = {name for role, chosen in roles.items() if role != "by" and not chosen.is_apart for name in chosen.names}
     return replace(schema, witness=next((name for name in witnesses if name not in own), None))
 
@@ -420,6 +422,8 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool, lay
         return _arranged(source, layout.kind, in_class_order(_named_like(source, layout.scores)))
     if not found and not options.kind and (names := _named_as_classes(source, options)):
         return ScoreColumns("probs", names, names)
+    if not found and not options.kind and (names := _lone_probability(source, taken)):
+        return _arranged(source, "probs", names)
     if not found:
         return _unnamed_scores(source, options, [name for name in source.data_names if name not in taken])
     if len(found) > 1:
@@ -439,6 +443,13 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool, lay
     if len(names) > 1 and not is_one_family:
         raise source.unclear(f"{listed(names)} could each be the scores", f"Choose with {option(columns.kind)}.")
     return columns
+
+
+def _lone_probability(source: Source, taken: set[str | None]) -> list[str]:
+    """A column such as churn_prob declares its kind. Beside other scores it may be one of the model's inputs."""
+    names = [name for name in source.names if name not in taken]
+    own = [name for name in names if is_usual(name, "other probs")]
+    return own if len(own) == 1 and not any(_RIVAL.search(folded(name)) for name in {*names} - {*own}) else []
 
 
 def _named_as_classes(source: Source, options: ReadOptions) -> list[str]:

@@ -9,12 +9,12 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import natural, percent, quoted
 from calibrant.data.arrays import missing
-from calibrant.data.names import YES_OR_NO, are_numbered, folded
+from calibrant.data.names import YES_OR_NO, are_numbered, folded, is_usual
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import Role, Schema
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.cells import Words
-from calibrant.io.tables.labels import Labels, distinct, rows_ignored
+from calibrant.io.tables.labels import Labels, distinct, rows_ignored, yes_or_no
 from calibrant.io.tables.scores import ReadScores
 
 _FEWEST = 10  # Rows. A pattern in fewer may be chance.
@@ -48,9 +48,11 @@ def check_scores(
             _check_not_ranked(scores, labels, schema, step)
     if values.ndim == 1 and predicted is not None and len(values) >= _FEWEST:
         if scores.kind == "probs" and not (glance < 0.5).any() and not (values < 0.5).any():
-            _check_not_winners(values, predicted, schema, options)
+            _check_not_winners(values, labels, predicted, schema, options)
         elif scores.kind == "confidence" and (glance < 0.5).any():
             _check_not_one_class(values, labels, predicted, schema, options)
+        if "predicted" in schema.roles and options.classes is None:
+            _check_counted_alike(labels, predicted)
 
 
 def _are_probabilities(values: Array) -> bool:
@@ -109,8 +111,32 @@ def _check_not_ranked(scores: ReadScores, labels: Labels, schema: Schema, step: 
         raise InputError(problem, remedy, argument=scores.kind)
 
 
-def _check_not_winners(values: Array, predicted: Labels, schema: Schema, options: ReadOptions) -> None:
+def _check_counted_alike(labels: Labels, predicted: Labels) -> None:
+    """One column may count the classes from 0 and the other from 1."""
+    if isinstance(labels, Words) or isinstance(predicted, Words) or labels.shape != predicted.shape:
+        return
+    step = max(len(labels) // _GLANCE, 1) | 1
+    if not {labels.dtype.kind, predicted.dtype.kind} <= {*"iuf"} or np.mean(labels[::step] == predicted[::step]) > 0.5:
+        return
+    both = np.array([labels, predicted], np.float64)
+    both = both[:, np.isfinite(both).all(axis=0)]
+    if not both.size or sorted(least := both.min(axis=1)) != [0, 1] or np.ptp(both[0]) != np.ptp(both[1]):
+        return
+    gaps = both[0] - both[1]
+    if np.mean(gaps == least[0] - least[1]) - np.mean(gaps == 0) > max(0.1, _SURE / math.sqrt(len(gaps))):
+        problem = f"the true classes are counted from {least[0]:.0f}, and the predicted ones from {least[1]:.0f}"
+        remedy = f"Write both columns in the same way; or if they are, list the classes with {option('classes')}."
+        raise InputError(problem, remedy, argument="y")
+
+
+def _check_not_winners(values: Array, labels: Labels, predicted: Labels, schema: Schema, options: ReadOptions) -> None:
     """No score is below 0.5. One class's probability can be so, but only above all those of the rows it loses."""
+    outcome = {"predicted": schema.witness, "label": schema.roles["label"].names[0]}
+    if is_usual(str(schema.witness), "correct"):  # Of two classes, a grade tells which was predicted.
+        truths, grades = yes_or_no(labels), yes_or_no(predicted)
+        if not np.isin([truths, grades], (0, 1)).all():
+            return
+        predicted, outcome = (truths == grades).astype(np.int8), {"correct": schema.witness, "label": None}
     said = distinct(predicted)
     if not said or any(isinstance(value, float) for value in said) or np.nanmax(values) > 1:
         return
@@ -122,11 +148,8 @@ def _check_not_winners(values: Array, predicted: Labels, schema: Schema, options
     wins = rows_ignored(predicted, positive[0]) if positive else np.zeros(len(values), bool)
     if len(positive) == len(said) or (wins.any() and np.nanmax(values[~wins]) <= np.nanmin(values[wins])):
         return
-    problem = f"no score is below 0.5, even where {quoted(schema.witness)} names another class"
-    retry = as_kind("confidence", schema, options) | {
-        "predicted": schema.witness,
-        "label": schema.roles["label"].names[0],
-    }
+    problem = f"no score is below 0.5, even where {quoted(schema.witness)} points to another class"
+    retry = as_kind("confidence", schema, options) | outcome
     retry |= {name: None for name in ("pos_label", "neg_label", "classes") if getattr(options, name) is not None}
     remedy = "It is the probability of the predicted class, and not of one class throughout."
     raise InputError(problem, remedy, argument="probs", retry=retry)
@@ -211,6 +234,12 @@ def _check_not_reversed(made: Predictions, r: float) -> None:
         if made.positive_column is not None:
             remedy = f"The labels seem to count the classes the other way. Give their order with {option('classes')}."
             raise InputError(problem, remedy, argument=made.kind, retry={"classes": f"{positive},{negative}"})
+        if made.kind == "probs" and made.pairs.values.min() >= 0.5:
+            remedy = (
+                f"None is below 0.5, so it seems to be the probability of the predicted class. Pass "
+                f"{option('confidence')} with {option('predicted')}; or name its class with {option('pos_label')}."
+            )
+            raise InputError(problem, remedy, argument=made.kind)
         remedy = (
             f"It seems to be the score of {quoted(negative)}. "
             f"If it is that of {quoted(positive)}, and the model is so wrong, pass {option('pos_label', positive)}."

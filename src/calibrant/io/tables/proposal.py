@@ -80,10 +80,12 @@ def _is_plausible(changes: Changes, made: object) -> bool:
         return True
     values, is_true = made.pairs.values, made.pairs.outcomes == 1
     is_truth_unnamed = "predicted" in changes and not _TRUTH.search(folded(changes.get("label", "label")))
-    if is_truth_unnamed and is_true.mean() < min(0.55, values.mean() - 0.2):
+    if is_truth_unnamed and is_true.mean() < 0.55:
         return False
     name = changes.get("probs") or changes.get("confidence")
-    if name and made.positive_column is None and made.view != "top-label" and not _SCORE.search(folded(name)):
+    is_score_unnamed = name and made.positive_column is None and not _SCORE.search(folded(name))
+    is_event_unnamed = "pos_label" in changes and not _TRUTH.search(folded(changes.get("label", "label")))
+    if made.view != "top-label" and (is_score_unnamed or is_event_unnamed):
         is_related = correlation(values, is_true) > max(0.2, 2 / len(made) ** 0.5)
         if not is_related or abs(values.mean() - is_true.mean()) > 0.2:
             return False
@@ -97,11 +99,15 @@ def _merit(changes: Changes, made: object) -> float:
     grade, score = changes.get("correct"), folded(changes.get("confidence") or "conf")
     is_named = bool(_TRUTH.search(folded(changes.get("label", "label"))))
     is_named = is_named if grade is None else is_usual(grade, "correct") or "conf" in score
+    names = [changes.get(role) for role in ("probs", "confidence", "label", "predicted")]
+    words = [set(folded(name).split("_")) - {"pred", "predicted"} for name in names if name]
+    is_of_one_task = len(words) > 1 and bool(set.intersection(*words))  # As are true_sex and sex_prob.
     if not isinstance(made, Predictions):
         return is_named
     values, outcomes = made.pairs.values, made.pairs.outcomes
     fit = correlation(values, outcomes) if made.view == "positive-class" or grade else float(outcomes.mean()) - 0.5
-    return is_named + fit - abs(float(values.mean() - outcomes.mean())) / 2 - 0.2 * ("ignore_index" in changes)
+    gap = abs(float(values.mean() - outcomes.mean()))
+    return is_named + 0.5 * is_of_one_task + fit - gap / 2 - 0.2 * ("ignore_index" in changes)
 
 
 def _offer(error: InputError, readings: list[tuple[Changes, object]], options: ReadOptions) -> None:
