@@ -130,10 +130,9 @@ def _states(statuses: Array, pos_label: Any, neg_label: Any) -> Array:
         raise InputError(problem, remedy, argument="status")
     if others and neg_label is None and censored.isdisjoint(meanings):  # R's survival package also takes 1 and 2.
         raise InputError(f"none of the statuses {listed(written)} is 0, for censored", remedy, argument="status")
-    if others and events.isdisjoint(meanings):
-        raise InputError(f"none of the statuses {listed(written)} is the event's", remedy, argument="status")
-    if isinstance(absent := next(iter(censored.difference(meanings)), None), str) and others:
-        raise InputError(f"none of the statuses {listed(written)} is {quoted(absent)}", remedy, argument="status")
+    for name in (events | censored).difference(meanings) if others else ():
+        if isinstance(name, str) or (name == EVENT and pos_label is None):  # A word may be misspelt.
+            raise InputError(f"none of the statuses {listed(written)} is {quoted(name)}", remedy, argument="status")
     states = [EVENT if meaning in events else CENSORED if meaning in censored else COMPETING for meaning in meanings]
     return np.asarray(np.array(states, np.int8)[places])
 

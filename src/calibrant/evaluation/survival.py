@@ -1,5 +1,6 @@
 """What censored follow-up adds to a report: who was followed how long, and whether the weights can be trusted."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -40,6 +41,7 @@ class SurvivalPart(OutcomePart):
     censored: int
     event_free: int
     observed: float
+    observed_over_expected: float
     censoring_p_value: float | None
     _is_by_group: bool
     _is_sampled: bool
@@ -51,6 +53,7 @@ class SurvivalPart(OutcomePart):
         estimator = "Aalen-Johansen" if self.competing else "1 - Kaplan-Meier"
         rows = [
             ("Observed risk", percent(self.observed), f"{estimator}; {percent(report.mean_confidence)} expected"),
+            ("O/E", number(self.observed_over_expected, 2), "observed over expected"),
             ("Events", f"{self.events:,}", ""),
             *[("Competing events", f"{self.competing:,}", "counted as no event")] * bool(self.competing),
             ("Followed, no event", f"{self.event_free:,}", ""),
@@ -107,6 +110,7 @@ def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, re
         censored,
         event_free,
         report.observed_rate,
+        report.observed_rate / report.mean_confidence if report.mean_confidence else math.nan,
         _censoring_p_value(follow_up),
         _is_by_group=follow_up.groups is not None,
         _is_sampled=follow_up.weights is not None,
