@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import reference
 from pytest import approx
 from scipy.special import expit, softmax
 from scipy.stats import bernoulli, entropy
 from sklearn.metrics import roc_auc_score
 
 import calibrant as cb
-import reference
 
 Y, CENTRE = reference.classifier(400, 3)
 LOGITS = CENTRE + np.random.default_rng(1).normal(size=(5, 400, 3))
@@ -26,7 +26,9 @@ def test_probabilities_are_averaged_and_their_entropy_is_split():
     assert rows.ensemble.epistemic == approx(information) and rows.ensemble.aleatoric == approx(aleatoric)
     assert report.ensemble.mutual_information == approx(information.mean())
     assert report.ensemble.error_auroc["epistemic"] == approx(roc_auc_score(MEAN.argmax(axis=1) != Y, information))
-    assert [one.ece for one in report.ensemble.members] == approx([reference.ece(*reference.top_label(Y, p)) for p in PROBS])
+    assert [one.ece for one in report.ensemble.members] == approx(
+        [reference.ece(*reference.top_label(Y, p)) for p in PROBS]
+    )
     assert "5 ensemble members" in cb.methods_paragraph(report)
 
 
@@ -46,7 +48,9 @@ def test_several_labels_are_each_an_ensemble():
     probs = expit(LOGITS)
     y = np.random.default_rng(2).random((400, 3)) < probs[0]
     report = cb.evaluate(cb.Predictions.from_ensemble(y, logits=LOGITS, member_axis=0))
-    assert report.macro.ece.value == approx(np.mean([reference.ece(y[:, k], probs.mean(axis=0)[:, k]) for k in range(3)]))
+    assert report.macro.ece.value == approx(
+        np.mean([reference.ece(y[:, k], probs.mean(axis=0)[:, k]) for k in range(3)])
+    )
     assert report.ensemble.aleatoric == approx(bernoulli.entropy(probs).mean())
     assert "its 5 members" in str(report)
 
@@ -59,7 +63,7 @@ def test_a_table_with_a_column_for_each_member(run, run_json, tmp_path):
     assert "axis is 1" in run("report", path, "--member-axis", 0)[2]
     frame.loc[4, "prob_3"] = np.nan
     frame.to_csv(path, index=False)
-    assert "row 6, column 'prob_3'" in run("report", path, "--member-axis", 1)[2]
+    assert "row 6 (the header is row 1), column 'prob_3'" in run("report", path, "--member-axis", 1)[2]
     assert run_json("report", path, "--member-axis", 1, "--drop-missing")["left_out"] == {"missing value": 1}
 
 
@@ -74,7 +78,12 @@ def test_a_file_for_each_member(run, run_json, tmp_path):
 
 @pytest.mark.parametrize(
     ("scores", "axis", "words"),
-    [(PROBS, 1, "would have 5 rows"), (PROBS, 3, "not an axis"), (PROBS[:1], 0, "only one member"), (LOGITS, 0, "for member 0")],
+    [
+        (PROBS, 1, "would have 5 rows"),
+        (PROBS, 3, "not an axis"),
+        (PROBS[:1], 0, "only one member"),
+        (LOGITS, 0, "for member 0"),
+    ],
 )
 def test_a_wrong_axis_or_score_is_refused(scores, axis, words):
     with pytest.raises(cb.InputError, match=words):
@@ -98,5 +107,7 @@ def test_ten_seeds_of_an_ecg_model(run_json, data):
     report = run_json("report", *files, "--kind", "probs", "--member-axis", 0)
     part, macro = report["ensemble"], report["macro"]
     assert (macro["ece"]["value"], macro["brier"]) == approx((0.0124754, 0.00827447), rel=1e-5)
-    assert (part["entropy"], part["aleatoric"], part["mutual_information"]) == approx((0.0252842, 0.0248453, 0.000438904), rel=1e-5)
+    assert (part["entropy"], part["aleatoric"], part["mutual_information"]) == approx(
+        (0.0252842, 0.0248453, 0.000438904), rel=1e-5
+    )
     assert part["mean_of_members"]["ece"] == approx(0.0124672, rel=1e-5)

@@ -47,12 +47,16 @@ def test_with_competing_events_it_is_aalen_johansen_also_in_each_group():
     frame.loc[(site == 0) & (frame.years > 0.5) & (frame.index < 400), ["years", "status"]] = 0.5, 0
     assert cb.evaluate(rows_of(frame)).observed_rate == approx(aalen_johansen(frame))
     groups = cb.evaluate(rows_of(frame, by=site)).groups
-    assert [group.observed_rate for group in groups.values()] == approx([aalen_johansen(frame[site == k]) for k in (0, 1)])
+    assert [group.observed_rate for group in groups.values()] == approx(
+        [aalen_johansen(frame[site == k]) for k in (0, 1)]
+    )
 
 
 def test_sampling_weights_count_as_repeated_people():
     frame, weights = cohort(), np.arange(600) % 3
-    assert cb.ece(rows_of(frame, sample_weight=weights)) == approx(cb.ece(rows_of(frame.loc[frame.index.repeat(weights)])))
+    assert cb.ece(rows_of(frame, sample_weight=weights)) == approx(
+        cb.ece(rows_of(frame.loc[frame.index.repeat(weights)]))
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -109,6 +113,9 @@ def test_a_follow_up_time_beside_an_event_gets_a_pointer(run, run_json, tmp_path
     assert "--time os_months" in run("report", path, "--label", "status")[2]
     cohort().rename(columns={"years": "time", "status": "label"}).to_csv(path)  # Such as a log's timestamps.
     assert run_json("report", path)["notes"] == []
+    for stamps in (1_700_000_000, "2024-01-01"):
+        cohort().assign(time=stamps).drop(columns="years").to_csv(path)
+        assert run_json("report", path, "--label", "status")["notes"] == []
 
 
 def test_censoring_that_follows_the_risk_is_pointed_out_and_groups_mend_it():
@@ -118,8 +125,8 @@ def test_censoring_that_follows_the_risk_is_pointed_out_and_groups_mend_it():
     pooled, banded = (
         cb.evaluate(cb.Predictions.from_survival(status, risk, time=time, horizon=1, by=by)) for by in (None, risk)
     )
-    assert pooled.findings[1].kind == "censoring-follows-risk" and pooled.ece.value > 0.05
-    assert "censoring-follows-risk" not in [finding.kind for finding in banded.findings] and banded.ece.value < 0.02
+    assert pooled.findings[1].kind == "censoring-follows-risk" and pooled.ece.low > 0
+    assert "censoring-follows-risk" not in [finding.kind for finding in banded.findings] and banded.ece.low == 0
 
 
 def test_every_command_takes_it_or_refuses_it(run, run_json, tmp_path):
@@ -148,4 +155,5 @@ def test_the_breast_cancer_study(run_json, data):
     found = report["survival"]["observed"], report["brier"], report["auroc"], report["ece"]["value"]
     assert found == approx((0.5083551, 0.2238573, 0.6806792, 0.106156), abs=1e-6)
     assert (report["survival"]["n"], report["survival"]["censored"]) == (686, 280)
-    assert report["survival"]["observed_over_expected"] == approx(1.0173902, abs=1e-6)
+    ratios = report["survival"]["observed_over_expected"], report["unbinned"]["risk"]["observed_over_expected"]["value"]
+    assert ratios == approx([1.0173902] * 2, abs=1e-6)

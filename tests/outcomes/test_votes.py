@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import reference
 from pytest import approx
 
 import calibrant as cb
-import reference
 from calibrant.data import votes
 from simulations.outcomes import voted_successes
 
@@ -75,30 +75,44 @@ def test_raters_may_skip_items(run, run_json, tmp_path):
     cells, path = CLASSES[RATINGS].astype(object), tmp_path / "a.csv"
     cells[:100, 4], cells[100:120, 0], cells[7] = "", "unsure", ""
     SCORES.join(pd.DataFrame(cells).add_prefix("rater")).to_csv(path, index=False)
-    assert "row 102, column 'rater0'" in run("report", path, "--raters", "rater*")[2]
+    assert "row 102 (the header is row 1), column 'rater0'" in run("report", path, "--raters", "rater*")[2]
     report, rated = run_json("report", path, "--raters", "rater*", "--ignore-index", "unsure"), np.isin(cells, CLASSES)
-    expected = reference.ece(*reference.top_label(RATINGS[rated], PROBS[np.nonzero(rated)[0]]))
+    item = np.nonzero(rated)[0]
+    repeats = 60 // rated.sum(axis=1)[item]  # Every item counts equally, however many rated it.
+    expected = reference.ece(*reference.top_label(RATINGS[rated].repeat(repeats), PROBS[item.repeat(repeats)]))
     assert (report["ece"]["value"], report["left_out"]) == (approx(expected), {"no votes": 1})
 
 
 def test_lists_arrays_and_a_second_file(run_json, tmp_path):
     ids = [f"item{k}" for k in range(300)]
     np.savez(tmp_path / "a.npz", probs=PROBS, counts=COUNTS, ratings=RATINGS)
-    pl.DataFrame({"probs": PROBS.tolist(), "counts": COUNTS.tolist(), "ratings": RATINGS.tolist()}).write_parquet(tmp_path / "a.parquet")
-    pd.DataFrame({"probs": PROBS.tolist(), "counts": COUNTS.tolist(), "ratings": RATINGS.tolist()}).to_csv(tmp_path / "a.csv")
+    pl.DataFrame({"probs": PROBS.tolist(), "counts": COUNTS.tolist(), "ratings": RATINGS.tolist()}).write_parquet(
+        tmp_path / "a.parquet"
+    )
+    pd.DataFrame({"probs": PROBS.tolist(), "counts": COUNTS.tolist(), "ratings": RATINGS.tolist()}).to_csv(
+        tmp_path / "a.csv"
+    )
     SCORES.assign(id=ids).to_csv(tmp_path / "scores.csv", index=False)
     pd.DataFrame(COUNTS, columns=CLASSES).assign(id=ids)[::-1].to_csv(tmp_path / "votes.csv", index=False)
-    commands = [(f"a.{ending}", *flag) for ending in ("npz", "parquet", "csv") for flag in (("--votes", "counts"), ("--raters", "ratings"))]
+    commands = [
+        (f"a.{ending}", *flag)
+        for ending in ("npz", "parquet", "csv")
+        for flag in (("--votes", "counts"), ("--raters", "ratings"))
+    ]
     commands.append(("scores.csv", "--label-file", tmp_path / "votes.csv", "--votes", "cat,dog,eel"))
     for name, *options in commands:
         assert run_json("report", tmp_path / name, *options)["ece"]["value"] == approx(ECE), (name, options)
 
 
 def test_independent_trials_count_as_their_rows():
-    frame = pd.DataFrame({"prob": [0.1, 0.3, 0.5], "clicks": [130, 300, 500], "views": 1000})
-    long = cb.evaluate((np.arange(1000) < frame.clicks.to_numpy()[:, None]).ravel(), frame.prob.to_numpy().repeat(1000))
+    frame = pd.DataFrame({"prob": [0.1, 0.3, 0.5], "clicks": [130, 600, 250], "views": [1000, 2000, 500]})
+    long = cb.evaluate(
+        np.repeat([1, 0] * 3, [130, 870, 600, 1400, 250, 250]), frame.prob.to_numpy().repeat(frame.views)
+    )
     assert cb.evaluate(cb.read(frame, label="clicks", trials="views")).ece.low is None  # Three clusters.
-    assert vars(cb.evaluate(cb.read(frame, label="clicks", trials="views", cluster="none")).ece) == approx(vars(long.ece))
+    assert vars(cb.evaluate(cb.read(frame, label="clicks", trials="views", cluster="none")).ece) == approx(
+        vars(long.ece)
+    )
     for clicks in (1001, 0.13):
         with pytest.raises(cb.InputError, match="not a count of the row's trials"):
             cb.read(frame.assign(clicks=clicks), label="clicks", trials="views")
@@ -106,7 +120,12 @@ def test_independent_trials_count_as_their_rows():
 
 @pytest.mark.parametrize(
     ("counts", "words"),
-    [([[1, -1], [1, 1]], "-1 is not a count"), ([[1, np.nan], [1, 1]], "missing"), ([1, 2], "shape"), ([[0, 0]] * 2, "no votes")],
+    [
+        ([[1, -1], [1, 1]], "-1 is not a count"),
+        ([[1, np.nan], [1, 1]], "missing"),
+        ([1, 2], "shape"),
+        ([[0, 0]] * 2, "no votes"),
+    ],
 )
 def test_bad_counts_are_refused(counts, words):
     with pytest.raises(cb.InputError, match=words):

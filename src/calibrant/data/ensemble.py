@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
+from calibrant._base.errors import InputError, by_route, option
 from calibrant._base.types import Array
 from calibrant._base.wording import quoted
 from calibrant._kernels.jit import blocks
@@ -64,6 +64,7 @@ def from_ensemble(
 def along(values: Array, member_axis: object, n_rows: int) -> list[Array]:
     """Each member's scores, with no copy. `n_rows` counts the labels, and shows a wrong axis."""
     shape, remedy = values.shape, "Count from 0, or from -1 for the last."
+    remedy += by_route("", f" For a file for each member, pass {option('member_axis', 'files')}.")
     if (
         not isinstance(member_axis, (int, np.integer))
         or not -len(shape) <= int(member_axis) < len(shape)
@@ -89,7 +90,7 @@ def _has_several_labels(labels: Array, scores: Scores, kind: str) -> bool:
 def ensemble_of(sources: Sequence[Any], read: Callable[[Any], Rows]) -> Rows:
     """The mean of the members that `read` makes. With several labels, each label is an ensemble of its own."""
     if len(sources) < 2:
-        raise InputError("there is only one member", "Name the axis that holds two or more.", argument="member_axis")
+        raise InputError("there is only one member", "An ensemble needs two or more.", argument="member_axis")
     members = []
     for k, source in enumerate(sources):
         try:
@@ -98,8 +99,9 @@ def ensemble_of(sources: Sequence[Any], read: Callable[[Any], Rows]) -> Rows:
             if k or error.argument in ("probs", "logits", "confidence") or error.row is not None:
                 error.problem = f"for member {k}, {error.problem}"
             raise
-    if len({type(member) for member in members}) > 1:
-        raise InputError("only some members' rows sum to 1", f"If they need not, pass {option('multilabel', True)}.")
+    if len({tuple(member.labels) if isinstance(member, MultiLabel) else () for member in members}) > 1:
+        remedy = f"Give them the same labels. If a row can have several, pass {option('multilabel', True)}."
+        raise InputError("the members differ in their labels", remedy)
     if isinstance(first := members[0], Predictions):
         return _mean(cast(list[Predictions], members))
     mean = copy.copy(first)
@@ -111,7 +113,10 @@ def ensemble_of(sources: Sequence[Any], read: Callable[[Any], Rows]) -> Rows:
 def _mean(members: Sequence[Predictions]) -> Predictions:
     first = members[0]
     for k, member in enumerate(members):
-        if not (np.array_equal(member.class_numbers, first.class_numbers) and member.classes == first.classes):
+        if member.design.outcome is not None:
+            raise InputError("it does not go with votes or censored times", "Leave one out.", argument="member_axis")
+        alike = [(getattr(member, name), getattr(first, name)) for name in ("class_numbers", "ids", "n_classes")]
+        if member.classes != first.classes or not all(np.array_equal(*pair) for pair in alike):
             problem = f"member {k} has other rows, labels or classes than member 0"
             raise InputError(problem, "Give every member a score for the same rows and classes, in one order.")
     mean = np.zeros((len(first), *first.scores.values.shape[1:]))

@@ -39,8 +39,8 @@ _USUAL = {
     "id": r"((item|question|sample|example|doc|row|image|custom)_?|q)?id",
     "true answer": "|".join(_TRUE_ANSWERS),
     "status": r"(.+_)?(status|event|dead|death|died|deceased|relapse|recurrence|cnsr|censor|censored)(_.+)?|fustat|e",
-    "follow-up": r"time|t|futime|duration|tte|aval|tenure|(follow_?up|fu|surv(ival)?|event|os|pfs|dfs|rfs)_?"
-    r"(time|days|weeks|months|years)(_.+)?|follow_?up|(time|days|months|years)_(to_.+|days|months|years)",
+    "follow-up": r"(follow_?up|fu|surv(ival)?|os|pfs|dfs|rfs)_?(time|days|weeks|months|years)(_.+)?|time_to_event",
+    "time": r"time|t|duration|tte|aval|follow_?up|event_?time|days|months|years|(time|days|months|years)_.+",
     "label matrix": r"(label|target|true|y)_(?!(prob|logit|pred)).+",
 }
 _PATTERNS = {role: re.compile(f"{_SPLIT}({pattern})") for role, pattern in _USUAL.items()}

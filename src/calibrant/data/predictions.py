@@ -208,7 +208,8 @@ class Predictions:
 
         Args:
             counts: Votes for each item and class, (n, K). Beside one score per item, [negative, positive].
-            probs, logits, **inputs: As in `Predictions`, with one value for each item.
+            probs, logits, **inputs: As in `Predictions`, with one value for each item. Items count equally;
+                for events out of trials, pass the trials as `sample_weight`.
 
         Returns:
             `Predictions` whose rows are the votes. Their report has a `votes` part.
@@ -271,7 +272,8 @@ class Predictions:
         other._both_columns = None if self._both_columns is None else score_rows(self._both_columns, kept)
         other._y = other._numbers = other.class_numbers = read_only(labels.astype(np.int64))
         other.design = design = self.design.take(rows)
-        design.by, design.left_out = None if self.by is None else self.by[rows], self.left_out
+        design.by, design.grouping = None if self.by is None else self.by[rows], self.design.grouping
+        design.left_out = self.left_out
         if weights is not None:
             design.weights = weights if design.weights is None else weights * design.weights
         return other

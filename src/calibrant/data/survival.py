@@ -23,13 +23,14 @@ _WORDS = YES_OR_NO | {"censored": CENSORED, "censor": CENSORED, "alive": CENSORE
 
 @dataclass(frozen=True, eq=False)
 class FollowUp:
-    """Everyone's `state` at the `horizon`, and `time` up to it; with their sampling weights and groups, if any."""
+    """Everyone's `state` at the `horizon`, and `time` up to it; with their predicted `risk` and their design."""
 
     horizon: float
     state: Array
     time: Array
     weights: Array | None
     groups: Array | None
+    cluster: Array | None
     risk: Array
 
     def strata(self) -> Iterator[tuple[Hashable, Array]]:
@@ -95,7 +96,7 @@ def from_survival(
     # Follow-up that stops exactly at the horizon, as it often does by design, shows that no event came by then.
     state[(times > end) | ((times == end) & (state == CENSORED))] = EVENT_FREE
     times = np.minimum(times, end, dtype=np.float64)
-    follow_up = FollowUp(float(horizon), state, times, people.weights, people.by, people.pairs.values)
+    follow_up = FollowUp(float(horizon), state, times, people.weights, people.by, people.cluster, people.pairs.values)
     known = np.flatnonzero(state != CENSORED)
     weights = _inverse_probabilities(follow_up)[known]
     rows = people.resampled(known, state[known] == EVENT, None if len(known) == len(state) else weights)

@@ -97,8 +97,10 @@ def _as_rows(items: Predictions, votes: Array, are_independent: bool) -> Predict
     per_row = max(votes.sum() / min(MOST_SCORES / items.scores.width, MOST_ROWS), 1)
     repeats = np.maximum(votes[item, label] // per_row, 1).astype(np.intp)
     item, label, held = (np.repeat(column, repeats) for column in (item, label, votes[item, label] / repeats))
-    rows = items.resampled(item, label, None if (held == 1).all() else held)
+    rows = items.resampled(item, label, held / votes.sum(axis=1)[item])  # An item's weight is shared by its votes.
     design = rows.design
+    if design.weights is not None and np.ptp(design.weights) <= 1e-12 * design.weights.max():
+        design.weights = None
     design.outcome = Votes(item, held, items.weights)
     if design.cluster is None and not are_independent:
         design.clusters_are_cases = design.ids is None

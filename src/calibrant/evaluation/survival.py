@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibrant._base.wording import p_value, percent, plural
+from calibrant._base.wording import number, p_value, percent, plural
+from calibrant.data.arrays import numbered
 from calibrant.data.predictions import Predictions
 from calibrant.data.survival import CENSORED, COMPETING, EVENT, EVENT_FREE, FollowUp, RiskSets
 from calibrant.evaluation.builder import Request
@@ -14,7 +15,9 @@ from calibrant.evaluation.outcomes import OutcomePart, with_outcome
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Block, Section, Table
+from calibrant.stats.intervals import student_quantile
 from calibrant.stats.residual_tests import chi_square_tail
+from calibrant.stats.risk import Coefficient
 from calibrant.stats.totals import ratio
 
 _FEW_FOLLOWED = 20
@@ -29,6 +32,7 @@ class SurvivalPart(OutcomePart):
         censored: Those whose follow-up ended before the horizon, with no event.
         event_free: Those who were followed to the horizon, with no event.
         observed: The event's cumulative incidence: Aalen and Johansen's or, with no competing event, 1 - Kaplan-Meier.
+        expected: The mean risk of all, the censored too. After a recalibration, the weighted mean of the others.
         censoring_p_value: Of the hypothesis that censoring does not depend on the predicted risk.
     """
 
@@ -41,6 +45,7 @@ class SurvivalPart(OutcomePart):
     censored: int
     event_free: int
     observed: float
+    expected: float
     observed_over_expected: float
     censoring_p_value: float | None
     _is_by_group: bool
@@ -52,8 +57,8 @@ class SurvivalPart(OutcomePart):
     def section(self, report: Report, in_full: bool) -> Section:
         estimator = "Aalen-Johansen" if self.competing else "1 - Kaplan-Meier"
         rows = [
-            ("Observed risk", percent(self.observed), f"{estimator}; {percent(report.mean_confidence)} expected"),
-            ("O/E", number(self.observed_over_expected, 2), "observed over expected"),
+            ("Observed risk", percent(self.observed), f"{estimator}; {percent(self.expected)} expected"),
+            ("O/E", number(self.observed_over_expected, 2), "over the mean risk of all, the censored too"),
             ("Events", f"{self.events:,}", ""),
             *[("Competing events", f"{self.competing:,}", "counted as no event")] * bool(self.competing),
             ("Followed, no event", f"{self.event_free:,}", ""),
@@ -80,7 +85,7 @@ class SurvivalPart(OutcomePart):
             f"{text}; follow-up was censored earlier for {self.censored:,}, so all measures, including the logistic "
             "calibration slope, were weighted by the inverse probability of remaining uncensored, from a Kaplan-Meier "
             f"estimate{' within each group' * self._is_by_group} that assumes independent censoring, and intervals "
-            "treat these weights as known."
+            "treat these weights as known; O/E is the estimated cumulative incidence over the mean risk of all rows."
         )
 
     def findings(self, report: Report) -> Iterator[Finding]:
@@ -102,6 +107,10 @@ class SurvivalPart(OutcomePart):
 def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, report: Report) -> Report:
     counts = np.bincount(follow_up.state, minlength=4)[[EVENT, COMPETING, CENSORED, EVENT_FREE]].tolist()
     events, competing, censored, event_free = counts
+    expected = report.mean_confidence
+    if np.array_equal(follow_up.risk[follow_up.state != CENSORED], rows.pairs.values):
+        expected = float(np.average(follow_up.risk.astype(np.float64), weights=follow_up.weights))
+        report = _with_ratio_to(expected, follow_up, rows, report) if censored and expected else report
     part = SurvivalPart(
         follow_up.horizon,
         len(follow_up.state),
@@ -110,13 +119,33 @@ def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, re
         censored,
         event_free,
         report.observed_rate,
-        report.observed_rate / report.mean_confidence if report.mean_confidence else math.nan,
+        expected,
+        report.observed_rate / expected if expected else math.nan,
         _censoring_p_value(follow_up),
         _is_by_group=follow_up.groups is not None,
         _is_sampled=follow_up.weights is not None,
     )
     findings = (*report.findings[:1], *part.findings(report), *report.findings[1:])
     return part.added_to(replace(report, findings=findings))
+
+
+def _with_ratio_to(expected: float, follow_up: FollowUp, rows: Predictions, report: Report) -> Report:
+    """The report with O/E as it is published for survival models, where E takes in the censored rows too."""
+    if (unbinned := report.unbinned) is None or (risk := unbinned.risk) is None or not risk.observed_over_expected:
+        return report
+    observed, low, high = report.observed_rate, None, None
+    if risk.observed_over_expected.low is not None and rows.weights is not None:
+        # Each person's pull on log O - log E.
+        pulls = (1 - follow_up.risk / expected) * (1.0 if follow_up.weights is None else follow_up.weights)
+        pulls[follow_up.state != CENSORED] += rows.weights * (rows.pairs.outcomes / observed - 1)
+        if follow_up.cluster is not None:
+            pulls = np.bincount(numbered(follow_up.cluster, "cluster")[1], pulls)
+        units = min(len(pulls), report.effective_n)
+        t = student_quantile((1 - report.settings.confidence_level) / 2, units - 1)
+        margin = t * math.sqrt(float(pulls @ pulls) * units / (units - 1)) / float(rows.weights.sum())
+        low, high = (observed / expected * math.exp(sign * margin) for sign in (-1, 1))
+    risk = replace(risk, observed_over_expected=Coefficient(observed / expected, low, high))
+    return replace(report, unbinned=replace(unbinned, risk=risk))
 
 
 def _censoring_p_value(follow_up: FollowUp) -> float | None:

@@ -42,7 +42,7 @@ class ReadOptions(LogOptions):
         votes: In place of --label, the raters' votes for each class, named as for --probs.
         raters: In place of --label, a column for each rater's label, named as for --probs.
         trials: The column of trials, where the label counts the events among them.
-        member_axis: The scores' axis of ensemble members, from 0; 1 for a table with a column for each.
+        member_axis: The scores' axis of ensemble members, from 0: 1 if each has a column; 'files' if each has a file.
         mask: The column, or the array file, that is true where to measure; for scans, a folder of them.
         min_score: Measure only the detections, or the voxels, whose score for the foreground is at least this.
         iou: The least overlap at which a COCO detection hits a true box; 0.5 unless given.
@@ -79,7 +79,7 @@ class ReadOptions(LogOptions):
     votes: str | None = None
     raters: str | None = None
     trials: str | None = None
-    member_axis: int | None = None
+    member_axis: str | None = None
     mask: str | None = None
     min_score: float | None = None
     iou: float | None = None

@@ -115,6 +115,12 @@ def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
         if (rows := read_images(named, name, options)) is not None:
             return {name: rows}
     _refuse_image_options(options)
+    if options.member_axis == "files":
+        from calibrant.data.ensemble import ensemble_of
+
+        alone = replace(options, member_axis=None)
+        mean = ensemble_of(named, lambda file: all_rows(_open_table([file], name, alone)))
+        return {name: mean}  # type: ignore[dict-item]  # As for a log, the rows are already read.
     files = [inner for file in named for inner in (possible_logs(file.path, options) if file.path.is_dir() else [file])]
     formats = {file: format_of(file, options) for file in files}
     if not (kinds := [known for known in dict.fromkeys(formats.values()) if isinstance(known, LogFormat)]):

@@ -33,6 +33,7 @@ from calibrant.io.tables.source import Batch, Source
 
 _KINDS: tuple[Kind, ...] = ("probs", "logits", "confidence")
 _MOST_SHARED = 4
+_LONGEST_FOLLOW_UP = 1e6  # In any unit. Larger numbers are timestamps.
 _CELLS_AT_A_LOOK = 2_000_000
 _FEWEST_TO_TELL = 10  # Rows. Fewer may look like a winner's scores by chance.
 _LOG_FIELDS = {
@@ -110,13 +111,16 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
 def follow_up_pointer(
     source: Source, label_source: Source | None, options: ReadOptions, labels: Sequence[str] | None = None
 ) -> str | None:
-    """What to say of a follow-up time beside an event. A plain `time` counts only where the labels are a status."""
+    """What to say of a follow-up time beside an event. A vague name counts only where the labels are a status."""
     holder = label_source or source
-    times = [name for name in _usual(holder, "follow-up") if name not in _side_names(options)]
-    has_status = any(is_usual(name, "status") for name in (holder.names if labels is None else labels))
-    times = [name for name in times if has_status or folded(name) not in ("t", "time", "duration")]
-    if not times or options.outcome_option:
-        return None
+    has_status = any(is_usual(name, "status") for name in labels or comma_list(options.label or holder.names))
+    times = [] if options.outcome_option else _usual(holder, "follow-up") + _usual(holder, "time") * has_status
+    try:
+        first = next(batches(holder, times[:1]), None) if times else None
+        if first is None or not np.nanmax(as_numbers(first.columns[times[0]], "time"), initial=0) < _LONGEST_FOLLOW_UP:
+            return None
+    except InputError:
+        return None  # Such as dates.
     return (
         f"If {quoted(times[0])} is a follow-up time, pass {option('time', times[0])} and {option('horizon', 'N')}, "
         "the time that the risks are for. Otherwise censored rows count as having no event, and risks seem too high."

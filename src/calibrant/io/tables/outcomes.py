@@ -23,7 +23,7 @@ from calibrant.io.options import ReadOptions
 from calibrant.io.tables.assembly import Assembly
 from calibrant.io.tables.cells import Words, as_ids, as_numbers, as_plain, is_flat, refuse_rows
 from calibrant.io.tables.labels import as_labels, distinct, rows_ignored
-from calibrant.io.tables.scores import ReadScores, as_number_lists
+from calibrant.io.tables.scores import ReadScores, as_lists, as_number_lists
 from calibrant.io.tables.source import Column, Source
 
 _NEEDS = {"time": "horizon", "horizon": "time"}
@@ -122,7 +122,11 @@ class _Votes(_OneRowEach):
         count = self._from_trials if options.trials else self._from_raters if options.raters else self._from_counts
         counts, naming = count(scores)
         keywords = {scores.kind: scores.as_scores(), "view": options.view, **naming}
-        return from_votes(counts, **keywords | self._keywords(scores, name, notes, mask))
+        keywords |= self._keywords(scores, name, notes, mask)
+        if options.trials:  # Trials count equally, where raters share their item's weight.
+            weights = one_per_row(keywords.get("sample_weight", np.ones(len(counts))), len(counts), "sample_weight")
+            keywords["sample_weight"] = weights * counts.sum(axis=1)
+        return from_votes(counts, **keywords)
 
     def _from_trials(self, scores: ReadScores) -> tuple[Any, dict[str, Any]]:
         n = len(scores.values)
@@ -179,16 +183,24 @@ class _Votes(_OneRowEach):
 
 def _matrix(column: Column, name: str) -> Array:
     """A column of lists, or an array, with its own axes."""
-    if isinstance(column, pl.Series) and column.dtype == pl.String and not column.str.contains(r"^\s*\[").any():
+    column = as_number_lists(column, name)
+    if isinstance(column, np.ndarray) or is_flat(column):
         return as_numbers(column, name)
-    column = as_number_lists(column, name) if isinstance(column, pl.Series) and is_flat(column) else column
-    return as_numbers(column if isinstance(column, np.ndarray) else np.array(column.to_list(), object), name)
+    if column.dtype not in (pl.List, pl.Array):
+        raise InputError("it holds mappings", "Give lists of numbers, or a column for each class.", argument=name)
+    lengths = (column.arr if column.dtype == pl.Array else column.list).len().fill_null(0)
+    problem = "the list {} is not as long as the others"
+    refuse_rows(lengths != lengths.max(), column, problem, "Give lists of one length.", name)
+    inner = _matrix(column.explode(empty_as_null=False, keep_nulls=False), name)
+    return inner.reshape(len(column), -1 if len(inner) else 0, *inner.shape[1:])
 
 
 def _each_rater(column: Column) -> list[Column]:
     """One rater's column; or an array, or a column of lists, with an entry for each rater."""
     if isinstance(column, np.ndarray):
         return list(column.T) if column.ndim == 2 else [column]
+    if isinstance(lists := as_lists(column, "y"), pl.Series) and column.dtype == pl.String != lists.dtype:
+        column = lists.list.eval(pl.element().str.strip_chars("'\""))
     if column.dtype not in (pl.List, pl.Array):
         return [column]
     lists = column.arr.to_list() if column.dtype == pl.Array else column
@@ -199,7 +211,8 @@ class _Members(Assembly):
     """Each member is read as a table of its own would be."""
 
     def _build(self, name: str, notes: Sequence[str], mask: Any) -> Rows:
-        chosen, axis, key = self.schema.scores, self.options.member_axis, self.schema.scores.names[0]
+        chosen, key = self.schema.scores, self.schema.scores.names[0]
+        axis = label_value(str(self.options.member_axis))
         columns: Sequence[Column] = [self.batch.columns[own] for own in chosen.names]
         if len(columns) == 1:
             column = columns[0] if isinstance(columns[0], np.ndarray) else _matrix(columns[0], key)
@@ -207,20 +220,24 @@ class _Members(Assembly):
         elif axis not in (1, -1):
             problem = f"in a table, each of the score columns is a member, so their axis is 1 and not {quoted(axis)}"
             raise InputError(problem, argument="member_axis")
+        if self.options.drop_missing:  # What one member lacks is left out for all.
+            values = [_matrix(column, key) for column in columns]
+            if len({own.shape for own in values}) == 1 and (gaps := np.any(list(map(missing, values)), axis=0)).any():
+                columns = [np.where(gaps, np.nan, own) for own in values]
         # Numbers in the names of members' columns are not classes.
         schema = replace(self.schema, scores=ScoreColumns(chosen.kind, [key], None), witness=None)
         schema = schema if len(chosen.names) > 1 else self.schema
 
-        def read(column: Column) -> Rows:
-            batch = replace(self.batch, columns={**self.batch.columns, key: column})
+        def read(k: int) -> Rows:
+            batch = replace(self.batch, columns={**self.batch.columns, key: columns[k]})
             labels = None if self.labels is self.batch else self.labels
             try:
                 return Assembly(schema, self.options, batch, labels)._build(name, notes, mask)
             except InputError as error:
                 if len(chosen.names) > 1 and error.argument in (key, chosen.kind):
-                    error.argument = next(own for own in chosen.names if self.batch.columns[own] is column)
+                    error.argument = chosen.names[k]
                 raise
 
-        rows = ensemble_of(columns, read)
+        rows = ensemble_of(range(len(columns)), read)
         rows.columns = self._named_columns()
         return rows
