@@ -15,11 +15,17 @@ REPLICATES = 300
 POOL = 400_000  # Risks from which the population's ECE is worked out.
 REQUEST = Request(cb.Binning(), has_sweep=False, has_unbinned=False, classwise=None)
 CURVES = {"calibrated": lambda p: p, "over": lambda p: expit(0.7 * logit(p) - 0.2)}
+SLOPES = {"calibrated": 1, "over": 0.7}
 RISKS = {"even": (3, 3), "rare": (1.2, 11)}
 
 
 def true_ece(risk, truth):
     return np.abs(np.bincount(np.ceil(15 * risk).astype(int), truth - risk)).sum() / len(risk)
+
+
+def covers(interval, truth):
+    """No interval makes no claim."""
+    return interval is None or interval.low is None or interval.low <= truth + 1e-12 <= interval.high
 
 
 def follow_up(truth, competing, censored, rng):
@@ -32,17 +38,18 @@ def follow_up(truth, competing, censored, rng):
 
 
 def censored_successes(risks, curve, competing, censored, n, replicates):
-    """How often the ECE interval covers, and the verdict and the check on censoring raise no false alarm."""
+    """How often the verdict and the check on censoring are quiet, and the ECE's, O/E's and slope's intervals cover."""
     rng, outcomes = seeded(risks, curve, competing, censored, n, replicates), []
     pool = rng.beta(*RISKS[risks], POOL)
-    ece = true_ece(pool, CURVES[curve](pool))
+    truths = true_ece(pool, CURVES[curve](pool)), CURVES[curve](pool).mean() / pool.mean(), SLOPES[curve]
+    request = REQUEST._replace(has_unbinned=True)
     for _ in range(replicates):
         risk = rng.beta(*RISKS[risks], n)
         status, time = follow_up(CURVES[curve](risk), competing, censored, rng)
-        report = report_on(cb.Predictions.from_survival(status, risk, time=time, horizon=1, pos_label=1), REQUEST)
-        covers = report.ece.low is None or report.ece.low <= ece <= report.ece.high
+        report = report_on(cb.Predictions.from_survival(status, risk, time=time, horizon=1, pos_label=1), request)
+        found = report.ece, report.unbinned.risk.observed_over_expected, report.unbinned.risk.slope
         is_quiet = curve != "calibrated" or not report.rejects(report.p_value)
-        outcomes.append((covers, is_quiet, (report.survival.censoring_p_value or 1) > 0.01))
+        outcomes.append((is_quiet, (report.survival.censoring_p_value or 1) > 0.01, *map(covers, found, truths)))
     return np.mean(outcomes, axis=0)
 
 
@@ -57,7 +64,7 @@ def draw_votes(truth, raters, correlation, rng):
 
 
 def voted_successes(classes, curve, raters, correlation, n, replicates):
-    """How often the ECE interval covers, and the verdict raises no false alarm."""
+    """How often the verdict raises no false alarm, and the ECE's interval covers."""
     rng, outcomes = seeded(classes, curve, raters, correlation, n, replicates), []
 
     def draw(size):
@@ -72,25 +79,24 @@ def voted_successes(classes, curve, raters, correlation, n, replicates):
         probs, truth = draw(n)
         report = report_on(cb.Predictions.from_votes(draw_votes(truth, raters, correlation, rng), probs), REQUEST)
         is_quiet = curve != "calibrated" or not report.rejects(report.p_value)
-        outcomes.append((report.ece.low <= ece + 1e-12 <= report.ece.high, is_quiet))
+        outcomes.append((is_quiet, covers(report.ece, ece)))
     return np.mean(outcomes, axis=0)
 
 
 def main(replicates=REPLICATES):
-    grids = {
-        "censored": (censored_successes, list(product(RISKS, CURVES, (0, 0.3), (0.3, 0.7)))),
-        "voted": (voted_successes, list(product((2, 4), CURVES, (3, 20), (0, 0.3, 1)))),
-    }
+    censored = list(product(RISKS, CURVES, (0, 0.3), (0.3, 0.7))), censored_successes
+    voted = list(product((2, 4), CURVES, (3, 20), (0, 0.3, 1))), voted_successes
+    studies = {"censored": (*censored, ["verdict", "censoring check", "ECE", "O/E", "slope"])}
+    studies["voted"] = (*voted, ["verdict", "ECE"])
     rows, passed = [], True
-    for (name, (function, shapes)), n in product(grids.items(), (100, 1000)):
+    for (name, (shapes, function, columns)), n in product(studies.items(), (100, 1000)):
         shares = np.array(run_cells(settled, [(function, (*shape, n), replicates) for shape in shapes]))
-        for shape, share in zip(shapes, shares, strict=True):
-            if share[0] < 0.94 or share[1:].min() < 0.935:
-                passed = False
-                print("under target:", name, *shape, n, share, file=sys.stderr)
-        figures = shares[:, 0].min(), np.median(shares[:, 0]), 1 - shares[:, 1].min()
-        rows.append([name, n, *(f"{100 * figure:.1f}" for figure in figures)])
-    print_table(["Outcome", "People or items", "ECE worst %", "ECE median %", "Most false alarms %"], rows)
+        for column, least in zip(columns, shares.min(axis=0), strict=True):
+            is_test = column in ("verdict", "censoring check")
+            passed &= least >= (0.935 if is_test else 0.94)
+            figure = f"{100 - 100 * least:.1f} false alarms" if is_test else f"{100 * least:.1f} coverage"
+            rows.append([name, n, column, figure])
+    print_table(["Outcome", "People or items", "Of", "Worst cell %"], rows)
     return int(not passed)
 
 

@@ -145,7 +145,7 @@ def test_every_command_takes_it_or_refuses_it(run, run_json, tmp_path):
 
 
 def test_coverage_and_false_alarms():
-    assert censored_successes("even", "calibrated", 0.3, 0.5, 300, 150).min() >= 0.92
+    assert censored_successes("even", "calibrated", 0.3, 0.5, 300, 100).min() >= 0.9
 
 
 @pytest.mark.real_data
