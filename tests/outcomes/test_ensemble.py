@@ -111,3 +111,15 @@ def test_ten_seeds_of_an_ecg_model(run_json, data):
         (0.0252842, 0.0248453, 0.000438904), rel=1e-5
     )
     assert part["mean_of_members"]["ece"] == approx(0.0124672, rel=1e-5)
+
+
+def test_either_part_ranks_answers_for_abstention(run, run_json, tmp_path):
+    np.savez(path := tmp_path / "a.npz", logits=LOGITS, labels=Y)
+    rows = cb.Predictions.from_ensemble(Y, logits=LOGITS, member_axis=0)
+    aleatoric = entropy(PROBS, axis=2).mean(axis=0)
+    for name, nats in (("aleatoric", aleatoric), ("epistemic", entropy(MEAN, axis=1) - aleatoric)):
+        expected = cb.risk_coverage(MEAN.argmax(axis=1) == Y, uncertainty=nats).prr
+        assert cb.risk_coverage(rows, uncertainty=getattr(rows.ensemble, name)).prr == approx(expected)
+        assert run_json("threshold", path, "--member-axis", 0, "--uncertainty", name)["prr"] == approx(expected)
+    assert "'epistemic'" in run("threshold", path, "--member-axis", 0, "--uncertainty", "other")[2]
+    assert "--score does not go with --votes" in run("threshold", path, "--votes", "labels", "--score", "logits")[2]

@@ -148,6 +148,12 @@ def test_compare_check_and_fit(run, run_json, tmp_path):
     assert "--label does not go with --votes" in run("report", a, *options, "--label", "id")[2]
 
 
+def test_a_threshold_counts_items_equally_however_many_rated_them():
+    counts = COUNTS * (1 + np.arange(300) % 3)[:, None]
+    rules = [cb.select_threshold(cb.Predictions.from_votes(own, PROBS), max_risk=0.4) for own in (COUNTS, counts)]
+    assert 0 < rules[0].threshold < 1 and rules[0].threshold == rules[1].threshold
+
+
 def test_coverage_and_false_alarms():
     assert voted_successes(2, "calibrated", 5, 0.3, 100, 80).min() >= 0.92
 

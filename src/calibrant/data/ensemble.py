@@ -18,6 +18,7 @@ from calibrant.data.predictions import Predictions, measured_scores, with_probab
 from calibrant.data.scores import Scores, declared_scores, to_scores
 
 Rows = Predictions | MultiLabel
+UNCERTAINTIES = "entropy", "aleatoric", "epistemic"
 _SUMS_TO_ONE = 0.02
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant._base.wording import number, percent, plural
-from calibrant.data.ensemble import Ensemble
+from calibrant.data.ensemble import UNCERTAINTIES, Ensemble
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Pairs
 from calibrant.data.scores import FLOAT64
@@ -135,7 +135,7 @@ def _with_ensemble(ensemble: Ensemble, rows: Predictions, request: Request, repo
         rows.pairs.mean(ensemble.entropy),
         rows.pairs.mean(ensemble.aleatoric),
         rows.pairs.mean(ensemble.epistemic),
-        {name: auroc(getattr(ensemble, name)) for name in ("entropy", "aleatoric", "epistemic")},
+        {name: auroc(getattr(ensemble, name)) for name in UNCERTAINTIES},
         members,
         Measures.mean(members),
         Measures(report.ece.value, report.brier, report.nll, report.accuracy),

@@ -94,6 +94,10 @@ def read_scored(path: Paths | Any, options: ReadOptions) -> "Scored":
     from calibrant.io.tables.frames import open_frame
 
     is_frame = hasattr(type(path), "columns") or hasattr(path, "columns")
+    if options.outcome_option:
+        from calibrant.io.tables.outcomes import ranked_ensemble
+
+        return ranked_ensemble(options, lambda plain: _read_frame(path, plain) if is_frame else read_file(path, plain))
     source = open_frame(path) if is_frame else open_tables(named_files(path), options)
     _refuse_log_options(source.path, options)
     rows = scored_rows(source, options, lambda source, options: all_rows(_with_schema(source, "", options)))

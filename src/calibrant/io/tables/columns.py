@@ -383,6 +383,8 @@ class _LabelFinder:
             f"Pass {option('label', 'COL')} or {option('label_file', 'FILE')}; for the confidence in answers, "
             f"{option('confidence', 'COL')} {option('correct', 'COL')}."
         )
+        if any(re.search("vote|rater|annotator|reader", folded(name)) for name in self.source.names):
+            remedy += f" For several raters, pass {option('votes', 'COLS')} or {option('raters', 'COLS')}."
         raise self.source.unclear("no column has a usual name for labels", remedy)
 
 

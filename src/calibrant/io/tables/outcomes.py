@@ -1,22 +1,24 @@
 """Tables of censored times, of votes or of an ensemble's members, into `Predictions`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from calibrant._base.errors import InputError, NoRowsError, option, spelled
+from calibrant._base.errors import InputError, NoRowsError, check_choice, option, spelled
 from calibrant._base.types import Array, ColumnRoles
 from calibrant._base.wording import quoted
 from calibrant.data.arrays import missing, one_per_row
-from calibrant.data.ensemble import Rows, along, ensemble_of
+from calibrant.data.ensemble import UNCERTAINTIES, Rows, along, ensemble_of
 from calibrant.data.labels import class_numbers, two_classes
+from calibrant.data.multilabel import single_label
 from calibrant.data.names import class_suffixes, folded, label_value
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import Role, ScoreColumns
+from calibrant.data.scored import Scored
 from calibrant.data.survival import from_survival
 from calibrant.data.votes import from_votes
 from calibrant.io.options import ReadOptions
@@ -58,6 +60,17 @@ def checked_options(source: Source, label_source: Source | None, options: ReadOp
 
 def assembly_for(options: ReadOptions) -> type[Assembly]:
     return _Members if options.member_axis is not None else _Votes if options.time is None else _FollowUp
+
+
+def ranked_ensemble(options: ReadOptions, read: Callable[[ReadOptions], Rows]) -> Scored:
+    """An ensemble's answers, ranked by the part of its uncertainty that the options name."""
+    if options.score or options.member_axis is None:
+        kind = "score" if options.score else "uncertainty"
+        raise InputError(f"{option(kind)} does not go with {option(str(options.outcome_option))}", "Leave one out.")
+    check_choice("uncertainty", options.uncertainty, UNCERTAINTIES)
+    rows, name = single_label(read(replace(options, uncertainty=None))), str(options.uncertainty)
+    rows.columns = {**rows.columns, "uncertainty": [name]}
+    return Scored.beside(rows, "uncertainty", getattr(rows.ensemble, name))
 
 
 class _OneRowEach(Assembly):
