@@ -139,7 +139,7 @@ def _with_ratio_to(expected: float, follow_up: FollowUp, rows: Predictions, repo
         pulls = (1 - follow_up.risk / expected) * (1.0 if follow_up.weights is None else follow_up.weights)
         pulls[follow_up.state != CENSORED] += rows.weights * (rows.pairs.outcomes / observed - 1)
         if follow_up.cluster is not None:
-            pulls = np.bincount(numbered(follow_up.cluster, "cluster")[1], pulls)
+            pulls = np.bincount(numbered(follow_up.cluster, "cluster")[1], pulls).astype(np.float64)
         units = min(len(pulls), report.effective_n)
         t = student_quantile((1 - report.settings.confidence_level) / 2, units - 1)
         margin = t * math.sqrt(float(pulls @ pulls) * units / (units - 1)) / float(rows.weights.sum())

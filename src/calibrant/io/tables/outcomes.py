@@ -78,7 +78,7 @@ class _OneRowEach(Assembly):
 
     def _keywords(self, scores: ReadScores, name: str, notes: Sequence[str], mask: Any) -> dict[str, Any]:
         if self.options.drop_missing:
-            self._leave_out.append(("missing value", np.isnan(scores.values).reshape(len(scores.values), -1).any(1)))
+            self._leave_out.append(("missing value", _rows_with_gaps(scores.values)))
         keywords = {"mask": mask, **self._side_columns(has_cases=False), "_leave_out": self._leave_out}
         notes = [spelled(text, "command line") for text in (*notes, *self._notes)]
         return keywords | {"name": name, "notes": notes, "columns": self._named_columns()}
@@ -157,12 +157,11 @@ class _Votes(_OneRowEach):
     def _from_counts(self, scores: ReadScores) -> tuple[Any, dict[str, Any]]:
         columns, options = dict(zip(self._label_names, self._columns("label"), strict=True)), self.options
         if len(columns) == 1:
-            values = counts = _matrix(*columns.values(), "y")
+            counts: Any = _matrix(columns[self._label_names[0]], "y")
         else:
             counts = pl.DataFrame({name: as_numbers(column, name, is_score=False) for name, column in columns.items()})
-            values = counts.to_numpy()
-        if values.ndim == 2 and len(values) == len(scores.values):
-            self._require(missing(values).any(axis=1), "y")
+        if len(counts) == len(scores.values):
+            self._require(_rows_with_gaps(np.asarray(counts)), "y")
         naming = {"classes": scores.classes, "ignore_index": options.ignore_index}
         positive = options.pos_label
         if positive is None and (own := self.schema.scores.lone_class) is not None and len(columns) == 2:
@@ -192,6 +191,10 @@ class _Votes(_OneRowEach):
         self._notes += [note] if note else []
         cells = (np.tile(np.arange(n) * count, len(raters)) + numbers)[~unrated]
         return np.bincount(cells, minlength=n * count).reshape(n, count), {"classes": classes, "pos_label": positive}
+
+
+def _rows_with_gaps(values: Array) -> Array:
+    return np.asarray(missing(values).reshape(len(values), -1).any(axis=1))
 
 
 def _matrix(column: Column, name: str) -> Array:
@@ -252,5 +255,5 @@ class _Members(Assembly):
                 raise
 
         rows = ensemble_of(range(len(columns)), read)
-        rows.columns = self._named_columns()
+        rows.columns = dict(self._named_columns())
         return rows
