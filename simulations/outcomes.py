@@ -43,9 +43,11 @@ def censored_successes(risks, curve, competing, censored, n, replicates):
     pool = rng.beta(*RISKS[risks], POOL)
     truths = true_ece(pool, CURVES[curve](pool)), CURVES[curve](pool).mean() / pool.mean(), SLOPES[curve]
     request = REQUEST._replace(has_unbinned=True)
-    for _ in range(replicates):
+    while len(outcomes) < replicates:
         risk = rng.beta(*RISKS[risks], n)
         status, time = follow_up(CURVES[curve](risk), competing, censored, rng)
+        if time.max() < 1:
+            continue  # Such a horizon is refused.
         report = report_on(cb.Predictions.from_survival(status, risk, time=time, horizon=1, pos_label=1), request)
         found = report.ece, report.unbinned.risk.observed_over_expected, report.unbinned.risk.slope
         is_quiet = curve != "calibrated" or not report.rejects(report.p_value)

@@ -75,6 +75,7 @@ def test_follow_up_that_stops_at_the_horizon_is_complete(dtype):
         ([1, 0, np.nan], [1, 2, 9], 5, "status, row 2.*missing"),
         ([1, 0, 0], [1, -2, 9], 5, "time, row 1.*-2 is not"),
         ([1, 0, 0], [1, 2, 9], 0, "horizon: 0 is not"),
+        ([1, 0, 0], np.array([1, 2, 9], "m8[D]"), 5, "dates or durations"),
         ([0.2, 0.3, 0.5], [1, 2, 9], 5, "do not show which"),
     ],
 )
@@ -127,6 +128,12 @@ def test_censoring_that_follows_the_risk_is_pointed_out_and_groups_mend_it():
     )
     assert pooled.findings[1].kind == "censoring-follows-risk" and pooled.ece.low > 0
     assert "censoring-follows-risk" not in [finding.kind for finding in banded.findings] and banded.ece.low == 0
+
+
+def test_a_horizon_in_other_units_is_pointed_out():
+    frame = cohort()
+    assert cb.evaluate(rows_of(frame.assign(years=12 * frame.years))).findings[1].kind == "horizon-units"
+    assert "horizon-units" not in [finding.kind for finding in cb.evaluate(rows_of(frame)).findings]
 
 
 def test_every_command_takes_it_or_refuses_it(run, run_json, tmp_path):

@@ -11,11 +11,11 @@ import numpy as np
 from calibrant._base.errors import FILL_OR_DROP, InputError, by_route, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, quoted
-from calibrant.data.arrays import check_row_order, missing, numbered, one_per_row, to_numbers
+from calibrant.data.arrays import check_row_order, missing, numbered, one_per_row, to_array, to_numbers
 from calibrant.data.labels import to_labels
 from calibrant.data.names import YES_OR_NO, comma_list, folded, label_value
 from calibrant.data.predictions import Predictions
-from calibrant.data.scores import declared_scores
+from calibrant.data.scores import declared_scores, shaped_scores
 
 CENSORED, EVENT, COMPETING, EVENT_FREE = range(4)  # How things stand at the horizon.
 _WORDS = YES_OR_NO | {"censored": CENSORED, "censor": CENSORED, "alive": CENSORED, "event": EVENT}
@@ -26,6 +26,7 @@ class FollowUp:
     """Everyone's `state` at the `horizon`, and `time` up to it; with their predicted `risk` and their design."""
 
     horizon: float
+    longest: float
     state: Array
     time: Array
     weights: Array | None
@@ -73,15 +74,18 @@ def from_survival(
     """`Predictions.from_survival` describes this."""
     if isinstance(horizon, bool) or not isinstance(horizon, numbers.Real) or not 0 < float(horizon) < math.inf:
         raise InputError(f"{quoted(horizon)} is not a time above 0", "Give it in the times' units.", argument="horizon")
-    for name in ("classes", "view", "class_axis", "ignore_index"):
+    for name in ("confidence", "classes", "view", "class_axis", "ignore_index"):
         if inputs.get(name) is not None:
             raise InputError("it does not go with censored outcomes", "Leave it out.", argument=name)
+    risk = inputs.pop("probs", None) if risk is None else risk
     kind, given = declared_scores(risk, logits, None)
-    check_row_order(status=status, time=time, **{kind: given})
-    if np.shape(given)[1:] not in ((), (1,)):
+    check_row_order(status=status, time=time, **{kind: given}, **inputs)
+    n, *columns = shaped_scores(given, kind).values.shape
+    if columns:
         remedy = "Give one risk per row: that of the event by the horizon."
-        raise InputError(f"the shape is {np.shape(given)}", remedy, argument=kind)
-    n = len(given)
+        raise InputError(f"there are {columns[0]:,} for each row", remedy, argument=kind)
+    if to_array(time, "time").dtype.kind in "mM":
+        raise InputError("it holds dates or durations", "Give numbers, in the horizon's units.", argument="time")
     statuses, times = one_per_row(to_labels(status), n, "status"), one_per_row(to_numbers(time, "time"), n, "time")
     people = Predictions(np.zeros(n, np.int8), risk, logits=logits, **inputs)
     _refuse(
@@ -95,8 +99,10 @@ def from_survival(
     end = float(times.dtype.type(horizon) if times.dtype.kind == "f" else horizon)  # As the times were rounded.
     # Follow-up that stops exactly at the horizon, as it often does by design, shows that no event came by then.
     state[(times > end) | ((times == end) & (state == CENSORED))] = EVENT_FREE
-    times = np.minimum(times, end, dtype=np.float64)
-    follow_up = FollowUp(float(horizon), state, times, people.weights, people.by, people.cluster, people.pairs.values)
+    longest, times = float(times.max()), np.minimum(times, end, dtype=np.float64)
+    follow_up = FollowUp(
+        float(horizon), longest, state, times, people.weights, people.by, people.cluster, people.pairs.values
+    )
     known = np.flatnonzero(state != CENSORED)
     weights = _inverse_probabilities(follow_up)[known]
     rows = people.resampled(known, state[known] == EVENT, None if len(known) == len(state) else weights)

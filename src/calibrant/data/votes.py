@@ -37,7 +37,7 @@ def from_votes(
     if inputs.get("ignore_index") is not None:
         raise InputError("counts have no label to ignore", "Leave it out.", argument="ignore_index")
     kind, given = declared_scores(probs, logits, confidence)
-    check_row_order(counts=counts, **{kind: given}, **{name: inputs.get(name) for name in ("by", "cluster", "mask")})
+    check_row_order(counts=counts, **{kind: given}, **inputs)
     shape, votes = shaped_scores(given, kind).values.shape, to_numbers(counts, "counts")
     if votes.shape != (needed := (shape[0], shape[1] if shape[1:] else 2)):
         remedy = "Give a count for each item and class; beside one score per item, the negative and the positive votes."

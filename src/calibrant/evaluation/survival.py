@@ -21,6 +21,7 @@ from calibrant.stats.risk import Coefficient
 from calibrant.stats.totals import ratio
 
 _FEW_FOLLOWED = 20
+_OTHER_UNITS = 10  # Times in months, beside a horizon in years, run at least this many times as far.
 _TELLING = 0.01  # The level at which censoring is said to follow the risk.
 
 
@@ -48,6 +49,7 @@ class SurvivalPart(OutcomePart):
     expected: float
     observed_over_expected: float
     censoring_p_value: float | None
+    _longest: float
     _is_by_group: bool
     _is_sampled: bool
 
@@ -88,7 +90,10 @@ class SurvivalPart(OutcomePart):
             "treat these weights as known; O/E is the estimated cumulative incidence over the mean risk of all rows."
         )
 
-    def findings(self, report: Report) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
+        if self.observed < self.expected / 2 and _OTHER_UNITS * self.horizon < self._longest < math.inf:
+            text = f"Check that the horizon, {self.horizon:g}, is in the units of the times"
+            yield Finding("horizon-units", f"{text}, which run to {self._longest:g}.")
         if self.censoring_p_value is not None and self.censoring_p_value < _TELLING:
             yield Finding(
                 "censoring-follows-risk",
@@ -122,10 +127,11 @@ def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, re
         expected,
         report.observed_rate / expected if expected else math.nan,
         _censoring_p_value(follow_up),
+        _longest=follow_up.longest,
         _is_by_group=follow_up.groups is not None,
         _is_sampled=follow_up.weights is not None,
     )
-    findings = (*report.findings[:1], *part.findings(report), *report.findings[1:])
+    findings = (*report.findings[:1], *part.findings(), *report.findings[1:])
     return part.added_to(replace(report, findings=findings))
 
 

@@ -110,7 +110,9 @@ class _FollowUp(_OneRowEach):
                 [next(iter(distinct(Words([word], status.codes))), None) for word in status.distinct]
             )
         self._require(missing(status), "y")
-        time = self._numbers("time", "time", len(scores.values))
+        (time,) = self._columns("time")
+        if not (isinstance(time, np.ndarray) and time.dtype.kind in "mM"):  # Those are refused, and not converted.
+            time = self._numbers("time", "time", len(scores.values))
         scored: dict[str, Any] = {"logits" if scores.kind == "logits" else "risk": scores.values}
         if scores.kind == "confidence":
             raise InputError(f"{option('time')} needs a risk", f"Name its column with {option('probs')}.")
