@@ -16,6 +16,9 @@ from .comparison.paper import results_table as results_table
 from .comparison.runs import RunComparison as RunComparison
 from .data.multilabel import MultiLabel as MultiLabel
 from .data.predictions import Predictions as Predictions
+from .diagnosis.scan import Scan as Scan
+from .diagnosis.scan import scan as scan
+from .diagnosis.search import Segment as Segment
 from .evaluation.multilabel import MultiLabelReport as MultiLabelReport
 from .evaluation.multilabel import evaluate_multilabel as evaluate_multilabel
 from .evaluation.parts import Estimate as Estimate

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from calibrant._version import __version__
 from calibrant.cli import process
-from calibrant.cli.commands import apply, check, compare, fit, report, sets, threshold
+from calibrant.cli.commands import apply, check, compare, fit, report, scan, sets, threshold
 
 app = App(
     name="calibrant",
@@ -19,7 +19,16 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for command in (report.report, fit.fit, apply.apply, compare.compare, threshold.threshold, sets.sets, check.check):
+for command in (
+    report.report,
+    scan.scan,
+    fit.fit,
+    apply.apply,
+    compare.compare,
+    threshold.threshold,
+    sets.sets,
+    check.check,
+):
     app.command(command)
 
 

@@ -108,6 +108,8 @@ class Design:
     unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
     is_in_sample = False  # Whether these are the rows that their calibrator was fitted on.
     outcome: object = None  # The record of a kind of outcome that was made into these rows, such as votes.
+    features: Mapping[str, Any] = {}  # Other columns that a reader kept, for `scan`. They have every row.
+    named_features: Sequence[str] = ()  # Those of them that the user asked for by name.
     _find_ids: Callable[[], Array | None] | None = None
 
     def __init__(

@@ -117,6 +117,7 @@ class Schema:
         pointer: A note for a table that seems to hold censored follow-up, and is not read so.
         has_spare_column: Whether the file of scores has a column that is not read.
         grouping: How the columns of groups make them.
+        features: Other columns to keep, in each file; and `named_features`, those that were asked for by name.
     """
 
     scores: ScoreColumns
@@ -132,6 +133,8 @@ class Schema:
     pointer: str | None = None
     has_spare_column: bool = False
     grouping: "Grouping | None" = None
+    features: tuple[Sequence[str], Sequence[str]] = (), ()
+    named_features: Sequence[str] = ()
 
     @property
     def id_columns(self) -> list[str]:
@@ -165,4 +168,4 @@ class Schema:
         keys += [*self.units[apart], *([] if apart else self.usual_ids)]
         names = ([] if apart else self.scores.names) + [name for names in roles.values() for name in names]
         names += [self.witness] if self.witness and not apart else []
-        return list(dict.fromkeys(names + keys)), set(names) - set(keys)
+        return list(dict.fromkeys([*names, *keys, *self.features[apart]])), set(names) - set(keys)

@@ -21,6 +21,7 @@ from calibrant._kernels.text import _COLON, json_punctuation
 from calibrant.io.files import CHUNK_BYTES, File, too_deep
 
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+EVERY_FIELD = "(every field)"  # As a field's name, it gives all of a record's numbers and short texts.
 _NESTS = ("doc", "metadata")  # Where harnesses keep a data set's own columns.
 _STRICT = {"NaN": None, "Infinity": 1e300, "-Infinity": -1e300}
 _NEXT_RECORD = re.compile(rb"(?<=\n)(?=[{\[])")
@@ -107,6 +108,8 @@ class Block(NamedTuple):
         return {key: list(map(attrgetter(name), records)) for name, key in keys.items()}
 
     def _field(self, name: str, shape: Any, columns: dict[str, list[Any]]) -> list[Any]:
+        if name == EVERY_FIELD:
+            return [dict(short_fields(record)) for record in self.decode(Any)]
         if any(value is not None for value in columns[name]):
             return columns[name]
         head, _, rest = name.partition(".")
@@ -119,6 +122,15 @@ class Block(NamedTuple):
             return values if shape is Any else list(decode(msgspec.json.encode(values), list[shape]))
         except UNREADABLE as error:
             raise self.file.error(f"its field {name!r} cannot be read ({error})", "Fix or remove it.") from None
+
+
+def short_fields(record: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each number and text of up to 100 characters in a record, by a dotted path of up to three steps."""
+    for key, value in record.items() if isinstance(record, dict) else ():
+        if isinstance(value, dict):
+            yield from short_fields(value, f"{prefix}{key}.", depth + 1) if depth < 2 else ()
+        elif isinstance(value, (int, float)) or (isinstance(value, str) and len(value) <= 100):
+            yield prefix + key, value
 
 
 def dig(value: Any, path: str) -> Any:

@@ -1,5 +1,6 @@
 """What a file's columns are. One list serves `cb.read` and every command."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -93,3 +94,10 @@ class ReadOptions(LogOptions):
         """The first that is given of the options that make other rows of a table's own."""
         names = "time", "horizon", "votes", "raters", "trials", "member_axis"
         return next((name for name in names if getattr(self, name) is not None), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureOptions(ReadOptions):
+    """How to read predictions together with other columns, which `features` names as a list of names or patterns."""
+
+    features: str | Sequence[str]

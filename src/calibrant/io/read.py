@@ -26,7 +26,7 @@ from calibrant.io.formats import (
 )
 from calibrant.io.join import check_in_step, joined_labels
 from calibrant.io.log_options import LogOptions, may_hold_replies
-from calibrant.io.options import WHERE_LOGS_ARE_READ, ReadOptions
+from calibrant.io.options import WHERE_LOGS_ARE_READ, FeatureOptions, ReadOptions
 from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
 from calibrant.io.tables.columns import check_distinct, find_schema, follow_up_pointer, score_columns
 from calibrant.io.tables.contents import id_contents
@@ -47,6 +47,7 @@ def read(
     weight: str | None = None,
     by: Any = None,
     cluster: str | None = None,
+    features: str | Sequence[str] | None = None,
     **options: Any,
 ) -> Predictions | MultiLabel:
     """Read predictions from a table, a data frame, arrays or a log. Columns with usual names need no keyword.
@@ -57,6 +58,7 @@ def read(
         probs, logits, confidence: The score columns of one of these kinds: a name, a list or a pattern.
         weight, by, cluster: The columns of sampling weights, of groups, and of what makes rows dependent.
             Groups may be crossed, banded or in periods, as in "site,age:4" or "time:day".
+        features: Other columns or fields to keep for `scan`: names or patterns, such as "*".
         **options: The command line's other input options, such as `label_file` and `drop_missing`.
 
     Returns:
@@ -72,6 +74,8 @@ def read(
     )
     if reading.score or reading.uncertainty:
         return cast(Predictions, read_scored(path, reading))  # Whatever needs probabilities refuses it by name.
+    if features is not None:
+        reading = FeatureOptions(**vars(reading), features=features)
     if not isinstance(path, (str, os.PathLike)) and (hasattr(type(path), "columns") or hasattr(path, "columns")):
         return _read_frame(path, reading)
     check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
@@ -218,6 +222,10 @@ def _table(name: str, source: Source, label_source: Source | None, options: Read
     schema = find_schema(source, label_source, options, given_mask=is_mask_file)
     if schema.join is None and source.has_keys and label_source is not None and label_source.has_keys:
         schema = replace(schema, join=(ROW_KEYS, ROW_KEYS), shared=[])
+    if isinstance(options, FeatureOptions):
+        from calibrant.io.tables.features import with_features
+
+        schema = with_features(schema, source, label_source, options.features)
     return Table(name, source, label_source, schema, options, is_mask_file)
 
 

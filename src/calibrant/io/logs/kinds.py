@@ -14,10 +14,12 @@ from calibrant.data.design import id_clusters, repeated_id_note, tally_of
 from calibrant.data.grouping import Grouping
 from calibrant.data.names import cluster_candidates
 from calibrant.data.predictions import Origin, Predictions
+from calibrant.io.logs.features import keep_features
 from calibrant.io.logs.ledger import OTHER_IDS, STRAY_SHARE, Ledger, choice_matrix, keys
 from calibrant.io.logs.logprobs import NO_TOKENS
 from calibrant.io.logs.replies import as_probabilities, majorities
 from calibrant.io.logs.settings import FACTOR
+from calibrant.io.options import FeatureOptions
 
 Rows = dict[str, Array]  # The ledger's columns.
 
@@ -278,6 +280,8 @@ class Kinds:
         design.by_is_asked = "by" in self.settings.fields or "by" not in rows
         design.unasked = self.ledger.n_lost + int(np.count_nonzero(~usable))
         design.unasked_correct = _present(table["correct"][~usable]) == 1
+        if isinstance(self.settings.options, FeatureOptions):
+            keep_features(design, rows["features"], self.settings.options)
         return predictions
 
     def _reading(self, kind: str) -> dict[str, Any]:

@@ -44,6 +44,7 @@ _TYPES: dict[str, Any] = {
     "truth": object,
     "epoch": np.float64,
     "unnamed": np.float32,  # Whether the record had no id.
+    "features": object,  # The record's other fields, where they are to be searched.
     **dict.fromkeys((*ROLES, *OTHER_IDS), object),
 }
 

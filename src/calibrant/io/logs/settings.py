@@ -10,7 +10,8 @@ from typing import Any
 
 from calibrant._base.errors import InputError, check_choice, option
 from calibrant._base.wording import listed, quoted
-from calibrant.io.options import ReadOptions
+from calibrant.io.json_records import EVERY_FIELD
+from calibrant.io.options import FeatureOptions, ReadOptions
 from calibrant.llm.answers import Equivalent
 from calibrant.llm.replies import STATEMENTS
 from calibrant.llm.tokens import normal_options
@@ -19,7 +20,7 @@ from calibrant.llm.verbalised import check_scale
 KINDS = ("token", "verbalised", "agreement", "judge")
 ROLES = ("id", "by", "cluster", "weight")
 FACTOR = "by "  # Before the name of a field that is one of those which make the groups.
-_FOR_ANY_LOG = {"source", "scale", "statement", "pass_mark", "percent", "drop_missing", *ROLES}
+_FOR_ANY_LOG = {"source", "scale", "statement", "pass_mark", "percent", "drop_missing", "features", *ROLES}
 
 
 class Settings:
@@ -60,6 +61,8 @@ class Settings:
             self.fields["by"] = spec = options.by if isinstance(options.by, str) else ",".join(options.by)
             parts = dict.fromkeys([*Grouping.parse(spec).columns, *_items(spec)])
             self.fields |= {f"{FACTOR}{name}": name for name in parts if name != spec}
+        if isinstance(options, FeatureOptions):
+            self.fields["features"] = EVERY_FIELD
         self.is_independent = options.cluster == "none"
         if self.is_independent:
             del self.fields["cluster"]

@@ -153,10 +153,18 @@ class Assembly:
         made = (MultiLabel if is_multilabel else Predictions)(
             y, notes=[spelled(text, "command line") for text in (*notes, *self._notes)], **keywords
         )
+        if isinstance(made, Predictions) and any(self.schema.features):
+            self._keep_features(made)
         if is_table and isinstance(made, Predictions):
             self._as_written = None
             evidence.check_outcomes(made, self.schema, self.options, is_order_assumed=outcome.note is not None)
         return made
+
+    def _keep_features(self, made: Predictions) -> None:
+        files = zip((self.batch, self.labels), self.schema.features, strict=True)
+        columns = {name: file.columns[name] for file, names in files for name in names}
+        made.design.features = {name: cells for name, cells in columns.items() if len(cells) == self.batch.n_rows}
+        made.design.named_features = self.schema.named_features
 
     def _read_scores(self) -> ReadScores:
         schema, batch, name = self.schema, self.batch, self.schema.scores.names[0]
