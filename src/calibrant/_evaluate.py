@@ -7,7 +7,7 @@ from calibrant._base.errors import InputError, check_fraction, takes
 from calibrant._base.types import Seed
 from calibrant.data.arrays import factor_values, is_lazy
 from calibrant.data.multilabel import MultiLabel, as_multilabel
-from calibrant.data.predictions import as_predictions
+from calibrant.data.predictions import Predictions, as_predictions
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.multilabel import report_on_labels
 from calibrant.evaluation.report import Report
@@ -24,6 +24,7 @@ def evaluate(
     confidence: Any = None,
     sample_weight: Any = None,
     by: Any = None,
+    sites: Any = None,
     cluster: Any = None,
     n_bins: int = DEFAULT_BINS,
     strategy: Strategy = "uniform",
@@ -47,6 +48,7 @@ def evaluate(
         sample_weight: Sampling weights.
         by: Each row's group, such as a site. Each group gets a report of its own. A frame's columns are crossed, and
             so are a mapping's, whose keys may ask for bands or periods: {"site": site, "age:4": age, "time:day": time}.
+        sites: In place of `by`, groups that are a sample of places. A risk model then gets the range at a new one.
         cluster: What makes rows dependent, such as a patient.
         n_bins: How many bins.
         strategy: "uniform" for bins of equal width, "quantile" for equal mass.
@@ -72,6 +74,16 @@ def evaluate(
     inputs: dict[str, Any] = dict(
         options, probs=probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster
     )
+    if sites is not None:
+        if (
+            by is not None
+            or isinstance(y, (Predictions, MultiLabel))
+            or any(map(is_lazy, (y, sites, *inputs.values())))
+        ):
+            remedy = "Give it in place of by=, beside arrays in memory; or name its column to cb.read."
+            raise InputError("it cannot be given here", remedy, argument="sites")
+        y, inputs = as_predictions(y, **inputs | {"by": sites}), {}
+        y.design.has_sites = True
     request = Request(
         binning,
         float(confidence_level),

@@ -2,15 +2,16 @@
 
 import math
 import numbers
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
-from calibrant._base.errors import InputError, takes
+from calibrant._base.errors import InputError, check_choice, takes
 from calibrant._base.wording import quoted
 from calibrant.data.predictions import Inputs, Predictions, as_predictions
 from calibrant.stats import binned, ranked, scoring
 from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy
 from calibrant.stats.classwise import TACE_THRESHOLD, ClassProbabilities, class_totals
 from calibrant.stats.curves import SPAN, curve_distance, smooth_ece_of_rows
+from calibrant.stats.flexible import LOESS_SPAN, loess_distance
 from calibrant.stats.totals import count_pairs, totals_of
 
 
@@ -407,13 +408,15 @@ def ici(
     logits: Any = None,
     confidence: Any = None,
     sample_weight: Any = None,
-    span: float = SPAN,
+    span: float | None = None,
+    smoother: Literal["lowess", "loess"] = "lowess",
     **options: Unpack[_Options],
 ) -> float:
-    """Integrated calibration index: the mean distance from each probability to a lowess curve of the outcome.
+    """Integrated calibration index: the mean distance from each probability to a smooth curve of the outcome.
 
     Args:
-        span: The share of rows in each local line, from 0.2 to 1.
+        span: The share of rows in each local fit, from 0.2 to 1. By default 2/3 for lowess and 0.75 for loess.
+        smoother: "lowess" fits local lines. "loess" fits local quadratics, as the function of that name does in R.
         y, probs, logits, confidence, sample_weight, **options: As in `ece`.
 
     Returns:
@@ -422,10 +425,13 @@ def ici(
     >>> round(ici([1, 0], [0.8, 0.8]), 6)
     0.3
     """
+    check_choice("smoother", smoother, ("lowess", "loess"))
+    span = {"lowess": SPAN, "loess": LOESS_SPAN}[smoother] if span is None else span
     _check_range("span", span, 0.2, 1)
-    return curve_distance(
-        ranked.condensed(_rows(y, probs, logits, confidence, sample_weight, options).pairs.levels), span
-    ).value
+    levels = _rows(y, probs, logits, confidence, sample_weight, options).pairs.levels
+    if smoother == "loess":
+        return loess_distance(ranked.coarsened(levels), span).value
+    return curve_distance(ranked.condensed(levels), span).value
 
 
 @takes(_Options)

@@ -104,6 +104,7 @@ class Design:
     by: Array | None = None
     grouping: "Grouping | None" = None  # The rule that made the groups from named columns, and would for new rows.
     by_is_asked = True  # False for groups that came with the rows, such as a log's tasks.
+    has_sites = False  # Whether the groups are a sample of places.
     unasked = 0  # How many of the rows left out the user did not ask to leave out, such as replies with no confidence.
     unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
     is_in_sample = False  # Whether these are the rows that their calibrator was fitted on.
@@ -219,7 +220,7 @@ class Design:
         for name in ("weights", "ids", "cluster"):
             setattr(part, name, None if (column := getattr(self, name)) is None else column[chosen])
         if rows is None:
-            part.grouping = self.grouping
+            part.grouping, part.has_sites = self.grouping, self.has_sites
             for name in ("by", "by_is_asked", "left_out", "unasked", "unasked_correct", "is_in_sample", "outcome"):
                 setattr(part, name, getattr(self, name))
         return part

@@ -30,6 +30,7 @@ from calibrant.stats import binned, ranked, scoring
 from calibrant.stats.binning import Binning
 from calibrant.stats.classwise import CHEAP_CLASSES
 from calibrant.stats.null import generator
+from calibrant.stats.performance import Intervals, RowLosses, score_intervals
 from calibrant.stats.sample import Sample, stacked_totals, uncertainty_of
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
@@ -107,6 +108,7 @@ class Stratum(NamedTuple):
         fit: The isotonic fit. With `auroc` it is all that is kept of the rows' order.
         cells: For the tests that see inside the bins. Very many groups go without.
         approximate: A bound on the error of each field that is not exact.
+        row_losses: Where the values that are binned do not tell them.
     """
 
     sample: Sample
@@ -119,6 +121,7 @@ class Stratum(NamedTuple):
     cells: Cells | None
     approximate: dict[str, float | None]
     fine: FineTotals | None = None
+    row_losses: RowLosses | None = None
 
 
 class Strata(NamedTuple):
@@ -234,6 +237,13 @@ def _own_tests(ece: Estimate, cells: Cells | None, confidence_level: float) -> d
     return {"ece": ece, "p_value": p_value, "p_values": p_values, "_curve": curve}
 
 
+def _intervals(stratum: Stratum, view: View, confidence_level: float) -> Intervals | None:
+    if (part := stratum.unbinned) is None:
+        return None
+    figures = stratum.losses.means() | {"auroc": stratum.auroc}
+    return score_intervals(part._pooled, part._points, figures, view, confidence_level, stratum.row_losses)
+
+
 def _reports(
     evidence: Evidence,
     strata: Mapping[Any, Stratum],
@@ -267,6 +277,7 @@ def _reports(
             **binned_part | _own_tests(binned_part["ece"], stratum.cells, request.confidence_level),
             **stratum.losses.means(),
             auroc=stratum.auroc,
+            intervals=_intervals(stratum, view, request.confidence_level),
             base_rate=scoring.base_rate(stratum.class_weights, view),
             decomposition=stratum.fit.decomposition(stratum.losses.squared_error / stratum.losses.weight),
             unbinned=stratum.unbinned,

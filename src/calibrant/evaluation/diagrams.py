@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # In parts of the axis. The counts sit below its start on the diagram's own axes, so the whole fits in any `ax`.
-_STRIP_BOTTOM, _STRIP_HEIGHT = -0.23, 0.15
+STRIP_BOTTOM, STRIP_HEIGHT = -0.23, 0.15
 _MARGIN = 0.015
 _BAND_OVERHANG = 0.02
 _POINT_LIKE = 0.01
@@ -44,26 +44,26 @@ def axis_for(bins: Sequence[Bin], scale: Scale, limits: tuple[float, float] | No
     return Axis.showing([(b.confidence, b.accuracy) for b in bins], scale, limits)
 
 
-def _draw_frame(ax: Axes, frame: Frame, font_size: float) -> None:
-    """Square axes, the diagonal and the caption."""
+def draw_frame(ax: Axes, frame: Frame, font_size: float, strip: str = "Rows") -> None:
+    """Square axes, the diagonal, the caption and the name of the `strip` underneath."""
     from matplotlib.ticker import NullLocator
     from matplotlib.transforms import offset_copy
 
     axis, (ticks, labels) = frame.axis, frame.axis.ticks(43 if font_size == _FONT_SIZE else 36)
     tidy(ax, font_size)
-    ax.set(xscale=axis.scale, yscale=axis.scale, box_aspect=(1 + _MARGIN - _STRIP_BOTTOM) / (1 + 2 * _MARGIN))
+    ax.set(xscale=axis.scale, yscale=axis.scale, box_aspect=(1 + _MARGIN - STRIP_BOTTOM) / (1 + 2 * _MARGIN))
     named = "" if axis.scale == "linear" else f" ({axis.scale} scale)"
     for side, label in zip((ax.xaxis, ax.yaxis), frame.axis_labels, strict=True):
         side.set_ticks(ticks, labels)
         side.set_minor_locator(NullLocator())
         side.set_label_text(printable(label) + named, fontsize=font_size - bool(named), **AS_TEXT)
     margin = _MARGIN * (axis == Axis())  # Chosen limits are kept to the letter.
-    ax.set(xlim=axis.at([-margin, 1 + margin]), ylim=axis.at([_STRIP_BOTTOM, 1 + margin]))
+    ax.set(xlim=axis.at([-margin, 1 + margin]), ylim=axis.at([STRIP_BOTTOM, 1 + margin]))
     ax.spines[["left", "bottom"]].set_bounds(axis.low, axis.high)
     # The ticks' labels are known, so the axes' need not be placed by measuring them.
     figure, room = ax.get_figure(root=True), 0.53 * font_size * max(map(len, labels)) + 9
     ax.xaxis.set_label_coords(0.5, 0, offset_copy(ax.transAxes, figure, y=-font_size - 10, units="points"))
-    middle = (0.5 - _STRIP_BOTTOM) / (1 + _MARGIN - _STRIP_BOTTOM)
+    middle = (0.5 - STRIP_BOTTOM) / (1 + _MARGIN - STRIP_BOTTOM)
     ax.yaxis.set_label_coords(0, middle, offset_copy(ax.transAxes, figure, x=-room, units="points"))
     title = "\n".join(printable(line) for line in frame.caption if line)
     ax.set_title(title, loc="left", fontsize=font_size - 0.5, linespacing=1.35, y=1, **AS_TEXT)
@@ -71,11 +71,11 @@ def _draw_frame(ax: Axes, frame: Frame, font_size: float) -> None:
     ax.plot(np.r_[along, across], np.r_[across, along], color=GREY, alpha=0.15, linewidth=0.6, zorder=0)
     ends = axis.low, axis.high
     ax.plot(ends, ends, color=GREY, linestyle=(0, (4, 3)), linewidth=1, label="Perfect calibration", zorder=2)
-    height = (_STRIP_HEIGHT / 2) / (1 + _MARGIN - _STRIP_BOTTOM)
-    ax.text(-0.03, height, "Rows", fontsize=font_size - 1, rotation=90, ha="right", va="center", transform=ax.transAxes)
+    height = (STRIP_HEIGHT / 2) / (1 + _MARGIN - STRIP_BOTTOM)
+    ax.text(-0.03, height, strip, fontsize=font_size - 1, rotation=90, ha="right", va="center", transform=ax.transAxes)
 
 
-def _legend_below(ax: Axes, *entries: Any, columns: int = 2) -> None:
+def legend_below(ax: Axes, *entries: Any, columns: int = 2, handle: float = 1.6) -> None:
     """Under the axes, where it can cover nothing."""
     from matplotlib.transforms import offset_copy
 
@@ -89,7 +89,7 @@ def _legend_below(ax: Axes, *entries: Any, columns: int = 2) -> None:
         fontsize=_FONT_SIZE - 2,
         frameon=False,
         borderaxespad=0,
-        handlelength=1.6,
+        handlelength=handle,
         labelspacing=0.25,
         columnspacing=1.2,
     )
@@ -104,7 +104,7 @@ def _legend_below(ax: Axes, *entries: Any, columns: int = 2) -> None:
 
 def draw_bins(ax: Axes, bins: Sequence[Bin], frame: Frame, small: bool = False) -> None:
     axis = frame.axis
-    _draw_frame(ax, frame, 8.5 if small else _FONT_SIZE)
+    draw_frame(ax, frame, 8.5 if small else _FONT_SIZE)
     if bins := _within(bins, axis):
         _draw_band(ax, bins, frame)
         says, happens, rows = np.array([(b.confidence, b.accuracy, b.n) for b in bins]).T
@@ -126,7 +126,7 @@ def draw_bins(ax: Axes, bins: Sequence[Bin], frame: Frame, small: bool = False) 
                 ax.plot(across[chosen], up[chosen], marker, label=label, **style)  # type: ignore[arg-type]
         _draw_counts(ax, bins, axis, small)
     if not small:
-        _legend_below(ax)
+        legend_below(ax)
 
 
 def _within(bins: Sequence[Bin], axis: Axis) -> list[Bin]:
@@ -163,9 +163,9 @@ def _compact(count: int) -> str:
 def _draw_counts(ax: Axes, bins: Sequence[Bin], axis: Axis, small: bool) -> None:
     (lows, highs), counts = axis.place([(b.low, b.high) for b in bins]).T, np.array([b.n for b in bins])
     widths = np.maximum(highs - lows, 0.004)
-    heights = np.maximum(counts / counts.max() * _STRIP_HEIGHT, 0.004)
+    heights = np.maximum(counts / counts.max() * STRIP_HEIGHT, 0.004)
     gutter = np.minimum(widths * 0.1, 0.006)
-    _draw_bars(ax, axis, highs - widths + gutter / 2, widths - gutter, heights, color=GREY, alpha=0.7)
+    draw_bars(ax, axis, highs - widths + gutter / 2, widths - gutter, heights, color=GREY, alpha=0.7)
     middles, texts = highs - widths / 2, [_compact(int(count)) for count in counts]
     # The tallest bar's count sets the scale. Others are given where there is room.
     inches = ax.get_position().width * ax.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
@@ -173,20 +173,22 @@ def _draw_counts(ax: Axes, bins: Sequence[Bin], axis: Axis, small: bool) -> None
     for k in np.argsort(-counts, kind="stable")[: 1 if small else None].tolist():
         if (np.abs(middles[labelled] - middles[k]) >= reach[labelled] + reach[k]).all():
             labelled.append(k)
-            x, y = axis.at([middles[k], _STRIP_BOTTOM + heights[k] + 0.004])
+            x, y = axis.at([middles[k], STRIP_BOTTOM + heights[k] + 0.004])
             ax.text(x, y, texts[k], fontsize=6.5 if small else 6, color=INK, ha="center", va="bottom")
 
 
-def _draw_bars(ax: Axes, axis: Axis, lefts: Array, widths: Array, heights: Array, **style: Any) -> None:
+def draw_bars(
+    ax: Axes, axis: Axis, lefts: Array, widths: Array, heights: Array, base: float = 0.0, **style: Any
+) -> None:
     """As one shape: `ax.bar` takes a millisecond for each."""
-    across, up = lefts[:, None] + np.outer(widths, [0, 0, 1, 1]), _STRIP_BOTTOM + np.outer(heights, [0, 1, 1, 0])
+    across, up = lefts[:, None] + np.outer(widths, [0, 0, 1, 1]), STRIP_BOTTOM + base + np.outer(heights, [0, 1, 1, 0])
     ax.fill(axis.at(across.ravel()), axis.at(up.ravel()), linewidth=0, **style)
 
 
 def draw_overlay(ax: Axes, tables: Sequence[Sequence[Bin]], labels: Sequence[str], frame: Frame) -> None:
     """Several models on one diagram, with each one's share of rows underneath."""
     axis, lines = frame.axis, []
-    _draw_frame(ax, frame, _FONT_SIZE)
+    draw_frame(ax, frame, _FONT_SIZE)
     tallest = max(b.share for bins in tables for b in bins)
     for k, bins in enumerate(tables):
         colour, marker = PALETTE[k % len(PALETTE)], "os^Dv"[k % 5]
@@ -196,30 +198,30 @@ def draw_overlay(ax: Axes, tables: Sequence[Sequence[Bin]], labels: Sequence[str
         lines += ax.plot(says[~is_hollow], happens[~is_hollow], marker=marker, ms=4.5, lw=1.2, c=colour, clip_on=False)
         ax.plot(says[is_hollow], happens[is_hollow], marker, ms=4, mec=colour, mfc="white", clip_on=False)
         width = (high - low) * 0.9 / len(tables)
-        _draw_bars(ax, axis, low + k * width, width, share / tallest * _STRIP_HEIGHT, color=colour)
+        draw_bars(ax, axis, low + k * width, width, share / tallest * STRIP_HEIGHT, color=colour)
     # Labels are given outright: Matplotlib would drop a name that starts with an underscore.
-    _legend_below(ax, lines, labels, columns=1)
+    legend_below(ax, lines, labels, columns=1)
 
 
 def draw_smooth(ax: Axes, curve: SmoothCurve, band: Band | None, frame: Frame) -> None:
     axis = frame.axis
     _draw_curve(ax, curve.says, curve.happens, "Smoothed", band, frame)
-    tops = axis.at(_STRIP_BOTTOM + curve.density / (curve.density.max() or 1) * _STRIP_HEIGHT)
-    ax.fill_between(curve.at, axis.at(_STRIP_BOTTOM), tops, color=GREY, alpha=0.7, linewidth=0)
+    tops = axis.at(STRIP_BOTTOM + curve.density / (curve.density.max() or 1) * STRIP_HEIGHT)
+    ax.fill_between(curve.at, axis.at(STRIP_BOTTOM), tops, color=GREY, alpha=0.7, linewidth=0)
 
 
 def draw_isotonic(ax: Axes, fit: IsotonicFit, histogram: Array, band: Band | None, frame: Frame) -> None:
     says = np.column_stack([fit.low, fit.high]).reshape(-1)
     _draw_curve(ax, says, fit.frequency.repeat(2), "Isotonic fit", band, frame)
-    heights = np.maximum(histogram / (histogram.max() or 1) * _STRIP_HEIGHT, 0.004 * (histogram > 0))
+    heights = np.maximum(histogram / (histogram.max() or 1) * STRIP_HEIGHT, 0.004 * (histogram > 0))
     edges = np.linspace(0, 1, len(heights) + 1)
-    _draw_bars(ax, frame.axis, edges[:-1], np.diff(edges), heights, color=GREY, alpha=0.7)
+    draw_bars(ax, frame.axis, edges[:-1], np.diff(edges), heights, color=GREY, alpha=0.7)
 
 
 def _draw_curve(ax: Axes, says: Array, happens: Array, label: str, band: Band | None, frame: Frame) -> None:
     """The curve and its band run on across stretches with no rows, so that discrete scores do not break them up."""
     axis = frame.axis
-    _draw_frame(ax, frame, _FONT_SIZE)
+    draw_frame(ax, frame, _FONT_SIZE)
     if band is not None:
         at, low, high = axis.clip([band.at, band.low, band.high])[:, np.isfinite(band.at)]
         style: dict[str, Any] = {"color": BAND, "label": f"{level(frame.confidence_level)} range if calibrated"}
@@ -236,7 +238,7 @@ def _draw_curve(ax: Axes, says: Array, happens: Array, label: str, band: Band | 
     if marker:
         says, happens = np.median(says, keepdims=True), np.median(happens, keepdims=True)
     ax.plot(says, happens, color=BLUE, linewidth=1.8, marker=marker, ms=5, label=label, zorder=4, clip_on=False)
-    _legend_below(ax)
+    legend_below(ax)
 
 
 def _is_one_point(across: Array, axis: Axis) -> bool:

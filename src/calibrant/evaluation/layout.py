@@ -11,7 +11,9 @@ from calibrant._base.wording import level, listed, near_end, number, p_value, pe
 from calibrant.data.levels import short_name
 from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.layout_bins import bins_down
+from calibrant.evaluation.layout_risk import risk_sections, sites_summary
 from calibrant.evaluation.layout_unbinned import (
+    curve_chart,
     isotonic_chart,
     net_benefit_chart,
     smooth_chart,
@@ -43,6 +45,7 @@ from calibrant.evaluation.plots import (
     small_diagram,
     small_multiples,
 )
+from calibrant.evaluation.risk_plots import forest_chart
 from calibrant.evaluation.scales import reliability_of, scale_of
 from calibrant.output.document import AUTO, WIDTH, Block, Bullets, Chart, Document, Notes, Section, Table, Zoomable
 
@@ -62,12 +65,16 @@ _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mix
 def report_summary(report: Report) -> Document:
     details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
     measures = Section(None, [_measures(report), *details])
-    return _document(report, [measures, *_outcome_section(report, in_full=False), *_sources_section(report)])
+    return _document(
+        report, [measures, *sites_summary(report), *_outcome_section(report, in_full=False), *_sources_section(report)]
+    )
 
 
 def report_page(report: Report) -> Document:
+    clinical = risk_sections(report)
     sections = [
-        Section("Measures", [_measures(report, in_full=True)]),
+        *clinical,
+        Section("Measures", [*[report_chart(report)] * bool(clinical), _measures(report, in_full=True)]),
         *_outcome_section(report, in_full=True),
         Section("Reliability table", bins_down(report)),
         *_verdict_section(report),
@@ -78,13 +85,15 @@ def report_page(report: Report) -> Document:
         *(unbinned_sections(report) if report.unbinned else []),
         Section("How to read this", _reading_notes(report)),
     ]
-    return _document(report, sections)
+    return _document(report, sections, curve_chart(report) if clinical else None)
 
 
-def _document(report: Report, sections: Sequence[Section]) -> Document:
+def _document(report: Report, sections: Sequence[Section], chart: Chart | None = None) -> Document:
     title = "Calibration report" if report.name is None else f"Calibration of {report.name}"
     findings = Bullets([finding.text for finding in report.findings])
-    opening = Section(None, [findings, Notes([*report.notes, *approximation_words(report)]), report_chart(report)])
+    opening = Section(
+        None, [findings, Notes([*report.notes, *approximation_words(report)]), chart or report_chart(report)]
+    )
     return Document(title, subtitle(report), [opening, *sections], report.columns)
 
 
@@ -166,6 +175,10 @@ def _measures(report: Report, in_full: bool = False) -> Table:
                 ("TACE", classwise.tace, "ACE of the probabilities above 0.01"),
             ]
     cells = [(name, value if isinstance(value, str) else number(value), note) for name, value, note in rows]
+    if in_full and report.intervals:
+        limits = {name: getattr(report.intervals, name.lower()) for name in ("Accuracy", "AUROC", "Brier", "NLL")}
+        words = {name: f"{interval} {interval_words(own)}; " for name, own in limits.items()}
+        cells = [(name, value, words.get(name, "") + note) for name, value, note in cells]
     return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
 
 
@@ -271,13 +284,15 @@ def _reading_notes(report: Report) -> list[Block]:
 def report_figures(report: Report) -> dict[str, Callable[[], Chart]]:
     charts: dict[str, Callable[[Report], Chart]] = {
         "reliability": report_chart,
-        "curve": smooth_chart,
+        "curve": curve_chart,
+        "smooth": smooth_chart,
         "isotonic": isotonic_chart,
         "decision": net_benefit_chart,
         "sweep": sweep_chart,
         "classes": class_chart,
         "groups": group_diagrams,
         "trend": group_chart,
+        "sites": forest_chart,
     }
     return {name: partial(chart, report) for name, chart in charts.items()}
 

@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
+from calibrant._base.errors import InputError
 from calibrant._base.types import Array
-from calibrant._base.wording import level, number, p_value, percent, plural, span
+from calibrant._base.wording import level, number, p_value, plural, span
 from calibrant.data.rows import Levels
-from calibrant.data.scores import FLOAT64
+from calibrant.evaluation import risk_plots
 from calibrant.evaluation.diagrams import Frame, axis_for, draw_isotonic, draw_smooth
 from calibrant.evaluation.phrases import axis_labels
-from calibrant.evaluation.plots import NET_BENEFIT_SIZE, diagram, draw_net_benefit
+from calibrant.evaluation.plots import diagram
 from calibrant.evaluation.scales import reliability_of
-from calibrant.evaluation.unbinned import RiskModel, Unbinned
+from calibrant.evaluation.unbinned import Unbinned
 from calibrant.output.axis import Axis
-from calibrant.output.document import Block, Chart, Section, Table, Zoom, Zoomable
+from calibrant.output.document import Chart, Section, Table, Zoom, Zoomable
 from calibrant.stats.bands import Band, smooth_band, smooth_curve
 from calibrant.stats.clusters import LEAST_CLUSTERS
 from calibrant.stats.residual_tests import TestResult
-from calibrant.stats.risk import FEWEST_EVENTS, Coefficient, confusion
+from calibrant.stats.risk import Coefficient
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,9 +47,7 @@ def summary_rows(report: Report) -> list[tuple[str, str, str]]:
 
 
 def unbinned_sections(report: Report) -> list[Section]:
-    risk = _part(report).risk
-    for_risks = [] if risk is None else [_risk_section(report, risk), _referral_section(report, risk)]
-    return [_curves_section(report), _tests_section(_part(report)), *for_risks]
+    return [_curves_section(report), _tests_section(_part(report))]
 
 
 def _part(report: Report) -> Unbinned:
@@ -108,55 +106,6 @@ def _interval(estimate: Coefficient | None, decimals: int = 3) -> str:
     return span(round(estimate.low, decimals), round(estimate.high, decimals), decimals)
 
 
-def _risk_section(report: Report, risk: RiskModel) -> Section:
-    estimates = (
-        ("Calibration slope", risk.slope, "ideally 1; less means risks too extreme"),
-        ("Intercept in the large", risk.intercept_in_the_large, "slope held at 1; below 0 means risks too high"),
-        ("Intercept with the slope", risk.intercept_with_slope, "fitted together with the slope"),
-        ("Observed / expected", risk.observed_over_expected, "ideally 1; less means risks too high"),
-    )
-    ici = risk.ici
-    rows = [
-        *((name, number(None if e is None else e.value, 3), _interval(e), note) for name, e, note in estimates),
-        ("ICI", number(ici.value), "", ici.smoother),
-        ("E50", number(ici.e50), "", f"E90 {number(ici.e90)}, Emax {number(ici.emax)}"),
-        ("Average precision", number(risk.average_precision), "", f"prevalence {number(report.observed_rate)}"),
-    ]
-    blocks: list[Block] = [Table(("Measure", "Value", _interval_heading(report), ""), rows, "lrrl")]
-    if risk.certain_rows:
-        blocks.append(
-            f"The slope, the intercepts and Cox's test leave out {plural(risk.certain_rows, 'row')} at exactly "
-            "0 or 1, where the log-odds are infinite."
-        )
-    if risk.slope is None:
-        blocks.append("No finite slope fits: there is one risk or one outcome, or the risks separate the outcomes.")
-    if any(e is not None and e.low is None for _, e, _ in estimates):
-        clustered = f", and {_ENOUGH_CLUSTERS}" * (_part(report).n_clusters is not None)
-        blocks.append(f"An interval needs the worth of {FEWEST_EVENTS} rows of each outcome{clustered}.")
-    return Section("As a risk model", blocks)
-
-
-def _referral_section(report: Report, risk: RiskModel) -> Section:
-    rows = [
-        (
-            f"{r.threshold:g}",
-            *("none" if x is None else percent(x) for x in (r.referred, r.sensitivity, r.specificity, r.ppv, r.npv)),
-            number(r.net_benefit, 3),
-            number(r.net_benefit_of_all, 3),
-        )
-        for r in risk.referral
-    ]
-    header = "Threshold", "Referred", "Sensitivity", "Specificity", "PPV", "NPV", "Net benefit", "Of referring all"
-    rule = "A row is referred when its risk is at least the threshold."
-    note = (
-        "Net benefit is true positives per row, less false positives weighed at the threshold's odds. "
-        "The model helps where it beats referring all and referring none."
-    )
-    return Section(
-        "Acting on the risk", [rule, Table(header, rows, "r" * len(header)), note, net_benefit_chart(report)]
-    )
-
-
 def _rows_caption(report: Report) -> str:
     return f"n = {report.n:,}{', weighted' * report.settings.weighted}"
 
@@ -213,20 +162,10 @@ def isotonic_chart(report: Report) -> Chart:
     return diagram(Zoomable(draw), f"Isotonic reliability diagram. {estimate}.")
 
 
+def curve_chart(report: Report) -> Chart:
+    """A risk model's calibration curve; for other scores, the smooth diagram."""
+    return risk_plots.curve_chart({"": report}) if _part(report).risk else smooth_chart(report)
+
+
 def net_benefit_chart(report: Report) -> Chart:
-    risk = _part(report).risk
-    if risk is None:
-        remedy = f"Give one probability per row, or name the positive one of two classes with {option('pos_label')}."
-        raise InputError("net benefit needs the probability of one class", remedy)
-    caption = f"{_rows_caption(report)}; prevalence {percent(report.observed_rate, 2)}"
-
-    def draw(ax: Axes, zoom: Zoom) -> None:
-        counts, axis = risk.decision_curve(), _axis(report, zoom)
-        if axis == Axis():  # It ends where no row is referred any longer.
-            at, referring = counts.thresholds, np.count_nonzero(counts.true_positive + counts.false_positive)
-            axis = Axis(high=float(at[min(int(referring), len(at) - 1)]) or 1.0)
-        else:  # The usual thresholds are evenly spaced, and so too few where this axis spreads the risks out.
-            counts = confusion(_part(report)._points, np.r_[0, axis.at(np.arange(100) / 100)], FLOAT64)
-        draw_net_benefit(ax, axis, counts, caption)
-
-    return Chart([Zoomable(draw)], "Net benefit against the risk threshold.", NET_BENEFIT_SIZE)
+    return risk_plots.decision_chart({"": report})

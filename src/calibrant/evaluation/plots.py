@@ -15,7 +15,6 @@ from calibrant.evaluation.scales import Reliability, reliability_of, scale_of
 from calibrant.output.axis import Axis
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
 from calibrant.output.document import AUTO, Chart, Margins, Zoom, Zoomable
-from calibrant.stats.risk import Confusion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,9 +24,6 @@ if TYPE_CHECKING:
 
 DIAGRAM_SIZE = 4.4, 5.7
 MOST_DIAGRAMS = 12
-
-NET_BENEFIT_SIZE = 4.3, 3.6
-_FONT_SIZE = 10
 
 SWEEP_SIZE = 4.3, 3.3
 _SCHEMES = (("uniform", "Equal width", BLUE, "o", ":", 0.97), ("quantile", "Equal mass", VERMILION, "s", "-.", 1.03))
@@ -120,22 +116,6 @@ def overlay(reports: Mapping[str, Report], description: str) -> Chart:
         )
 
     return Chart([Zoomable(draw)], description, (4.8, 5.1 + 0.19 * len(reports)))
-
-
-def draw_net_benefit(ax: Axes, axis: Axis, counts: Confusion, caption: str) -> None:
-    tidy(ax, _FONT_SIZE)
-    at = counts.thresholds
-    ax.plot(at, counts.net_benefit, color=BLUE, linewidth=1.8, label="Refer by the model", zorder=3)
-    ax.plot(at, counts.net_benefit_of_all, color=VERMILION, linewidth=1.2, linestyle=(0, (4, 3)), label="Refer all")
-    ax.axhline(0, color=INK, linewidth=0.9, label="Refer none")
-    most = float(counts.net_benefit_of_all[0]) or 0.1  # The prevalence, which no rule can beat.
-    ax.set(xscale=axis.scale, xlim=(axis.low, axis.high), ylim=(-0.2 * most, 1.08 * most))
-    ax.set_xticks(*axis.ticks(36))
-    ax.minorticks_off()
-    ax.set_xlabel("Risk threshold" + ("" if axis.scale == "linear" else f" ({axis.scale} scale)"), fontsize=_FONT_SIZE)
-    ax.set_ylabel("Net benefit", fontsize=_FONT_SIZE)
-    ax.set_title(caption, loc="left", fontsize=_FONT_SIZE - 0.5, pad=22)
-    _legend_above(ax, columns=3)
 
 
 def _legend_above(ax: Axes, columns: int) -> None:

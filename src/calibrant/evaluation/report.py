@@ -12,6 +12,7 @@ from calibrant.evaluation.unbinned import Unbinned
 from calibrant.output.canvas import draw_chart
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
+from calibrant.stats.performance import Intervals
 from calibrant.stats.ranked import Decomposition
 from calibrant.stats.scoring import BaseRate
 from calibrant.stats.verdict import CurveTests
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
     from calibrant.evaluation.ensemble import EnsemblePart
     from calibrant.evaluation.outcomes import OutcomePart
+    from calibrant.evaluation.sites import Sites
     from calibrant.evaluation.survival import SurvivalPart
     from calibrant.evaluation.votes import VotesPart
 
@@ -61,6 +63,7 @@ class Report(Result):
     nll: float
     certain_errors: int
     nll_of_others: float
+    intervals: Intervals | None = None
     base_rate: BaseRate
     decomposition: Decomposition
     bins: tuple[Bin, ...]
@@ -78,6 +81,7 @@ class Report(Result):
     recalibrated_brier: float | None = None
     groups: dict[str, "Report"] = field(default_factory=dict)
     group_summary: GroupSummary | None = None
+    sites: "Sites | None" = None
     approximate: dict[str, float | None] = field(default_factory=dict)
     settings: Settings
     _curve: CurveTests | None = field(default=None, compare=False)

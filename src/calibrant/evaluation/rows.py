@@ -20,6 +20,7 @@ from calibrant.stats import binned, ranked
 from calibrant.stats.binning import Binning, check_size, common_binning
 from calibrant.stats.classwise import CHEAP_CLASSES, TACE_THRESHOLD, ClassProbabilities, class_totals, classwise_null
 from calibrant.stats.clusters import MOST_UNITS, ClusterSums, Units, jackknifed, residuals_by_unit
+from calibrant.stats.performance import RowLosses
 from calibrant.stats.sample import RowSample, Sample, sample_of, stacked_totals
 from calibrant.stats.scoring import Losses, LossSums
 from calibrant.stats.totals import count_binnings, count_groups, totals_of
@@ -34,6 +35,10 @@ _SAMPLED_SCORES = 1 << 22
 
 def report_on(predictions: Predictions, request: Request) -> Report:
     report = build_report(RowEvidence(predictions, request))
+    if predictions.design.has_sites and request.has_unbinned:
+        from calibrant.evaluation.sites import with_sites
+
+        report = with_sites(report, predictions, request)
     if predictions.design.outcome is None:
         return report
     from calibrant.evaluation import ensemble, survival, votes  # noqa: F401  # They register their parts.
@@ -71,7 +76,7 @@ class RowEvidence:
         self,
         sample: RowSample,
         pairs: Pairs,
-        labels: Array,
+        rows: Losses,
         losses: LossSums,
         clusters: tuple[Array | None, int | None],
         is_one_of_few: bool,
@@ -88,14 +93,15 @@ class RowEvidence:
         ranking = ranked.auroc(pairs.ranking), isotonic_of(pairs.levels, unbinned)
         cells = Cells.of(pairs, sample.units) if is_one_of_few else None
         fine = FineTotals.of_rows(pairs, sample) if is_one_of_few else None
-        return Stratum(
-            sample, losses, np.bincount(labels, pairs.weights), *ranking, unbinned, clusters[1], cells, {}, fine
-        )
+        is_saturated = pairs.log_odds is not None and pairs.ranking is not pairs.levels
+        own = RowLosses(rows, clusters[0]) if unbinned and (self._rows.view == "top-label" or is_saturated) else None
+        weights = np.bincount(rows.labels, pairs.weights)
+        return Stratum(sample, losses, weights, *ranking, unbinned, clusters[1], cells, {}, fine, own)
 
     def overall(self) -> Stratum:
         (sums,) = self._losses.sums([0], stacked_totals([self._sample]))
         clusters = self._clusters, self._n_clusters
-        return self._stratum(self._sample, self._rows.pairs, self._losses.labels, sums, clusters, is_one_of_few=True)
+        return self._stratum(self._sample, self._rows.pairs, self._losses, sums, clusters, is_one_of_few=True)
 
     def strata(self) -> Strata | None:
         if self._rows.by is None:
@@ -115,7 +121,7 @@ class RowEvidence:
             sample = RowSample.of(losses.pairs.take(rows), binning, units, totals[k])
             pairs = losses.pairs.take(rows)  # The sample outlives the sort, which this copy keeps.
             strata[groups.names[k]] = self._stratum(
-                sample, pairs, losses.labels[rows], sums, cluster_numbers(own), are_few
+                sample, pairs, losses.take(rows), sums, cluster_numbers(own), are_few
             )
         return Strata(strata, totals, groups.positions, are_cases=self._rows.cases is not None)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,16 @@ from calibrant._base.wording import quoted
 from calibrant._kernels.jit import map_spans
 from calibrant.data.arrays import to_numbers
 from calibrant.data.rows import Levels, Pairs
+from calibrant.data.scores import rounded
 from calibrant.stats import ranked
 from calibrant.stats.bands import Band, SmoothCurve, isotonic_band, smooth_band, smooth_curve
 from calibrant.stats.curves import CurveDistance, curve_distance, smooth_ece
+from calibrant.stats.flexible import CalibrationCurve, calibration_curve, loess_distance
+from calibrant.stats.influence import compacted
+from calibrant.stats.performance import BoundedReferral, bounded_referrals
 from calibrant.stats.ranked import coarsened
 from calibrant.stats.residual_tests import PooledRows, Tests, residual_tests
-from calibrant.stats.risk import (
-    Coefficient,
-    Confusion,
-    Referral,
-    confusion,
-    observed_over_expected,
-    slope_and_intercepts,
-)
+from calibrant.stats.risk import Coefficient, Confusion, confusion, observed_over_expected, slope_and_intercepts
 
 REFERRAL_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
 _CURVE_STEPS = np.arange(100) / 100
@@ -36,24 +33,33 @@ class RiskModel:
     """One class's probability, judged as a risk. A figure that has no finite value is None.
 
     Attributes:
+        events: How many rows have the outcome, whatever their weights.
         slope: Of the logistic fit of the outcome on the log-odds. Under 1, risks are too extreme.
         intercept_with_slope: The intercept of that same fit.
         intercept_in_the_large: The intercept with the slope held at 1. Under 0, risks are too high.
         certain_rows: Rows at exactly 0 or 1, which have no log-odds and no part in the three above.
         observed_over_expected: Events over the sum of the risks.
-        ici: Distances from a smooth calibration curve.
+        ici, ici_loess: Distances from a smooth calibration curve, by lowess and by R's loess.
         referral: What follows from acting at each threshold.
     """
 
+    events: int
     slope: Coefficient | None
     intercept_with_slope: Coefficient | None
     intercept_in_the_large: Coefficient | None
     certain_rows: int
     observed_over_expected: Coefficient | None
     ici: CurveDistance
+    ici_loess: CurveDistance
     average_precision: float | None
-    referral: tuple[Referral, ...]
+    referral: tuple[BoundedReferral, ...]
     _confusion: Confusion = field(repr=False, compare=False)
+    _pooled: PooledRows = field(repr=False, compare=False)
+    _confidence_level: float = field(repr=False)
+
+    def calibration_curve(self) -> CalibrationCurve | None:
+        """The smooth curve and its confidence band, as arrays. None where no slope fits."""
+        return calibration_curve(self._pooled, self._confidence_level)
 
     def decision_curve(self) -> Confusion:
         """`thresholds`, `net_benefit` and `net_benefit_of_all`, as arrays."""
@@ -82,6 +88,7 @@ class Unbinned:
     _isotonic: ranked.IsotonicFit = field(repr=False, compare=False)
     _points: Levels = field(repr=False, compare=False)
     _unit: Array = field(repr=False, compare=False)
+    _pooled: PooledRows = field(repr=False, compare=False)
 
     def smooth_curve(self) -> SmoothCurve:
         return self._smooth
@@ -127,6 +134,10 @@ def unbinned_part(
     levels = pairs.levels
     passes: list[Any] = [lambda _: pooled or PooledRows.of(pairs, clusters), ranked.residual_walk, ranked.isotonic_fit]
     pooled, walk, isotonic, smooth_error, points = _side_by_side([*passes, smooth_ece, coarsened], levels)
+    kept = pooled
+    if pooled.clusters is not None:
+        cuts = rounded(thresholds, pairs.precision).astype(np.float64)
+        kept = replace(pooled, clusters=compacted(pooled.clusters, points, cuts))
     return Unbinned(
         smooth_ece=smooth_error,
         kernel_error=walk.kernel_error(pooled.deciles),
@@ -134,11 +145,12 @@ def unbinned_part(
         kernel_bandwidth=ranked.KERNEL_BANDWIDTH,
         tests=residual_tests(pooled, walk),
         n_clusters=pooled.n_clusters,
-        risk=_risk_model(pairs, pooled, thresholds, confidence_level) if is_risk_model else None,
+        risk=_risk_model(pairs, pooled, kept, points, thresholds, confidence_level) if is_risk_model else None,
         _confidence_level=confidence_level,
         _isotonic=isotonic,
         _points=points,
         _unit=pooled.unit_at(points.values),
+        _pooled=kept,
     )
 
 
@@ -150,7 +162,10 @@ def _side_by_side(passes: Sequence[Callable[[Levels], Any]], levels: Levels) -> 
     return [result for span in spans for result in span]
 
 
-def _risk_model(pairs: Pairs, pooled: PooledRows, thresholds: Array, confidence_level: float) -> RiskModel:
+def _risk_model(
+    pairs: Pairs, pooled: PooledRows, kept: PooledRows, coarse: Levels, thresholds: Array, confidence_level: float
+) -> RiskModel:
+    """`kept` is `pooled`, made small enough to keep."""
     levels, points, in_order = pairs.levels, pooled.points, pairs.ranked.values
     slope, intercept, in_the_large = slope_and_intercepts(pairs, pooled, confidence_level)
     # The curve ends where no row would be referred, so that rare risks are not squeezed into its first step.
@@ -158,15 +173,21 @@ def _risk_model(pairs: Pairs, pooled: PooledRows, thresholds: Array, confidence_
     counts = confusion(levels, np.union1d(curve, thresholds), pairs.precision)
     zero, one = np.array([0, 1], in_order.dtype)
     return RiskModel(
+        events=int(pooled.deciles.by_outcome()[0][:, 1].sum()),
         slope=slope,
         intercept_with_slope=intercept,
         intercept_in_the_large=in_the_large,
         certain_rows=len(pairs) - int(np.searchsorted(in_order, one) - np.searchsorted(in_order, zero, side="right")),
         observed_over_expected=observed_over_expected(pooled, confidence_level),
         ici=curve_distance(points),
+        ici_loess=loess_distance(coarse),
         average_precision=_defined(ranked.average_precision(pairs.ranking)),
-        referral=counts.table(thresholds),
+        referral=bounded_referrals(
+            kept, counts.table(thresholds), rounded(thresholds, pairs.precision), confidence_level
+        ),
         _confusion=counts,
+        _pooled=kept,
+        _confidence_level=confidence_level,
     )
 
 

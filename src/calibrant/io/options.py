@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from calibrant._base.errors import InputError, option
 from calibrant.io.log_options import LogOptions
 
 WHERE_LOGS_ARE_READ = "An evaluation log is read if it has a known layout, or with --reply, --samples or --logprobs."
@@ -35,6 +36,7 @@ class ReadOptions(LogOptions):
         id: The column that identifies each row.
         by: Groups to report one by one: a column; several, as in site,sex; bands, as in age:4 or age:50/65/80;
             periods, as in time:day (hour, week, month, year); or 'case' for each image or sequence.
+        sites: The column of groups that are a sample of places, such as hospitals: as --by, but also pooled.
         cluster: The column that makes rows dependent, such as a patient; 'none' if they are independent.
         multilabel: Each score is the probability of its own yes-or-no label.
         class_axis: The axis of classes in images or sequences, from 0; 'none' for one score per position.
@@ -72,6 +74,7 @@ class ReadOptions(LogOptions):
     weight: str | None = None
     id: str | None = None
     by: str | None = None
+    sites: str | None = None
     cluster: str | None = None
     multilabel: bool = False
     class_axis: str | None = None
@@ -88,6 +91,12 @@ class ReadOptions(LogOptions):
     percent: bool = False
     renormalise: bool = False
     drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sites is not None:
+            if self.by not in (None, self.sites):
+                raise InputError("the sites are the groups", f"Leave out {option('by')}.", argument="sites")
+            object.__setattr__(self, "by", self.sites)
 
     @property
     def outcome_option(self) -> str | None:

@@ -161,7 +161,10 @@ def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
     if not isinstance(opened, Table):
         return next(iter(opened.values()))
     with _proposing(opened.source, opened.label_source, opened.options):
-        return _read_table(opened)
+        rows = _read_table(opened)
+    if opened.options.sites is not None:
+        single_label(rows).design.has_sites = True
+    return rows
 
 
 @contextmanager

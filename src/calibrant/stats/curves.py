@@ -89,12 +89,14 @@ class CurveDistance:
 
 def curve_distance(levels: Levels, span: float = SPAN) -> CurveDistance:
     """For few levels, or condensed ones: the work is their number times that of the anchors."""
-    weight = levels.zeros + levels.ones
-    distance = np.abs(_lowess(levels, span) - levels.values)
+    return distance_from(levels, _lowess(levels, span), f"lowess, span {span:.3g}, no robustness steps")
+
+
+def distance_from(levels: Levels, smoothed: Array, smoother: str) -> CurveDistance:
+    weight, distance = levels.zeros + levels.ones, np.abs(smoothed - levels.values)
     order = np.argsort(distance)
     reached = np.cumsum(weight[order])
     e50, e90 = distance[order[np.searchsorted(reached, np.array([0.5, 0.9]) * reached[-1] * (1 - _SLACK))]].tolist()
-    smoother = f"lowess, span {span:.3g}, no robustness steps"
     return CurveDistance(float(distance @ weight / reached[-1]), e50, e90, float(distance.max()), smoother)
 
 

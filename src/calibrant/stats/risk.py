@@ -45,7 +45,7 @@ def calibration_in_the_large(levels: Levels) -> float | None:
     if not (levels.zeros.any() and levels.ones.any()):
         return None
     design = log_odds_design(levels.values)
-    shift = _maximise(levels, design[:1], design[1], np.zeros(1))
+    shift = fit_logistic(levels, design[:1], design[1], np.zeros(1))
     return None if shift is None else float(shift[0])
 
 
@@ -64,11 +64,11 @@ def calibration_line(levels: Levels) -> Array | None:
     design[1] /= scale
     # Most models are nearly calibrated, so start from no change unless the values are extreme.
     start = [centre, scale] if scale < 10 and abs(centre) < 10 else [0.0, 0.0]
-    line = _maximise(levels, design, 0.0, np.array(start))
+    line = fit_logistic(levels, design, 0.0, np.array(start))
     return None if line is None else np.array([line[0] - line[1] * centre / scale, line[1] / scale])
 
 
-def _maximise(levels: Levels, design: Array, offset: Array | float, start: Array) -> Array | None:
+def fit_logistic(levels: Levels, design: Array, offset: Array | float, start: Array) -> Array | None:
     """Newton's method, with steps halved until the likelihood does not fall."""
     weight = levels.zeros + levels.ones
     best, step, least_loss, reach = start, np.zeros(len(start)), np.inf, 4.0

@@ -87,7 +87,7 @@ class Losses:
         losses = correct(predictions), predictions.brier_losses(), predictions.log_losses()
         return cls(predictions.pairs, predictions.labels, *losses)
 
-    def take(self, rows: Array) -> "Losses":
+    def take(self, rows: Array | slice) -> "Losses":
         return Losses(self.pairs.take(rows), self.labels[rows], self.correct[rows], self.brier[rows], self.nll[rows])
 
     def sums(self, starts: Sequence[int], totals: BinTotals) -> list[LossSums]:

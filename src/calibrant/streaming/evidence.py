@@ -189,6 +189,10 @@ class TotalsEvidence:
             bounds |= dict.fromkeys(["decomposition.mcb", "decomposition.dsc"], grid.isotonic_bound)
         if self._is_clustered:
             bounds |= dict.fromkeys(_VERDICT)
+        if unbinned and (self._is_clustered or grid.is_mixed.any()):
+            bounds["intervals"] = None
+        elif unbinned and rows.view == "top-label":  # The squares of the rows' losses are not kept.
+            bounds |= dict.fromkeys(["intervals.brier", "intervals.nll"])
         if cuts is not None and cuts.is_inexact.any():
             bounds |= {"ece.value": grid.ece_bound(cuts), **dict.fromkeys(_ON_THE_BINS)}
         sample, losses = (

@@ -18,7 +18,9 @@ from calibrant.cli.options import (
     numbers_in,
 )
 
-Figure = Literal["reliability", "curve", "isotonic", "decision", "sweep", "classes", "groups", "trend"]
+Figure = Literal[
+    "reliability", "curve", "smooth", "isotonic", "decision", "sweep", "classes", "groups", "trend", "sites"
+]
 
 
 def report(

@@ -40,6 +40,8 @@ def report_on_files(
     opened = open_input(paths, options)
 
     def obstacle(first: Predictions | None) -> str | None:
+        if options.sites is not None:
+            return option("sites")
         if binning.ties == "split":
             return option("ties", "split")
         if binning.strategy == "quantile" and (

@@ -1,0 +1,112 @@
+"""Standard errors from each row's effect on an estimate, for rows that may be weighted, clustered or paired."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant._base.types import Array, read_only
+from calibrant._kernels.bins import add_by_unit
+from calibrant.data.rows import Levels
+from calibrant.stats.intervals import student_quantile
+from calibrant.stats.residual_tests import Clusters, PooledRows
+from calibrant.stats.totals import ratio
+
+# From values and outcomes to `[estimate, row]`: how far one more unit of weight there would move each estimate.
+Effects = Callable[[Array, Array], Array]
+
+MOST_ROWS = 1 << 16
+_MOST_SHARE = 0.9
+_QUANTILES = np.linspace(0, 1, 25)[1:-1]
+
+
+class Spread(NamedTuple):
+    """Each estimate's variance, and that variance's degrees of freedom."""
+
+    variance: Array
+    degrees: Array
+
+    @classmethod
+    def of_sums(cls, squares: Array, fourth_powers: Array, are_clusters: bool) -> "Spread":
+        """Satterthwaite's degrees are few where a handful of pulls make up the variance.
+
+        Clusters' sums are skewed, and a sample without the rare bad one looks steady, so only half of theirs count.
+        """
+        degrees = ratio((1 if are_clusters else 2) * squares**2, fourth_powers)
+        return cls(squares, np.where(squares > 0, np.maximum(degrees, 2), np.inf))
+
+    @classmethod
+    def of_pulls(cls, pulls: Array, are_clusters: bool) -> "Spread":
+        """From `[unit, estimate]`: how far each independent unit moves each estimate."""
+        squares = pulls * pulls
+        return cls.of_sums(squares.sum(axis=0), np.einsum("ij,ij->j", squares, squares), are_clusters)
+
+    def quantiles(self, alpha: float) -> Array:
+        """Student's, for two-sided intervals."""
+        return np.array([student_quantile(alpha / 2, own) for own in self.degrees.tolist()])
+
+
+def by_outcome(levels: Levels) -> Array:
+    """The weight of the 0s and of the 1s."""
+    return np.array([levels.zeros.sum(), levels.ones.sum()])
+
+
+def typical_weights(pooled: PooledRows) -> Array:
+    """What one row of each outcome weighs. An outcome's weight over this is Kish's effective number of its rows."""
+    return ratio(by_outcome(pooled.squared), by_outcome(pooled.points))
+
+
+def outcome_shares(clusters: Clusters) -> Array:
+    """`[unit, outcome]`: each unit's part of the outcome's weight."""
+    places = 2 * clusters.numbers + clusters.outcomes
+    sums = np.bincount(places, clusters.weights, 2 * int(clusters.numbers.max()) + 2).reshape(-1, 2).astype(np.float64)
+    return ratio(sums, sums.sum(axis=0))
+
+
+def jackknife_pulls(clusters: Clusters, effects: Array) -> Array:
+    """`[unit, estimate]`: how far leaving each unit out moves the estimates, judged by the outcome it holds most of."""
+    return np.asarray(
+        clusters.sums(effects) / (1 - outcome_shares(clusters).max(axis=1).clip(max=_MOST_SHARE))[:, None]
+    )
+
+
+def spread_of(pooled: PooledRows, effects: Effects, contrasts: Array | None = None) -> Spread:
+    """Of the estimates or, given `contrasts[combination, estimate]`, of those combinations of them."""
+    if (clusters := pooled.clusters) is not None:
+        pulls = jackknife_pulls(clusters, effects(clusters.values, clusters.outcomes))
+        return Spread.of_pulls(pulls if contrasts is None else pulls @ contrasts.T, are_clusters=True)
+    values, weights = pooled.squared.values, np.array(pooled.squared[1:])
+    outcomes, places = np.nonzero(weights)
+    own, weights = effects(values[places], outcomes), weights[outcomes, places]
+    squares = (own if contrasts is None else contrasts @ own) ** 2
+    # A pull is a row's weight times its effect.
+    fourth_powers = (squares * typical_weights(pooled)[outcomes]) ** 2 @ weights
+    return Spread.of_sums(squares @ weights, fourth_powers, are_clusters=False)
+
+
+def balanced_quantiles(levels: Levels, shares: Array) -> Array:
+    """Of the values, with the two outcomes weighing the same, so that a rare one has its say."""
+    reached = np.cumsum(ratio(np.array(levels[1:]), by_outcome(levels)[:, None]).sum(axis=0))
+    return np.asarray(levels.values[np.searchsorted(reached, shares * reached[-1] * (1 - 1e-9))])
+
+
+def compacted(clusters: Clusters, levels: Levels, thresholds: Array) -> Clusters:
+    """A copy in which very many rows are merged within their unit, their outcome and a narrow range of values.
+
+    No range straddles one of the `thresholds`, which belong to the range above them.
+    """
+    if len(clusters.values) <= MOST_ROWS:
+        weights = None if clusters.weights is None else clusters.weights.copy()
+        return clusters._replace(values=clusters.values.copy(), outcomes=clusters.outcomes.copy(), weights=weights)
+    ends = np.nextafter(np.append(thresholds, 1), 0)
+    cuts = read_only(np.unique(np.r_[0, 0.5, ends, balanced_quantiles(levels, _QUANTILES)]))
+    values, places = read_only(clusters.values), read_only(2 * clusters.numbers + clusters.outcomes)
+    weights = np.ones(len(values)) if clusters.weights is None else clusters.weights.copy()
+    weight, total = np.zeros((2, int(places.max()) + 1, len(cuts) + 1))
+    add_by_unit(values, cuts, weights, places, weight)
+    add_by_unit(values, cuts, weights * values, places, total)
+    place, cell = np.nonzero(weight)
+    means = (total[place, cell] / weight[place, cell]).clip(
+        np.append(0, np.nextafter(cuts, 1))[cell], np.append(cuts, 1)[cell]
+    )
+    return clusters._replace(values=means, outcomes=place % 2, weights=weight[place, cell], numbers=place // 2)

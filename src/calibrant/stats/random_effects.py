@@ -1,0 +1,82 @@
+"""A figure that differs between sites: its mean, its spread, each site's shrunken estimate and a new site's range."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant._base.types import Array
+from calibrant.stats.intervals import student_quantile
+
+FEWEST_SITES = 3
+_DETECTABLE = 1.5  # Standard errors of tau², when it is 0.
+_MOST_STEPS = 200
+
+
+class Pooled(NamedTuple):
+    """A random-effects fit.
+
+    Attributes:
+        variance: Of the mean, by Knapp and Hartung, and at least the usual one if tau² cannot be told from 0.
+        tau2: The variance between sites, by restricted maximum likelihood.
+        cautious_tau2: The same, but at least what these sites could not have told from 0.
+    """
+
+    mean: float
+    variance: float
+    tau2: float
+    cautious_tau2: float
+    n: int
+
+    def quantile(self, alpha: float) -> float:
+        return student_quantile(alpha / 2, self.n - 1)
+
+    def shrunken(self, estimates: Array, variances: Array, alpha: float) -> Array:
+        """`[value, low or high, site]`. A site of infinite variance gets the mean, and the range at a new site."""
+        kept = self.cautious_tau2 / (self.cautious_tau2 + variances)
+        value = self.mean + kept * (estimates - self.mean)
+        margin = self.quantile(alpha) * np.sqrt((1 - kept) * self.cautious_tau2 + (1 - kept) ** 2 * self.variance)
+        return np.array([value, value - margin, value + margin])
+
+
+def pooled(estimates: Array, variances: Array) -> Pooled:
+    tau2 = float(np.var(estimates))
+    for _ in range(_MOST_STEPS):
+        weights = 1 / (variances + tau2)
+        mean = float(weights @ estimates / weights.sum())
+        excess = weights**2 @ ((estimates - mean) ** 2 - variances) / (weights @ weights) + 1 / weights.sum()
+        step = max(float(excess), 0.0) - tau2
+        if abs(step) * weights.max() < 1e-9:
+            break
+        tau2 += step
+    inflation = float(weights @ (estimates - mean) ** 2) / (len(weights) - 1)
+    # With no spread between sites, one very large site would count for itself, though only differences show tau².
+    precisions = 1 / variances
+    shares = precisions / precisions.sum()
+    information = float(precisions**2 @ (1 - 2 * shares) + (precisions @ shares) ** 2) / 2
+    cautious = max(tau2, _DETECTABLE / math.sqrt(information))
+    if cautious > tau2:
+        inflation = max(inflation, 1.0)
+    return Pooled(mean, inflation / float(weights.sum()), tau2, cautious, len(weights))
+
+
+# At each site's parameter: the log-likelihood's slope, that slope's rate of fall, and its variance.
+Likelihood = Callable[[Array], tuple[Array, Array, Array]]
+
+
+def linearised(likelihood: Likelihood, start: Array, mean: float = 0.0, precision: Array | float = 0.0) -> Array:
+    """`[estimate or variance, site]`, from the likelihood's shape at its peak under a normal prior of this precision.
+
+    With no prior these are the maximum-likelihood estimates. With one, a site with no events has them too.
+    """
+    at = start
+    for _ in range(_MOST_STEPS):
+        score, information, variance = likelihood(at)
+        information, variance = information.clip(min=1e-30), variance.clip(min=1e-30)
+        pull = precision * variance / information
+        step = ((score - pull * (at - mean)) / (information + pull)).clip(-1, 1)
+        if np.abs(step).max() < 1e-7:
+            break
+        at = at + step
+    return np.array([at + score / information, variance / information**2])
