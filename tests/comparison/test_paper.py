@@ -91,9 +91,10 @@ def test_names_stay_text_in_every_format(report, tmp_path):
     table = cb.results_table(dict.fromkeys(names, report))
     assert [row["model"] for row in csv.DictReader(io.StringIO(table.to_csv()))] == ["'=1+1", "'@a, b", *names[2:]]
     assert set(names) < set(texts(table.to_markdown()))
-    assert {len(re.findall(r"(?<!\\)&", line)) for line in table.to_latex().splitlines() if line.endswith(r"\\")} == {
-        12
-    }
+    lines = [line for line in table.to_latex().splitlines() if line.endswith(r"\\")]
+    assert {len(re.findall(r"(?<!\\)&", line)) for line in lines} == {len(names), 13}, (
+        "the risk table's, and the other's"
+    )
     assert [label.get_text() for label in table.plot(tmp_path / "ece.png").axes[0].get_yticklabels()] == names
 
 

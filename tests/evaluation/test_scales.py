@@ -101,7 +101,7 @@ def test_discrete_scores_get_a_bar_each_and_one_smooth_band():
     report = cb.evaluate(np.arange(900) % 10 < 10 * p, p)
     (bars,) = [c for c in drawn(report).collections if "range" in c.get_label()]
     assert [segment[0, 0] for segment in bars.get_segments()] == approx([0.1, 0.5, 0.9])
-    (band,) = [c for c in drawn(report, figure="curve").collections if "range" in c.get_label()]
+    (band,) = [c for c in drawn(report, figure="smooth").collections if "range" in c.get_label()]
     assert len(band.get_paths()) == 1
 
 

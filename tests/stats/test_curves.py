@@ -206,7 +206,7 @@ def test_referral_includes_a_risk_equal_to_the_threshold(dtype):
         tn, fp, fn, tp = confusion_matrix(y, p >= t).ravel() / len(y)
         ratios = tp / (tp + fn), tn / (tn + fp), tp / (tp + fp), tn / (tn + fn)
         benefits = tp - fp * t / (1 - t), y.mean() - (1 - y.mean()) * t / (1 - t)
-        assert list(vars(row).values()) == approx([t, tp + fp, *ratios, *benefits])
+        assert list(vars(row).values())[:-1] == approx([t, tp + fp, *ratios, *benefits])
 
 
 @pytest.mark.parametrize("thresholds", [[], [5], [0.1, 0], [np.nan], ["high"]])

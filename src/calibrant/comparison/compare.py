@@ -58,6 +58,7 @@ class Comparison(Result):
     `smooth_squared_error` has the differences in a second measure of miscalibration, which tells similar models
     apart on fewer rows. It is empty unless the rows are all paired, independent and of equal weight.
     `best` and `worst` have the lowest and the highest ECE. `group_differences` are in ECE, by model and then group.
+    `risk_differences` are in the figures of risk models, by model and then figure.
     """
 
     SCHEMA = "calibrant.comparison/1"
@@ -74,6 +75,7 @@ class Comparison(Result):
     best: str | None = None
     worst: str | None = None
     group_differences: dict[str, dict[str, Difference]] = field(default_factory=dict)
+    risk_differences: dict[str, dict[str, Difference]] = field(default_factory=dict)
 
     def _summary(self) -> Document:
         return layout.comparison_summary(self)
@@ -94,6 +96,7 @@ def compare(
     reference: str | None = None,
     paired: bool | None = None,
     group_order: Sequence[object] | None = None,
+    referral_thresholds: Sequence[float] | None = None,
     n_bins: int = DEFAULT_BINS,
     strategy: Strategy = "uniform",
     confidence_level: float = 0.95,
@@ -108,6 +111,7 @@ def compare(
         reference: The name of the model to compare with, if not the first.
         paired: By default rows are matched by their ids, or else by position if the models have the same
             labels in the same order. False treats the models' rows as unrelated; True insists on a match.
+        referral_thresholds: The risks at which risk models' sensitivity, specificity and net benefit are compared.
         group_order, n_bins, strategy, confidence_level, rng, **options: As in `evaluate`. Equal-mass edges come from
             all the models' confidences together.
 
@@ -126,12 +130,24 @@ def compare(
 
     binning = Binning(n_bins, strategy, **options)
     if len(models) == 1 and isinstance(models[0], Mapping) and has_runs(models[0]):
+        if referral_thresholds is not None:
+            raise InputError("runs are not compared at thresholds", "Leave it out.", argument="referral_thresholds")
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
         return compare_runs(_starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
     named = _starting_with(reference, _named(models))
     # The results table gives a risk model's slope and O/E.
-    has_unbinned = all(model.view == "positive-class" for model in named.values())
-    result = compared(named, binning, paired, confidence_level, rng, has_unbinned, has_smooth=True, order=group_order)
+    has_unbinned = all(model.view == "positive-class" for model in named.values()) or referral_thresholds is not None
+    result = compared(
+        named,
+        binning,
+        paired,
+        confidence_level,
+        rng,
+        has_unbinned,
+        has_smooth=True,
+        order=group_order,
+        thresholds=referral_thresholds,
+    )
     return with_overview(result, named, paired)
 
 
@@ -153,6 +169,7 @@ def compared(
     made: Mapping[str, Report] | None = None,
     has_smooth: bool = False,
     order: Sequence[object] | None = None,
+    thresholds: Sequence[float] | None = None,
 ) -> Comparison:
     """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
     named = _on_one_view(models)
@@ -180,10 +197,21 @@ def compared(
         return report_on(
             model,
             Request(
-                binning, float(confidence_level), rng, has_sweep=False, has_unbinned=has_unbinned, group_order=order
+                binning,
+                float(confidence_level),
+                rng,
+                has_sweep=False,
+                has_unbinned=has_unbinned,
+                group_order=order,
+                referral_thresholds=thresholds,
             ),
         )
 
+    reports, risks = {name: report_of(name) for name in named}, {}
+    if has_unbinned:
+        from calibrant.comparison.risk_models import risk_differences
+
+        risks = risk_differences(reports, samples, alpha)
     return Comparison(
         reference=reference,
         findings=(*findings, *_pairing_findings(pairing, n_shared)),
@@ -193,7 +221,8 @@ def compared(
         confidence_level=confidence_level,
         differences=differences,
         smooth_squared_error=smooth,
-        reports={name: report_of(name) for name in named},
+        reports=reports,
+        risk_differences={name: {key: Difference(*each) for key, each in own.items()} for name, own in risks.items()},
     )
 
 

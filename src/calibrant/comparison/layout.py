@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from calibrant._base.wording import level, shortened
 from calibrant.comparison import layout_models, plots
 from calibrant.comparison.layout_models import FEW_MODELS, difference_row
+from calibrant.comparison.layout_risk import risk_charts, risk_sections
 from calibrant.comparison.summaries import summary_of
 from calibrant.evaluation.layout import group_tables
 from calibrant.evaluation.phrases import rows_words, scores_table, view_words
@@ -29,6 +30,7 @@ def comparison_summary(comparison: Comparison) -> Document:
         [
             Section(None, [scores_table(comparison.reports, "Model")]),
             *_differences(comparison),
+            *risk_sections(comparison, in_full=False),
             *_groups(comparison, 12),
         ],
     )
@@ -42,6 +44,7 @@ def comparison_page(comparison: Comparison) -> Document:
         "tells similar models apart on fewer rows. Brier and NLL reward accuracy as well as calibration."
     )
     sections = [
+        *risk_sections(comparison, in_full=True),
         Section(
             "Each model",
             [scores_table(comparison.reports, "Model", 60), small_multiples(panels, "Each model's diagram.")],
@@ -63,7 +66,7 @@ def comparison_chart(comparison: Comparison) -> Chart:
 def comparison_figures(comparison: Comparison) -> dict[str, Callable[[], Chart]]:
     return plots.figures(
         {name: summary_of([report]) for name, report in comparison.reports.items()}, comparison.reports
-    )
+    ) | risk_charts(comparison.reports)
 
 
 def _comparison_document(comparison: Comparison, sections: list[Section]) -> Document:

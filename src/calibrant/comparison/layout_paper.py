@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibrant._base.wording import level, number, p_value, shortened
+from calibrant.evaluation.risk_figures import threshold_key
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, tidy
 from calibrant.output.document import Chart, Document, Section, Table
 from calibrant.output.markup import latex_escaped, latex_float, markdown_paragraph
+from calibrant.stats.performance import Intervals
 from calibrant.stats.risk import Coefficient
 
 if TYPE_CHECKING:
@@ -21,10 +23,10 @@ if TYPE_CHECKING:
     from calibrant.comparison.paper import ResultsRow, ResultsTable
 
 
-_TITLE = "Calibration results"
+_TITLE, _RISK_TITLE = "Calibration results", "Performance of the predicted risks"
 _NONE = "n/a"
 _MOST_DRAWN = 60
-_ESTIMATES = "ece", "slope", "observed_over_expected"
+_ESTIMATES = "ece", "slope", "observed_over_expected", "intercept"
 
 # A setting that all rows share goes in the caption, and one that differs gets a column.
 _SETTINGS: dict[str, tuple[Callable[[ResultsRow], str], str]] = {
@@ -36,20 +38,25 @@ _SETTINGS: dict[str, tuple[Callable[[ResultsRow], str], str]] = {
 
 
 def table_summary(results: ResultsTable) -> Document:
-    return Document(_TITLE, _caption(results), [Section(None, [_table(results)])])
+    return _document(results, [])
+
+
+def _document(results: ResultsTable, sections: list[Section]) -> Document:
+    """Risk models have a table of their own, which comes first."""
+    if results._of_risks is None:
+        return Document(_TITLE, _caption(results), [Section(None, [_table(results)]), *sections])
+    table, caption = results._of_risks
+    on_bins = Section(_TITLE, [_caption(results), _table(results)])
+    return Document(_RISK_TITLE, caption, [Section(None, [table]), on_bins, *sections])
 
 
 def table_page(results: ResultsTable) -> Document:
-    sections = [
-        Section(None, [_table(results)]),
-        Section(None, [table_chart(results)]),
-        Section("Methods", [results.methods]),
-    ]
-    return Document(_TITLE, _caption(results), sections)
+    return _document(results, [Section(None, [table_chart(results)]), Section("Methods", [results.methods])])
 
 
 def latex_table(results: ResultsTable) -> str:
-    return latex_float(_table(results), f"{_TITLE}. {_caption(results)}")
+    risks = [latex_float(table, f"{_RISK_TITLE}. {caption}") for table, caption in filter(None, [results._of_risks])]
+    return "\n\n".join([*risks, latex_float(_table(results), f"{_TITLE}. {_caption(results)}")])
 
 
 def csv_table(results: ResultsTable) -> str:
@@ -61,9 +68,13 @@ def csv_table(results: ResultsTable) -> str:
             if name in _ESTIMATES:
                 parts = dict.fromkeys(("value", "low", "high")) if value is None else vars(value)
                 cells |= {name if part == "value" else f"{name}_{part}": cell for part, cell in parts.items()}
-            else:
+            elif name not in ("intervals", "referral"):
                 cells[name] = value
-        return cells
+        limits = dict(vars(row.intervals or Intervals()))
+        for at in row.referral:
+            for name, own in vars(at.intervals).items():
+                cells[key := threshold_key(name, at.threshold)], limits[key] = getattr(at, name), own
+        return cells | {f"{name}_{end}": cell for name, own in limits.items() for end, cell in vars(own).items()}
 
     return csv_text([flat(row) for row in results.rows])
 
@@ -131,6 +142,8 @@ def _table(results: ResultsTable) -> Table:
         figures["SKCE"] = ["" if r.whole_vector_skce is None else number(r.whole_vector_skce, decimals) for r in rows]
         figures["Vector p"] = ["" if r.whole_vector_skce is None else _p_cell(r.whole_vector_p_value) for r in rows]
     figures["Joint p"] = [_p_cell(row.p_value) for row in rows]
+    if all(row.events is not None for row in rows):
+        figures["Events"] = [f"{row.events:,}" for row in rows]
     for heading, estimates in (("Slope", [r.slope for r in rows]), ("O/E", [r.observed_over_expected for r in rows])):
         if any(estimates):
             figures[heading] = [_with_interval(estimate) for estimate in estimates]

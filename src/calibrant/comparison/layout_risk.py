@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, percent, shortened
+from calibrant.evaluation.layout_risk import sites_summary
 from calibrant.evaluation.risk_figures import bracketed, decimals_for, figures_of, fixed, is_risk_model, risk_of
 from calibrant.evaluation.risk_plots import curve_chart, decision_chart
 from calibrant.output.canvas import PALETTE
@@ -66,8 +67,13 @@ def _counts(report: Report, decimals: int) -> dict[str, str]:
     counts = {"n": report.n, "Events": risk.events}
     if report.n_clusters not in (None, report.n):
         counts["Clusters"] = report.n_clusters or 0
-    if report._outcome is not None:
-        counts = report._outcome.counts() or counts
+    if (follow_up := report.survival) is not None:
+        counts |= {"n": follow_up.n, f"Censored before time {follow_up.horizon:g}": follow_up.censored}
+        counts |= {"Competing events": follow_up.competing} if follow_up.competing else {}
+    elif (votes := report.votes) is not None:
+        counts = {"n": votes.n_items}
+        if votes.total_variation_floor is not None:  # Shares of votes have no count.
+            counts |= {"Votes or trials": round(votes.n_votes), "Events": round(votes.n_votes * report.observed_rate)}
     if excluded := sum(report.left_out.values()):
         counts["Excluded"] = excluded
     if risk.certain_rows:
@@ -77,6 +83,17 @@ def _counts(report: Report, decimals: int) -> dict[str, str]:
     return cells | {
         name: percent(rate, max(decimals_for("ici", report, decimals) - 2, 0)) for name, rate in rates.items()
     }
+
+
+def paper_table(
+    reports: Mapping[str, Report], comparison: Comparison | None, decimals: int
+) -> tuple[Table, str] | None:
+    """The table and its caption, if every report is a risk model's. A few groups get columns too."""
+    differences = {} if comparison is None else differences_of(comparison)
+    if len(reports) == 1 and 0 < len(groups := next(iter(reports.values())).groups) < _MOST_ACROSS - 1:
+        reports = {"(all)": next(iter(reports.values()))} | groups
+    table = risk_table(reports, differences, decimals)
+    return table and (table, risk_caption(reports, len(differences)))
 
 
 def risk_caption(reports: Mapping[str, Report], n_differences: int) -> str:
@@ -98,6 +115,7 @@ def risk_sections(comparison: Comparison, in_full: bool) -> list[Section]:
     if not comparison.risk_differences:
         return []
     reports, differences = comparison.reports, differences_of(comparison)
+    sites = [s for name, own in reports.items() for s in sites_summary(own, f"{shortened(name, 60)}, across sites")]
     if not in_full:
         figures = figures_of(reports[comparison.reference])
         keys = "auroc", "intercept", "slope", "observed_over_expected"
@@ -109,7 +127,10 @@ def risk_sections(comparison: Comparison, in_full: bool) -> list[Section]:
         heading = (
             f"As risk models, minus {shortened(comparison.reference, 35)} ({level(comparison.confidence_level)} CI)"
         )
-        return [Section(heading, [Table(["Measure", *names], rows)])] * (len(differences) <= 2)
+        return [Section(heading, [Table(["Measure", *names], rows)])] * (len(differences) <= 2) + sites
     charts: list[Block] = [chart() for chart in risk_charts(reports).values()] if len(reports) <= len(PALETTE) else []
     table = risk_table(reports, differences)
-    return [Section("As risk models", [*charts, risk_caption(reports, len(differences)), *filter(None, [table])])]
+    return [
+        Section("As risk models", [*charts, risk_caption(reports, len(differences)), *filter(None, [table])]),
+        *sites,
+    ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from calibrant._base.wording import digits_apart, joined, level, plural, printable
 from calibrant._version import __version__
 from calibrant.comparison.compare import Comparison
+from calibrant.comparison.methods_risk import EVENTS, RISK_DIFFERENCES, RISK_WORDINGS
 from calibrant.evaluation.findings import why_no_interval
 from calibrant.evaluation.phrases import tests_of
 from calibrant.evaluation.report import Report
@@ -14,8 +15,19 @@ from calibrant.stats.binning import Binning
 def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> str:
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
-    data = _sample, _outcome, _view, _source, _binning, _weights, _groups
-    for wording in (*data, _interval, _noise, _whole_vector, _verdict, _scores, _risk, _certain_rows, _grid):
+    data = _sample, EVENTS, _outcome, _view, _source, _weights
+    for wording in (
+        *data,
+        *RISK_WORDINGS,
+        _binning,
+        _groups,
+        _interval,
+        _noise,
+        _whole_vector,
+        _verdict,
+        _scores,
+        _grid,
+    ):
         named: dict[str, list[str]] = {}
         for name, report in reports.items():
             named.setdefault(wording(report), []).append(name)
@@ -169,25 +181,6 @@ def _scores(report: Report) -> str:
     )
 
 
-def _risk(report: Report) -> str:
-    if report.unbinned is None or report.unbinned.risk is None:
-        return ""
-    return (
-        "the calibration slope is that of a logistic regression of the outcome on the predicted log-odds, and O/E is "
-        "the number of events over the sum of the predicted probabilities."
-    )
-
-
-def _certain_rows(report: Report) -> str:
-    risk = report.unbinned and report.unbinned.risk
-    if not risk or not risk.certain_rows:
-        return ""
-    return (
-        f"the slope excludes {plural(risk.certain_rows, 'prediction')} of exactly 0 or 1, whose log-odds are "
-        "infinite; the ECE, the scores and O/E include them."
-    )
-
-
 def _grid(report: Report) -> str:
     if not report.approximate:
         return ""
@@ -208,4 +201,4 @@ def _differences(comparison: Comparison) -> str:
     return (
         f"Differences from {comparison.reference} have analytic {level(comparison.confidence_level)} "
         f"intervals{adjusted}, with predictions {pairing}."
-    )
+    ) + RISK_DIFFERENCES * bool(comparison.risk_differences)

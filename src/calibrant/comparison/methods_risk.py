@@ -22,6 +22,10 @@ _SOURCES = {
     "sites": "Riley et al., 2016; doi:10.1136/bmj.i3140",
     "knapp": "Knapp and Hartung, 2003; doi:10.1002/sim.1482",
 }
+RISK_DIFFERENCES = (
+    " The variance of a difference in a risk model's figure comes from the difference in each independent unit's "
+    "influence on it, which for the c-statistic is DeLong's method."
+)
 
 
 def _events(report: Report) -> str:
@@ -45,7 +49,7 @@ def _curve(report: Report) -> str:
     band = "" if curve.low is None else f", with a pointwise {level(report.settings.confidence_level)} confidence band"
     return (
         f"the calibration curve is a logistic regression on {shape}the predicted log-odds{band}; it is drawn without "
-        f"the {TRIMMED:.0%} most extreme risks at each end. Those quantiles, like the knots', weigh both outcomes equally."
+        f"the {TRIMMED:.0%} most extreme risks at each end, both outcomes weighing equally in the quantiles."
     )
 
 
@@ -110,8 +114,8 @@ def _sites(report: Report) -> str:
         f"({_SOURCES['sites']}), with the between-site variance by restricted maximum likelihood"
         f"{', each likelihood being linearised at the shrunken estimate,' * are_all} and CIs after "
         f"{_SOURCES['knapp'].replace(', 2003;', ' (2003;')}). The {level(report.settings.confidence_level)} prediction "
-        "interval for a new site and the sites' shrunken (empirical Bayes) estimates take that variance as no less than "
-        "the sites could have told from 0. All other CIs are conditional on these sites. "
+        "interval for a new site and the sites' shrunken (empirical Bayes) estimates take that variance as no less "
+        "than the sites could have told from 0. All other CIs are conditional on these sites. "
         f"{small_sites_words(sites)}"
     ).rstrip()
 

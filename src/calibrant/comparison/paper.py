@@ -1,7 +1,7 @@
 """For a paper: a table of results, and the paragraph that says how they were made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
@@ -9,11 +9,13 @@ from calibrant._base.errors import InputError, check_count
 from calibrant._base.types import PathLike, View
 from calibrant.comparison import layout_paper
 from calibrant.comparison.compare import Comparison
+from calibrant.comparison.layout_risk import paper_table
 from calibrant.comparison.methods import methods_of
 from calibrant.evaluation.parts import Estimate, Settings
 from calibrant.evaluation.report import Report
-from calibrant.output.document import Chart, Document
+from calibrant.output.document import Chart, Document, Table
 from calibrant.output.result import Result, written
+from calibrant.stats.performance import BoundedReferral, Intervals
 from calibrant.stats.risk import Coefficient
 
 if TYPE_CHECKING:
@@ -54,6 +56,10 @@ class ResultsRow:
     whole_vector_p_value: float | None
     n_left_out: int
     n_not_in_slope: int
+    events: int | None = None
+    intercept: Coefficient | None = None
+    intervals: Intervals | None = None
+    referral: tuple[BoundedReferral, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +71,7 @@ class ResultsTable(Result):
     rows: tuple[ResultsRow, ...]
     methods: str
     decimals: int
+    _of_risks: tuple[Table, str] | None = field(default=None, compare=False)
 
     def to_latex(self, path: PathLike | None = None) -> str:
         """A captioned table that needs booktabs and graphicx, also written to `path` if one is given."""
@@ -123,7 +130,8 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
         for model, report in reports.items()
         for group, part in ((None, report), *report.groups.items())
     )
-    return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals))
+    of_risks = paper_table(reports, results if isinstance(results, Comparison) else None, int(decimals))
+    return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals), of_risks)
 
 
 def methods_paragraph(results: Reports) -> str:
@@ -176,4 +184,8 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
         whole_vector_p_value=report.whole_vector.p_value if report.whole_vector else None,
         n_left_out=sum(report.left_out.values()),
         n_not_in_slope=risk.certain_rows if risk and risk.slope else 0,
+        events=risk.events if risk and not report.votes else None,
+        intercept=risk.intercept_in_the_large if risk else None,
+        intervals=report.intervals,
+        referral=risk.referral if risk else (),
     )

@@ -64,10 +64,8 @@ _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mix
 
 def report_summary(report: Report) -> Document:
     details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
-    measures = Section(None, [_measures(report), *details])
-    return _document(
-        report, [measures, *sites_summary(report), *_outcome_section(report, in_full=False), *_sources_section(report)]
-    )
+    measures, sites = Section(None, [_measures(report), *details]), sites_summary(report) if report.sites else []
+    return _document(report, [measures, *sites, *_outcome_section(report, in_full=False), *_sources_section(report)])
 
 
 def report_page(report: Report) -> Document:

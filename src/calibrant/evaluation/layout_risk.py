@@ -144,8 +144,8 @@ def _pooled_table(report: Report, sites: Sites) -> Table:
     return Table(("Measure", "Sites", _heading(report, "Mean"), "tau²", at_new), rows)
 
 
-def sites_summary(report: Report) -> list[Section]:
-    return [Section("Across sites", [_pooled_table(report, report.sites)])] if report.sites else []
+def sites_summary(report: Report, heading: str = "Across sites") -> list[Section]:
+    return [Section(heading, [_pooled_table(report, report.sites)])] if report.sites else []
 
 
 def small_sites_words(sites: Sites) -> str:

@@ -102,7 +102,7 @@ def bracketed(estimate: Bounded, decimals: int = 3) -> str:
 def counts_words(report: Report) -> str:
     if report._outcome and (own := report._outcome.rows_words()):
         return own
-    words = f"n = {report.n:,}, {plural(risk_of(report).events, 'event')}"
+    words = f"n = {report.n:,} ({plural(risk_of(report).events, 'event')})"
     if report.n_clusters not in (None, report.n):
-        words += f", in {plural(report.n_clusters or 0, 'cluster')}"
+        words += f" in {plural(report.n_clusters or 0, 'cluster')}"
     return words + ", weighted" * report.settings.weighted

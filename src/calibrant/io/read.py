@@ -144,6 +144,7 @@ def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
         if file in named or file.path.name.startswith("samples_"):
             raise file.error(f"it is not {kinds[0].reader.NAME}, as the other files are", "Leave it out.")
     check_named_once(logs)
+    _refuse_sites(options)
     return kinds[0].open(logs, options, name, unread)
 
 
@@ -190,6 +191,9 @@ def _refuse_image_options(options: ReadOptions) -> None:
     for name, use in (("iou", "COCO detections"), ("min_score", "scans and COCO detections")):
         if getattr(options, name) is not None:
             raise InputError(f"{option(name)} is for {use}, and this is not read as such", "Leave it out.")
+def _refuse_sites(options: ReadOptions) -> None:
+    if options.sites is not None:
+        raise InputError("they are for a table of risks, not a log", f"Use {option('by')}.", argument="sites")
 
 
 def _refuse_log_options(file: File | Path, options: ReadOptions) -> None:
@@ -209,6 +213,7 @@ def _with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log
         from calibrant.io.logs.reply_table import read_replies
 
         if log := read_replies(source, options, name):
+            _refuse_sites(options)
             return log
     _refuse_log_options(source.path, options)
     label_source = None if options.label_file is None else open_table(options.label_file, options)

@@ -14,7 +14,7 @@ import numpy as np
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels
 from calibrant.stats.influence import Spread, by_outcome, jackknife_pulls, outcome_shares, spread_of, typical_weights
-from calibrant.stats.intervals import normal_quantile, wilson_reach
+from calibrant.stats.intervals import have_equal_weights, normal_quantile, wilson_reach
 from calibrant.stats.ranked import auroc
 from calibrant.stats.residual_tests import Clusters, PooledRows
 from calibrant.stats.risk import FEWEST_EVENTS, Referral
@@ -99,7 +99,7 @@ def _proportion(pooled: PooledRows, value: float, among: list[int], variance: fl
 
 
 def _is_binomial(pooled: PooledRows) -> bool:
-    return pooled.clusters is None and not pooled.is_weighted
+    return pooled.clusters is None and bool(have_equal_weights(pooled.deciles))
 
 
 def auroc_effects(levels: Levels, values: Array, outcomes: Array) -> Array:
@@ -113,7 +113,8 @@ def threshold_effects(referrals: Sequence[Referral], cuts: Array, weights: Array
     """On each referral's sensitivity, then on each one's specificity, then on each one's net benefit."""
     figures = [(r.threshold, r.sensitivity or 0, r.specificity or 0, r.net_benefit) for r in referrals]
     threshold, sensitivity, specificity, benefit = np.array(figures).T[:, :, None]
-    is_referred, per_weight = values >= cuts[:, None], ratio(np.ones(2), weights)
+    # Running totals give a tied value with the rounding of its sum.
+    is_referred, per_weight = values >= cuts[:, None] * (1 - 1e-12), ratio(np.ones(2), weights)
     return np.concatenate(
         [
             (is_referred - sensitivity) * (y * per_weight[1]),
