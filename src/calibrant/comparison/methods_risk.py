@@ -114,8 +114,8 @@ def _sites(report: Report) -> str:
         f"({_SOURCES['sites']}), with the between-site variance by restricted maximum likelihood"
         f"{', each likelihood being linearised at the shrunken estimate,' * are_all} and CIs after "
         f"{_SOURCES['knapp'].replace(', 2003;', ' (2003;')}). The {level(report.settings.confidence_level)} prediction "
-        "interval for a new site and the sites' shrunken (empirical Bayes) estimates take that variance as no less "
-        "than the sites could have told from 0. All other CIs are conditional on these sites. "
+        "interval for a new site and the sites' shrunken (empirical Bayes) estimates raise that variance where "
+        "the sites are too small to determine it. All other CIs are conditional on these sites. "
         f"{small_sites_words(sites)}"
     ).rstrip()
 

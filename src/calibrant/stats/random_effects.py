@@ -10,7 +10,7 @@ from calibrant._base.types import Array
 from calibrant.stats.intervals import student_quantile
 
 FEWEST_SITES = 3
-_DETECTABLE = 1.5  # Standard errors of tau², when it is 0.
+_ALLOWANCE, _SLIGHT = 2.5, 0.1  # Set by simulation: in standard errors of tau², beyond this part of it.
 _MOST_STEPS = 200
 
 
@@ -18,9 +18,9 @@ class Pooled(NamedTuple):
     """A random-effects fit.
 
     Attributes:
-        variance: Of the mean, by Knapp and Hartung, and at least the usual one if tau² cannot be told from 0.
+        variance: Of the mean, by Knapp and Hartung, and more where the sites are too small to pin tau² down.
         tau2: The variance between sites, by restricted maximum likelihood.
-        cautious_tau2: The same, but at least what these sites could not have told from 0.
+        cautious_tau2: The same, raised where they are that small. The usual range would then be too narrow.
     """
 
     mean: float
@@ -50,15 +50,13 @@ def pooled(estimates: Array, variances: Array) -> Pooled:
         if abs(step) * weights.max() < 1e-9:
             break
         tau2 += step
-    inflation = float(weights @ (estimates - mean) ** 2) / (len(weights) - 1)
-    # With no spread between sites, one very large site would count for itself, though only differences show tau².
-    precisions = 1 / variances
-    shares = precisions / precisions.sum()
-    information = float(precisions**2 @ (1 - 2 * shares) + (precisions @ shares) ** 2) / 2
-    cautious = max(tau2, _DETECTABLE / math.sqrt(information))
-    if cautious > tau2:
-        inflation = max(inflation, 1.0)
-    return Pooled(mean, inflation / float(weights.sum()), tau2, cautious, len(weights))
+    n, shares = len(weights), weights / weights.sum()
+    variance = float(shares @ (estimates - mean) ** 2) / (n - 1)
+    # Student's t allows for the error that tau² would have if every site were exact, and this for the rest.
+    error = math.sqrt(2 / float(weights**2 @ (1 - 2 * shares) + (weights @ shares) ** 2))
+    if allowance := _ALLOWANCE * max(error - tau2 * (math.sqrt(2 / (n - 1)) + _SLIGHT), 0.0):
+        variance = max(variance, 1 / float(np.sum(1 / (variances + tau2 + allowance))))
+    return Pooled(mean, variance, tau2, tau2 + allowance, n)
 
 
 # At each site's parameter: the log-likelihood's slope, that slope's rate of fall, and its variance.
