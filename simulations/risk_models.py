@@ -7,6 +7,7 @@ import math
 import sys
 from functools import cache
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
@@ -17,10 +18,11 @@ from calibrant.comparison.pairing import matched
 from calibrant.comparison.risk_models import risk_differences
 from calibrant.data.design import cluster_numbers
 from calibrant.evaluation.risk_figures import figures_of
-from calibrant.evaluation.unbinned import unbinned_part
+from calibrant.evaluation.unbinned import _risk_model
 from calibrant.stats import ranked, scoring
 from calibrant.stats.binning import Binning
 from calibrant.stats.performance import score_intervals
+from calibrant.stats.residual_tests import PooledRows
 from simulations.runner import print_table, run_cells, seeded
 
 REPLICATES = 1_000
@@ -108,17 +110,16 @@ class Sketch:
     view = "positive-class"
 
     def __init__(self, rows, thresholds):
-        self.unbinned = part = unbinned_part(
-            rows.pairs,
-            is_risk_model=True,
-            clusters=cluster_numbers(rows.cluster)[0],
-            confidence_level=0.95,
-            referral_thresholds=thresholds,
+        pooled, points = (
+            PooledRows.of(rows.pairs, cluster_numbers(rows.cluster)[0]),
+            ranked.coarsened(rows.pairs.levels),
         )
+        risk = _risk_model(rows.pairs, pooled, pooled, points, np.array(thresholds), 0.95)
+        self.unbinned = SimpleNamespace(risk=risk, _points=points)
         figures = {name: scoring.mean_loss(rows, name) for name in ("brier", "nll")}
         figures |= {"auroc": ranked.auroc(rows.pairs.levels), "accuracy": rows.pairs.mean(scoring.correct(rows))}
         vars(self).update(figures)
-        self.intervals = score_intervals(part._pooled, part._points, figures, self.view, 0.95)
+        self.intervals = score_intervals(pooled, points, figures, self.view, 0.95)
 
 
 def coverage(law, design, scale, replicates):

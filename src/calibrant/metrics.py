@@ -428,10 +428,10 @@ def ici(
     check_choice("smoother", smoother, ("lowess", "loess"))
     span = {"lowess": SPAN, "loess": LOESS_SPAN}[smoother] if span is None else span
     _check_range("span", span, 0.2, 1)
-    levels = _rows(y, probs, logits, confidence, sample_weight, options).pairs.levels
+    pairs = _rows(y, probs, logits, confidence, sample_weight, options).pairs
     if smoother == "loess":
-        return loess_distance(ranked.coarsened(levels), span).value
-    return curve_distance(ranked.condensed(levels), span).value
+        return loess_distance(ranked.coarsened(pairs.levels), len(pairs), span).value
+    return curve_distance(ranked.condensed(pairs.levels), span).value
 
 
 @takes(_Options)

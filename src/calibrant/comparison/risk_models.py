@@ -9,7 +9,7 @@ from calibrant.data.scores import rounded
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.risk_figures import AT_A_THRESHOLD, figures_of, risk_of, threshold_key
 from calibrant.stats.clusters import MOST_UNITS
-from calibrant.stats.influence import MOST_ROWS, Spread, by_outcome, compacted, jackknife_pulls
+from calibrant.stats.influence import MOST_ROWS, Spread, by_outcome, compacted, jackknife_divisors
 from calibrant.stats.intervals import wilson_reach
 from calibrant.stats.performance import auroc_effects, threshold_effects, unseen_pulls
 from calibrant.stats.residual_tests import Clusters, log_odds_design
@@ -100,5 +100,5 @@ def _pulls(report: Report, sample: RowSample, units: Array, n_units: int) -> dic
         effects["intercept"] = of_line(1, risk.intercept_in_the_large.value, 1)
     if risk.slope and risk.intercept_with_slope:
         effects["slope"] = of_line(2, risk.intercept_with_slope.value, risk.slope.value)
-    pulls = jackknife_pulls(rows, np.array(list(effects.values())))
-    return dict(zip(effects, np.pad(pulls, ((0, n_units - len(pulls)), (0, 0))).T, strict=True))
+    scale = mass / jackknife_divisors(rows)[rows.numbers]
+    return {key: np.bincount(rows.numbers, own * scale, n_units) for key, own in effects.items()}

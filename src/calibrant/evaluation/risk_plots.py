@@ -83,7 +83,8 @@ def curve_chart(reports: Mapping[str, Report]) -> Chart:
         tenths = _tenths(next(iter(reports.values())))
         axis = _axis(reports, zoom, np.append(heights, tenths[1]))
         confidence_level = next(iter(reports.values())).settings.confidence_level
-        frame = Frame(axis, ("Predicted risk", "Observed risk"), [_rows_caption(reports)], confidence_level)
+        caption = _rows_caption(reports) + f"; {level(confidence_level)} CIs" * (len(reports) > 1)
+        frame = Frame(axis, ("Predicted risk", "Observed risk"), [caption], confidence_level)
         draw_frame(ax, frame, _FONT_SIZE, strip="")
         _name_outcomes(ax, axis)
         if len(reports) > 1:

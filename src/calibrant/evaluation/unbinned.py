@@ -180,7 +180,7 @@ def _risk_model(
         certain_rows=len(pairs) - int(np.searchsorted(in_order, one) - np.searchsorted(in_order, zero, side="right")),
         observed_over_expected=observed_over_expected(pooled, confidence_level),
         ici=curve_distance(points),
-        ici_loess=loess_distance(coarse),
+        ici_loess=loess_distance(coarse, int(pooled.deciles.rows.sum())),
         average_precision=_defined(ranked.average_precision(pairs.ranking)),
         referral=bounded_referrals(
             kept, counts.table(thresholds), rounded(thresholds, pairs.precision), confidence_level

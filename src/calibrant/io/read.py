@@ -191,6 +191,8 @@ def _refuse_image_options(options: ReadOptions) -> None:
     for name, use in (("iou", "COCO detections"), ("min_score", "scans and COCO detections")):
         if getattr(options, name) is not None:
             raise InputError(f"{option(name)} is for {use}, and this is not read as such", "Leave it out.")
+
+
 def _refuse_sites(options: ReadOptions) -> None:
     if options.sites is not None:
         raise InputError("they are for a table of risks, not a log", f"Use {option('by')}.", argument="sites")

@@ -95,12 +95,14 @@ def _curve(pooled: PooledRows, knots: Array, rotation: Array, fit: Array, alpha:
     return CalibrationCurve(at, observed, sigmoid(fit @ along - margin), sigmoid(fit @ along + margin), count)
 
 
-def loess_distance(levels: Levels, span: float = LOESS_SPAN) -> CurveDistance:
-    """For few levels, or coarsened ones."""
-    return distance_from(levels, loess(levels, span), f"loess, span {span:.3g}, degree 2, as in R")
+def loess_distance(levels: Levels, n_rows: int, span: float = LOESS_SPAN) -> CurveDistance:
+    """For few levels, or coarsened ones. R takes a whole number of rows into each local fit."""
+    return distance_from(
+        levels, loess(levels, max(int(n_rows * span + 1e-5), 1) / n_rows), f"loess, span {span:.3g}, degree 2, as in R"
+    )
 
 
-def loess(levels: Levels, span: float = LOESS_SPAN) -> Array:
+def loess(levels: Levels, span: float) -> Array:
     """R's `loess` at each of some distinct values: local quadratics at the ends of cells, joined by cubics."""
     values, weight = levels.values, levels.zeros + levels.ones
     if len(values) < 3:
@@ -123,7 +125,7 @@ def _median_cuts(values: Array, reached: Array, start: int, stop: int, most: flo
         return []
     cut = min(int(np.searchsorted(reached, (before + reached[stop - 1]) / 2 * (1 - 1e-12))) + 1, stop - 1)
     left, right = (_median_cuts(values, reached, *half, most) for half in ((start, cut), (cut, stop)))
-    return [*left, float(values[cut - 1] + values[cut]) / 2, *right]
+    return [*left, float(values[cut - 1]), *right]
 
 
 def _local_quadratic(levels: Levels, at: float, span: float) -> tuple[float, float]:

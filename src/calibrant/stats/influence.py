@@ -15,7 +15,7 @@ from calibrant.stats.totals import ratio
 # From values and outcomes to `[estimate, row]`: how far one more unit of weight there would move each estimate.
 Effects = Callable[[Array, Array], Array]
 
-MOST_ROWS = 1 << 16
+MOST_ROWS = 1 << 15
 _MOST_SHARE = 0.9
 _QUANTILES = np.linspace(0, 1, 25)[1:-1]
 
@@ -63,11 +63,14 @@ def outcome_shares(clusters: Clusters) -> Array:
     return ratio(sums, sums.sum(axis=0))
 
 
+def jackknife_divisors(clusters: Clusters) -> Array:
+    """The share of the weight that is left without each unit, of the outcome that it holds most of."""
+    return np.asarray(1 - np.maximum(*outcome_shares(clusters).T).clip(max=_MOST_SHARE))
+
+
 def jackknife_pulls(clusters: Clusters, effects: Array) -> Array:
-    """`[unit, estimate]`: how far leaving each unit out moves the estimates, judged by the outcome it holds most of."""
-    return np.asarray(
-        clusters.sums(effects) / (1 - outcome_shares(clusters).max(axis=1).clip(max=_MOST_SHARE))[:, None]
-    )
+    """`[unit, estimate]`: how far leaving each unit out moves the estimates."""
+    return np.asarray(clusters.sums(effects) / jackknife_divisors(clusters)[:, None])
 
 
 def spread_of(pooled: PooledRows, effects: Effects, contrasts: Array | None = None) -> Spread:

@@ -77,4 +77,7 @@ def linearised(likelihood: Likelihood, start: Array, mean: float = 0.0, precisio
         if np.abs(step).max() < 1e-7:
             break
         at = at + step
+    # A skewed likelihood's peak is not its mean, so the score is averaged over what the prior leaves uncertain.
+    deviation = np.where(precision, (information**2 / variance + precision) ** -0.5, 0)
+    score = (likelihood(at - deviation)[0] + likelihood(at + deviation)[0]) / 2
     return np.array([at + score / information, variance / information**2])
