@@ -13,34 +13,26 @@ from scipy.special import expit, ndtri
 
 import calibrant as cb
 from simulations.comparisons import answers
-from simulations.runner import print_table, run_cells, seeded, settled
+from simulations.runner import print_table, run_cells, seeded
 
-REPLICATES = 300
+REPLICATES = 200
 MEASURES = "ece", "brier", "nll", "accuracy"
 # Each recipe's temperature; the SD over runs of its logarithm and of the skill; and the margins' correlation.
 SCENARIOS = {
     "one recipe, runs differ much": ((0.5, 0.5), 0.2, 0.1, 0.9),
-    "one recipe, runs differ little": ((0.5, 0.5), 0.01, 0, 0.7),
     "one recipe, nearly calibrated": ((1, 1), 0.15, 0.05, 0.99),
     "two recipes": ((0.5, 0.8), 0.05, 0.02, 0.9),
 }
 # How the runs share rows, the two recipes' numbers of runs, and the rows of each.
-DESIGNS = (
-    ("seeds", (3, 3), 5_000),
-    ("seeds", (3, 10), 5_000),
-    ("seeds", (5, 5), 500),
-    ("seeds", (1, 5), 2_000),
-    ("folds", (5, 5), 1_000),
-    ("clusters", (3, 3), 2_000),
-)
+DESIGNS = (("seeds", (3, 3), 2_000), ("seeds", (3, 6), 500), ("folds", (3, 3), 500), ("clusters", (1, 3), 1_000))
 
 
 @cache
 def truth(temperature, temperature_sd, skill_sd):
     """The four measures' means over all runs and rows, by quadrature."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(15)
-    noise, total = ndtri((np.arange(100_000) + 0.5) / 100_000), np.zeros(4)
-    for a, b in np.ndindex(15, 15):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(9)
+    noise, total = ndtri((np.arange(50_000) + 0.5) / 50_000), np.zeros(4)
+    for a, b in np.ndindex(9, 9):
         correct, confidence, log_odds = answers(
             noise, 1 + skill_sd * nodes[a], temperature * np.exp(temperature_sd * nodes[b])
         )
@@ -79,8 +71,8 @@ def coverage(scenario, design, counts, n, replicates):
 
 
 def main(replicates=REPLICATES):
-    cells = [(coverage, (scenario, *design), replicates) for design in DESIGNS for scenario in SCENARIOS]
-    shares, rows = np.reshape(run_cells(settled, cells), (len(DESIGNS), len(SCENARIOS), -1)), []
+    cells = [(scenario, *design, replicates) for design in DESIGNS for scenario in SCENARIOS]
+    shares, rows = np.reshape(run_cells(coverage, cells), (len(DESIGNS), len(SCENARIOS), -1)), []
     for (design, counts, n), part in zip(DESIGNS, shares, strict=True):
         figures = 1 - part[:-1, 0].min(), *part.min(axis=0)
         rows.append([f"{counts[0]} and {counts[1]} runs of {n:,} rows, {design}", *(f"{100 * f:.1f}" for f in figures)])

@@ -142,7 +142,7 @@ def _alone(name: str, model: ModelSummary) -> Finding:
 def _run_findings(models: Mapping[str, Sequence[Any]], summaries: Mapping[str, ModelSummary]) -> list[Finding]:
     findings = []
     if 0 < len(lone := [name for name, model in summaries.items() if model.runs == 1]) < len(summaries):
-        text = f"With one run each, {listed(lone, 3)} cannot show how runs vary, and the others' largest SD is assumed."
+        text = f"A model with one run ({listed(lone, 3)}) is taken to vary as much as the model that varies most."
         findings.append(Finding("one-run", text))
     if max(model.runs for model in summaries.values()) == 2:
         text = "Two runs say little of how runs vary, so the intervals are wide. A third narrows them most."

@@ -17,11 +17,12 @@ from calibrant.data.arrays import numbered
 from calibrant.data.multilabel import MultiLabel
 from calibrant.data.names import are_numbered, folded
 from calibrant.data.predictions import Predictions
+from calibrant.data.scored import no_ece
 from calibrant.evaluation.parts import LEAST_ROWS
 from calibrant.io.files import File, expand
 from calibrant.io.formats import _ENDINGS, check_named_once, check_sheet, named_files, open_tables
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import _with_schema, all_rows, check_one_scale, open_input, with_groups_of
+from calibrant.io.read import _with_schema, all_rows, check_one_scale, name_of, open_input, with_groups_of
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.cells import as_groups, is_flat
 from calibrant.io.tables.columns import _matching, _named
@@ -116,13 +117,14 @@ def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout
             order.append(Path(argument))
     if not named:
         is_one_table = layout.model is not None or layout.models is not None
-        if len(plain) == 1 and (runs := _runs_in(plain[0], options, is_named=False)) and is_one_table:
-            return [_Stored("", runs)]
+        if is_one_table and len(plain) == 1:
+            return [_Stored("", _runs_in(plain[0], options, is_named=False))]
         if is_one_table:
             return [_Stored("", list(plain) if _are_runs(plain) else [plain])]
         if len(plain) == 1:
             found = _entries(plain[0], options) if plain[0].is_dir() else expand(plain[0])
-            plain = found if len(found) > 1 and not all(path.name.startswith("part") for path in found) else plain
+            are_parts = all(path.name.startswith("part") for path in found) or _are_cases(found, options)
+            plain = plain if len(found) < 2 or are_parts else found
         order = list(plain := _in_natural_order(plain))
     names = iter(_names_of(plain))
     stored = []
@@ -158,8 +160,15 @@ def _runs_in(given: Any, options: ReadOptions, is_named: bool) -> list[Any]:
         inner = _entries(paths[0], options)
         names = [path.name for path in inner]
         is_series = is_named and are_numbered(names) and not any(map(_PART.search, names))
-        return inner if len(inner) > 1 and (is_series or _are_runs(inner)) else paths
-    return paths if is_named or len(paths) == 1 or _are_runs(paths) else [given]
+        return inner if len(inner) > 1 and (is_series or _are_runs(inner)) and not _are_cases(inner, options) else paths
+    are_runs = (is_named or _are_runs(paths)) and not _are_cases(paths, options)
+    return paths if are_runs or len(paths) == 1 else [Path(given) if isinstance(given, str) else given]
+
+
+def _are_cases(paths: Sequence[Path], options: ReadOptions) -> bool:
+    """Beside a folder of labels, each file is one scan, and only a folder can be a model or a run."""
+    labels = [] if options.label_file is None else expand(options.label_file)
+    return (len(labels) > 1 or any(map(Path.is_dir, labels))) and not all(map(Path.is_dir, paths))
 
 
 def _are_runs(paths: Sequence[Path]) -> bool:
@@ -181,7 +190,7 @@ def _in_natural_order(paths: list[Path]) -> list[Path]:
 
 def _names_of(paths: Sequence[Path]) -> list[str]:
     """The files' names; or their paths, as for run1/test.csv and run2/test.csv; numbered, if even those repeat."""
-    names = [path.resolve().name if path.is_dir() else Path(str(File(path, path))).name for path in paths]
+    names = [name_of([path]) for path in paths]
     names = names if len(set(names)) == len(names) else list(map(str, paths))
     return [name if names.count(name) == 1 else f"{name} ({k})" for k, name in enumerate(names, 1)]
 
@@ -190,10 +199,13 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
     """As `read_models` returns them."""
     if layout.model is not None and layout.models is not None:
         raise InputError(f"{option('model')} is for a long table, and {option('models')} for a wide one", "Pass one.")
+    if options.score or options.uncertainty:
+        raise no_ece("score" if options.score else "uncertainty")
     found: dict[str, dict[str, Model]] = {}
     for name, paths in stored:
         if len(paths) > 1:
             check_named_once([File(path, path) for path in paths])
+            paths = [paths] if layout.run == "none" else paths
         for file_run, path in zip(_names_of(paths) if len(paths) > 1 else [""], paths, strict=True):
             for model, run, rows in _split(path, options, layout, is_alone=len(stored) == 1):
                 options = _with_bands_of(rows, options)

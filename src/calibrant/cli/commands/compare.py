@@ -13,9 +13,10 @@ from calibrant.cli.options import (
     PaperOutput,
     Reading,
     check_settings,
+    numbers_in,
 )
 
-Figure = Literal["reliability", "trend", "models", "groups", "grid", "error-rate"]
+Figure = Literal["reliability", "trend", "models", "groups", "grid", "error-rate", "curve", "decision"]
 
 
 def compare(
@@ -29,6 +30,7 @@ def compare(
     paired: Annotated[bool | None, Parameter(negative="--unpaired")] = None,
     figure: Figure | None = None,
     group_order: str | None = None,
+    referral_thresholds: str | None = None,
     confidence_level: float = 0.95,
     seed: NonNegativeInt = 0,
     reading: Reading = DEFAULT_READING,
@@ -46,6 +48,7 @@ def compare(
         paired: Insist that rows match, or treat them as unrelated. By default they are matched by id, or by row.
         figure: Which figure --plot writes.
         group_order: The groups in order, as a comma list. Numbers and dates need none.
+        referral_thresholds: The risks at which risk models are compared, as a comma list.
         confidence_level: Of the intervals.
         seed: Seeds the tests.
     """
@@ -67,6 +70,7 @@ def compare(
         reference=reference,
         paired=paired,
         group_order=None if group_order is None else comma_list(group_order),
+        referral_thresholds=numbers_in(referral_thresholds, "referral_thresholds"),
         confidence_level=confidence_level,
         rng=seed,
         **bins.keywords(),
