@@ -6,6 +6,7 @@ from ._evaluate import evaluate as evaluate
 from ._version import __version__ as __version__
 from .comparison.check import Check as Check
 from .comparison.check import check as check
+from .comparison.check_labels import MultiLabelCheck as MultiLabelCheck
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import Difference as Difference
 from .comparison.compare import compare as compare

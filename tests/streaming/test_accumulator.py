@@ -305,7 +305,7 @@ def _edit(change):
     [
         (lambda text: text[:-40], "damaged.*truncated"),
         (lambda text: "[]", "not an accumulator"),
-        (lambda text: text.replace("accumulator/1", "accumulator/3"), "newer.*Upgrade"),
+        (lambda text: text.replace("accumulator/1", "accumulator/4"), "newer.*Upgrade"),
         (lambda text: text.replace("0.25", "0.26", 1), "damaged.*checksum"),
         (_edit(lambda data: data["binning"].update(n_bins=3)), "damaged"),
         (_edit(lambda data: data["binning"].update(n_bins=0)), "damaged"),

@@ -1,7 +1,8 @@
 """A release gate that passes, fails, or says that the rows cannot tell."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from functools import partial
+from typing import Any, Unpack, cast
 
 from calibrant._base.errors import InputError, check_fraction, option, takes
 from calibrant._base.types import Seed
@@ -18,8 +19,8 @@ from calibrant.comparison.criteria import (
     left_out_criterion,
     relative_criteria,
 )
-from calibrant.data.multilabel import MultiLabel, single_label
-from calibrant.data.predictions import Predictions, are_other_origins, as_predictions
+from calibrant.data.multilabel import MultiLabel, given_rows
+from calibrant.data.predictions import Predictions, are_other_origins
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
@@ -101,12 +102,12 @@ def check(
 
     Returns:
         A `Check`, whose `status` is "pass", "fail" or "inconclusive". It is true only if it passed.
+        Given a `MultiLabel`, a `MultiLabelCheck`, in which every label must meet every limit.
 
     >>> y, p = [1, 0] * 500, [0.8] * 1000
     >>> check(y, p, max_ece=0.05).status
     'fail'
     """
-    baseline = single_label(baseline) if isinstance(baseline, MultiLabel) else baseline
     limits = {
         "max_ece": max_ece,
         "max_relative_ece": max_relative_ece,
@@ -116,9 +117,34 @@ def check(
     _check_limits(limits, baseline, margin, max_left_out)
     check_fraction("confidence_level", confidence_level)
     binning = Binning.popped(n_bins, strategy, options)
-    predictions = as_predictions(
+    rows = given_rows(
         y, probs, logits=logits, confidence=confidence, sample_weight=sample_weight, by=by, cluster=cluster, **options
     )
+    if baseline is not None and isinstance(baseline, MultiLabel) != isinstance(rows, MultiLabel):
+        problem = "only one of the model and the baseline has several labels per row"
+        raise InputError(problem, "Give both in the same way.", argument="baseline")
+    check_one = partial(_checked, binning=binning, rng=rng, margin=margin, max_left_out=max_left_out, **limits)
+    if isinstance(rows, MultiLabel):
+        from calibrant.comparison.check_labels import check_labels
+
+        return check_labels(rows, baseline, binning, float(confidence_level), check_one)  # type: ignore[arg-type, return-value]
+    return check_one(rows, cast(Predictions | None, baseline), confidence_level)
+
+
+def _checked(
+    predictions: Predictions,
+    baseline: Predictions | None,
+    confidence_level: float,
+    *,
+    binning: Binning,
+    rng: Seed,
+    max_ece: float | None,
+    max_relative_ece: float | None,
+    min_accuracy: float | None,
+    max_brier: float | None,
+    margin: float | None,
+    max_left_out: float,
+) -> Check:
     report = report_on(predictions, Request(binning, float(confidence_level), rng, has_unbinned=False))
     if report.findings[0].kind == "background":
         remedy = f"Choose a region with {option('min_score', 0.05)}, or every voxel with {option('min_score', 0)}."
@@ -147,11 +173,11 @@ def check(
         criteria = [
             own if own.status == "fail" else replace(own, status="inconclusive", rows_needed=None) for own in criteria
         ]
-    status, rows_needed = _outcome(criteria)
+    status, rows_needed = outcome_of(criteria)
     return Check(status, rows_needed, tuple(criteria), report, comparison, design.is_in_sample, design.by_is_asked)
 
 
-def _outcome(criteria: list[Criterion]) -> tuple[Status, int | None]:
+def outcome_of(criteria: list[Criterion]) -> tuple[Status, int | None]:
     """Any failure fails, and passing takes every one. Otherwise the rows needed are those that settle them all."""
     if any(criterion.status == "fail" for criterion in criteria):
         return "fail", None
@@ -159,13 +185,11 @@ def _outcome(criteria: list[Criterion]) -> tuple[Status, int | None]:
     return ("inconclusive", max(needs) if all(needs) else None) if needs else ("pass", None)
 
 
-def _check_limits(
-    limits: dict[str, float | None], baseline: Predictions | None, margin: float | None, max_left_out: float
-) -> None:
+def _check_limits(limits: dict[str, float | None], baseline: object, margin: float | None, max_left_out: float) -> None:
     if baseline is None and all(limit is None for limit in limits.values()):
         raise InputError("no limit was set", f"Pass {', '.join(map(option, limits))} or {option('baseline')}.")
-    if baseline is not None and not isinstance(baseline, Predictions):
-        remedy = "Pass cb.Predictions(y, probs) or cb.read(path), with one label per row."
+    if baseline is not None and not isinstance(baseline, (Predictions, MultiLabel)):
+        remedy = "Pass cb.Predictions(y, probs) or cb.read(path)."
         raise InputError("it is not a Predictions", remedy, argument="baseline")
     if baseline is None and margin is not None:
         raise InputError("it needs a baseline", argument="margin")

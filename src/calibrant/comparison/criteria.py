@@ -44,6 +44,7 @@ class Criterion:
         rows_needed: A rough total that would settle an inconclusive one, if any number would.
         lowered_from: The limit that was asked for, where the rarer outcome's rate called for a lower one.
         baseline: The baseline's ECE, where the value is a difference from it.
+        label: Which of several labels it is on.
     """
 
     measure: str
@@ -57,6 +58,7 @@ class Criterion:
     group: str | None = None
     lowered_from: float | None = None
     baseline: float | None = None
+    label: str | None = None
     _heading: str = field(default="", repr=False)  # The measure without its group.
 
     def of_group(self, group: str | None) -> "Criterion":

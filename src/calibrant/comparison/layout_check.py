@@ -38,13 +38,13 @@ def check_page(check: Check) -> Document:
 
 def check_chart(check: Check) -> Chart:
     overall = [criterion for criterion in check.criteria if criterion.group is None]
-    groups = _worst([criterion for criterion in check.criteria if criterion.group is not None], _MOST_GROUPS)
+    groups = worst([criterion for criterion in check.criteria if criterion.group is not None], _MOST_GROUPS)
     panels = [partial(draw_criterion, criterion=criterion) for criterion in overall + groups]
     omission = " Only the worst groups are drawn." * (len(panels) < len(check.criteria))
     return Chart(panels, f"Each interval against its limit; the shaded side passes.{omission}", (4.3, 1.2))
 
 
-def _worst(criteria: list[Criterion], most: int) -> list[Criterion]:
+def worst(criteria: list[Criterion], most: int) -> list[Criterion]:
     """All of a few groups, in their order. Of many, the failures and then those that reach furthest."""
     if len(criteria) <= most:
         return criteria
@@ -54,7 +54,7 @@ def _worst(criteria: list[Criterion], most: int) -> list[Criterion]:
 def _document(check: Check, most_groups: int, sections: list[Section]) -> Document:
     findings = [*check.report.findings, *(check.comparison.findings if check.comparison else ())]
     remarks = [
-        _verdict(check),
+        verdict(check),
         *_explanations(check),
         *(finding.text for finding in findings if finding.kind in _CAVEATS),
     ]
@@ -71,7 +71,7 @@ def _names(criteria: list[Criterion]) -> str:
     return ", ".join(shortened(criterion.measure, 70) for criterion in criteria[:3]) + more
 
 
-def _verdict(check: Check) -> str:
+def verdict(check: Check) -> str:
     deciding = [criterion for criterion in check.criteria if criterion.status == check.status]
     names = _names(deciding)
     if check.status == "pass":
@@ -129,7 +129,7 @@ def _header(check: Check, *first: str) -> Sequence[str]:
     return *first, "Value", f"{level(check.report.settings.confidence_level)} CI", "Limit", "Result"
 
 
-def _cells(criterion: Criterion) -> Sequence[str]:
+def cells(criterion: Criterion) -> Sequence[str]:
     interval = "exact" if criterion.low == criterion.value == criterion.high else interval_words(criterion)
     return number(criterion.value), interval, _limit_words(criterion), criterion.status
 
@@ -141,7 +141,7 @@ def _overall_table(check: Check) -> Table:
     eces = {} if is_limited else {ECE: check.report.ece}
     if check.comparison:
         eces["Baseline's ECE"] = check.comparison.reports["baseline"].ece
-    rows = [(shortened(criterion.measure, 28), *_cells(criterion)) for criterion in overall]
+    rows = [(shortened(criterion.measure, 28), *cells(criterion)) for criterion in overall]
     figures = [(name, number(ece.value), interval_words(ece), "", "") for name, ece in eces.items()]
     return Table(_header(check, "Measure"), rows[:is_limited] + figures + rows[is_limited:], "lrrll")
 
@@ -149,13 +149,13 @@ def _overall_table(check: Check) -> Table:
 def _group_sections(check: Check, most: int) -> Iterator[Section]:
     for heading in dict.fromkeys(own._heading for own in check.criteria if own.group is not None):
         criteria = [own for own in check.criteria if own._heading == heading]
-        shown = _worst(criteria, most)
+        shown = worst(criteria, most)
         has_baseline = any(own.baseline is not None for own in criteria)
         rows = [
             (
                 shortened(own.group or "", 16 if has_baseline else 24),
                 *[number(own.baseline)] * has_baseline,
-                *_cells(own),
+                *cells(own),
             )
             for own in shown
         ]

@@ -199,7 +199,7 @@ def one_per_row(array: Array, rows: int, argument: str) -> Array:
         if argument == "y" and array.ndim == 2:
             remedy = (
                 "Labels come first, one per row: swap the arguments, "
-                "or call cb.evaluate_multilabel if a row can have several."
+                "or use cb.evaluate_multilabel or cb.MultiLabel if a row can have several."
             )
         problem = f"the shape is {array.shape}"
         raise InputError(problem, by_route(remedy, "Give one value per row."), argument=argument)

@@ -1,11 +1,11 @@
 """Several yes-or-no labels per row, each with its own probability."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from calibrant._base.errors import InputError, by_route, option
+from calibrant._base.errors import InputError, NoRowsError, by_route, option
 from calibrant._base.types import Array, ColumnRoles
 from calibrant._base.wording import listed
 from calibrant.data.arrays import check_row_order, computed_together, missing, to_array
@@ -31,6 +31,8 @@ class MultiLabel:
 
     Attributes:
         labels: Each label's binary `Predictions`, of the rows where it is known.
+        names: All the labels' names, in order.
+        unmeasured: For a label that has no row to measure, how many were left out, by reason.
 
     >>> MultiLabel([[1, 0], [1, 1]], [[0.9, 0.2], [0.8, 0.6]], classes=["cough", "fever"])
     MultiLabel(2 rows of probs, 2 labels)
@@ -66,17 +68,16 @@ class MultiLabel:
         mask = None if mask is None else to_array(mask, "mask")
         self.n = scores.values.size // scores.values.shape[axis]
         self.labels: dict[str, Predictions] = {}
-        unknown = []
-        for k, (label, place) in enumerate(_names(given, y, classes, truth.shape[axis])):
+        self.unmeasured: dict[str, Mapping[str, int]] = {}
+        places = _names(given, y, classes, truth.shape[axis])
+        self.names = [label for label, _ in places]
+        for k, (label, place) in enumerate(places):
             column = _plane(truth, place, axis)
             is_known = ~missing(column)
             if ignore_index is not None:
                 is_known &= ~rows_labelled(column.ravel(), one_label(ignore_index, "ignore_index")).reshape(
                     column.shape
                 )
-            if not is_known.any():
-                unknown.append(label)
-                continue
             keywords: dict[str, Any] = {self.kind: Scores(_plane(scores.values, k, axis), scores.precision), **rows}
             try:
                 self.labels[label] = Predictions(
@@ -87,12 +88,13 @@ class MultiLabel:
                     _leave_out=[*_leave_out, ("missing label", ~is_known)],
                     **keywords,
                 )
+            except NoRowsError as error:
+                self.unmeasured[label] = error.left_out
             except InputError as error:
                 raise _for_label(error, k) from None
         if not self.labels:
-            raise InputError("every label is missing", "Give rows to measure.", argument="y")
-        if unknown:
-            self.notes += (f"Left out, because no row gives them: the labels {listed(unknown)}.",)
+            raise NoRowsError.after(self.unmeasured[self.names[0]], "y")
+        self.notes += unknown_note(list(self.unmeasured))
 
     def __len__(self) -> int:
         return int(self.n)
@@ -102,13 +104,17 @@ class MultiLabel:
         return f"MultiLabel({name}{self.n:,} rows of {self.kind}, {len(self.labels):,} labels)"
 
 
+def unknown_note(labels: Sequence[str]) -> tuple[str, ...]:
+    return (f"Left out, because no row gives them: the labels {listed(labels)}.",) if labels else ()
+
+
 def _plane(array: Array, k: int, axis: int) -> Array:
     return np.ascontiguousarray(np.moveaxis(array, axis, 0)[k])
 
 
 def _label_axis(scores: Array, truth: Array, class_axis: int | None) -> int:
     if scores.size == 0:
-        raise InputError("there are no rows", "Give at least one prediction.")
+        raise NoRowsError.after({})
     if scores.ndim < 2:
         raise InputError("there is one score per row, not one for each of several labels", "Measure it as one label.")
     if scores.shape != truth.shape:

@@ -1,7 +1,8 @@
 """Each label's calibration, and their mean. Labels are never pooled, because opposite errors would cancel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -12,7 +13,7 @@ from calibrant._base.wording import level, number, p_value, plural, shortened
 from calibrant.data.arrays import numbered
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.evaluation import layout_multilabel
-from calibrant.evaluation.builder import Request
+from calibrant.evaluation.builder import Context, Request
 from calibrant.evaluation.findings import borderline, surest_first, why_no_interval
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, Estimate, Finding, Settings
 from calibrant.evaluation.report import Report
@@ -122,24 +123,32 @@ def report_on_labels(y: MultiLabel, request: Request) -> MultiLabelReport:
     check_size(len(y.labels), "labels", binning)
     if (by := next(iter(y.labels.values())).by) is not None:
         check_size(len(y.labels) * len(numbered(by, "by")[0]), "groups over all labels", binning)
-    is_few = len(y.labels) <= MOST_WITH_UNBINNED
+    makers = {name: partial(report_on, one) for name, one in y.labels.items()}
+    return joined_report(makers, Context(y.name, notes=y.notes, columns=y.columns), len(y), request)
+
+
+def joined_report(
+    makers: Mapping[str, Callable[[Request], Report]], context: Context, n: int, request: Request
+) -> MultiLabelReport:
+    """`makers` give each label's report, from rows or from running totals."""
+    is_few = len(makers) <= MOST_WITH_UNBINNED
     has_unbinned = is_few or request.referral_thresholds is not None
     request = request._replace(classwise=False, has_sweep=is_few, has_unbinned=has_unbinned)
-    labels = {name: report_on(one, request) for name, one in y.labels.items()}
+    labels = {name: make(request) for name, make in makers.items()}
     reports = list(labels.values())
     adjusted, macro = (
         dict(zip(labels, benjamini_hochberg([r.p_value for r in reports]), strict=True)),
         macro_of(reports),
     )
     joint = min((p for p in adjusted.values() if p is not None), default=None)
-    groups = dict.fromkeys(name for report in reports for name in report.groups)
+    groups = dict.fromkeys(name for report in sorted(reports, key=lambda r: -len(r.groups)) for name in report.groups)
     return MultiLabelReport(
-        name=y.name,
-        columns=y.columns,
-        notes=y.notes,
+        name=context.name,
+        columns=context.columns,
+        notes=tuple(dict.fromkeys([*context.notes, *(note for report in reports for note in report.notes)])),
         findings=tuple(_findings(labels, adjusted, joint, macro, request.confidence_level)),
         p_value=joint,
-        n=len(y),
+        n=n,
         macro=macro,
         adjusted_p_values=adjusted,
         labels=labels,

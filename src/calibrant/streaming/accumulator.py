@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from calibrant._base.paths import write_text
 from calibrant._base.types import Array, PathLike, Seed, View
 from calibrant.data.arrays import factor_values
 from calibrant.data.frames import in_order_of
+from calibrant.data.multilabel import MultiLabel, as_multilabel, unknown_note
 from calibrant.data.predictions import Inputs, Predictions, as_predictions
 from calibrant.evaluation.builder import Context, Request, build_report
 from calibrant.evaluation.report import Report
@@ -21,6 +22,9 @@ from calibrant.stats.binning import DEFAULT_BINS, Binning, Strategy
 from calibrant.streaming.evidence import TotalsEvidence, point_values
 from calibrant.streaming.state import RowType, State, joined_context
 from calibrant.streaming.storage import as_array, from_array
+
+if TYPE_CHECKING:
+    from calibrant.streaming.labels import LabelTotals
 
 _SMALL, _MOST_WAITING, _LEAST_COST = 1 << 14, 1 << 17, 1 << 10  # In scores.
 _SUM_SLACK = 1e-4  # Well within what is forgiven.
@@ -52,6 +56,8 @@ class Accumulator:
     >>> round(total.report().ece.value, 3)
     0.475
     """
+
+    _labels: "LabelTotals | None" = None  # In place of `_added`, if rows have several labels.
 
     def __init__(
         self,
@@ -88,6 +94,8 @@ class Accumulator:
     def n(self) -> int:
         """The rows so far."""
         with lock_of(self):
+            if self._labels is not None:
+                return self._labels.n
             return 0 if self._state is None else int(self._state.overall.bin_totals().rows.sum())
 
     @takes(Inputs)
@@ -108,6 +116,7 @@ class Accumulator:
         Every batch has the same kind of score and the same classes, and all or none have weights, groups or
         clusters. A cluster's rows may lie in several batches. Each image or sequence is a new cluster.
         Scores on another device are reduced there, and so give no classwise part.
+        Rows with several labels come as a `MultiLabel`, and then give a `MultiLabelReport`.
         """
         keywords: dict[str, Any] = dict(
             inputs,
@@ -133,6 +142,9 @@ class Accumulator:
             if any(factor.n_bands for factor in factors_of(by)[0].factors):
                 remedy = "Give cut points, as in age:50/65/80."
                 raise InputError("each batch would have equal-mass bands of its own", remedy, argument="by")
+        if isinstance(y, MultiLabel):
+            self._add_labels(as_multilabel(y, **given))
+            return
         if self._added is not None and (known := self._added.row_type).classes and known.kind in given:
             given[known.kind] = in_order_of(given.get("classes", known.classes), given[known.kind])
         try:
@@ -147,16 +159,37 @@ class Accumulator:
         if self._added is not None and self._added.row_type.view == "top-label" and "view" not in inputs:
             rows = rows.top_label()  # Totals keep the view that they began with.
         row_type = RowType.of(rows)
-        if row_type.clusters and self.binning.strategy == "quantile":
-            problem = "equal-mass bins of clustered rows, images or sequences need all the rows at once"
-            raise InputError(problem, "Use equal-width bins, or give the edges.")
+        self._check_clusters(rows)
         with lock_of(self):
+            self._check_kind(has_labels=False)
             state, context = (
                 self._state or State(self.binning, row_type),
                 joined_context(self._context, Context.of(rows)),
             )
             state.add_rows(rows, state.row_type.joined(row_type), self._classwise)
             self._added, self._context, self._small.form = state, context, form
+
+    def _check_clusters(self, rows: Predictions) -> None:
+        if self.binning.strategy == "quantile" and rows.cluster is not None:
+            problem = "equal-mass bins of clustered rows, images or sequences need all the rows at once"
+            raise InputError(problem, "Use equal-width bins, or give the edges.")
+
+    def _check_kind(self, has_labels: bool) -> None:
+        if (self._added if has_labels else self._labels) is not None:
+            problem = "some rows have one label, and others several"
+            raise InputError(problem, "Give every batch as a cb.MultiLabel, or none.")
+
+    def _add_labels(self, rows: MultiLabel) -> None:
+        from calibrant.streaming.labels import LabelTotals
+
+        self._check_clusters(next(iter(rows.labels.values())))
+        notes = tuple(note for note in rows.notes if note not in unknown_note(list(rows.unmeasured)))
+        with lock_of(self):
+            self._check_kind(has_labels=True)
+            labels = self._labels or LabelTotals({name: Context(name) for name in rows.names})
+            labels.add_rows(rows, self.binning)
+            self._labels = labels
+            self._context = joined_context(self._context, Context(rows.name, notes=notes, columns=rows.columns))
 
     def leave_out(self, counts: Mapping[str, int]) -> None:
         """Count rows that were removed beforehand, by reason, for the report to state."""
@@ -172,7 +205,13 @@ class Accumulator:
             raise InputError(problem, "Make every one with the same settings.")
         with holding(self, other):
             context, theirs = joined_context(self._context, other._context), other._state
-            if self._state is None:
+            if theirs is not None or other._labels is not None:
+                self._check_kind(has_labels=theirs is None)
+            if other._labels is not None and self._labels is not None:
+                self._labels.add(copy.deepcopy(other._labels) if other is self else other._labels)
+            elif other._labels is not None:
+                self._labels = copy.deepcopy(other._labels)
+            elif self._state is None:
                 self._added = copy.deepcopy(theirs)
             elif theirs is not None:
                 theirs = copy.deepcopy(theirs) if other is self else theirs
@@ -196,6 +235,8 @@ class Accumulator:
     def point_values(self) -> dict[str, float]:
         """`ece`, `mce`, `brier`, `nll`, `accuracy` and `mean_confidence`, cheaply: with no interval or test."""
         with lock_of(self):
+            if self._labels is not None:
+                return self._labels.point_values(self.binning)
             return point_values(self._filled(), self.binning)
 
     def report(
@@ -216,6 +257,8 @@ class Accumulator:
                 group_order=group_order,
                 referral_thresholds=referral_thresholds,
             )
+            if self._labels is not None:
+                return self._labels.report(self._context, request)  # type: ignore[return-value]
             return build_report(TotalsEvidence(self._filled(), self._context, request))
 
     def to_array(self) -> Array:
@@ -229,6 +272,9 @@ class Accumulator:
         and adding with `+` keeps them apart.
         """
         with lock_of(self):
+            if self._labels is not None:
+                problem = "several labels do not fit in an array of fixed length"
+                raise InputError(problem, "Pickle or save the accumulators, and add them with +.")
             return as_array(self.binning, self._state, self._context)
 
     def with_array(self, array: Any) -> "Accumulator":
@@ -242,7 +288,7 @@ class Accumulator:
         from calibrant.streaming.storage import as_json
 
         with lock_of(self):
-            text = as_json(self.binning, self._state, self._context)
+            text = as_json(self.binning, self._state, self._context, self._labels)
         write_text(path, text)
 
     @classmethod
@@ -250,9 +296,9 @@ class Accumulator:
         """Read what `save` wrote. It can be updated and added to as before."""
         from calibrant.streaming.storage import from_json
 
-        binning, state, context = from_json(path)
+        binning, state, context, labels = from_json(path)
         loaded = cls.on(binning)
-        loaded._added, loaded._context = state, context
+        loaded._added, loaded._context, loaded._labels = state, context, labels
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:

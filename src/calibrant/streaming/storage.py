@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,7 +27,10 @@ from calibrant.stats.clusters import MOST_UNITS
 from calibrant.streaming.state import RowType, State
 from calibrant.streaming.totals import RunningTotals
 
-_FORMAT = SavedFormat("accumulator", 2, "add up the rows again")
+if TYPE_CHECKING:
+    from calibrant.streaming.labels import LabelTotals
+
+_FORMAT = SavedFormat("accumulator", 3, "add up the rows again")
 
 _REASONS = "masked", "ignored label", "missing value", "weight 0", "other"
 _TEXT = 1024
@@ -55,12 +58,23 @@ class _Totals(msgspec.Struct):
     sha256: str
 
 
-class _Saved(msgspec.Struct):
+class _Label(msgspec.Struct):
+    context: Context
+    totals: _Totals | None
+
+
+class _Labels(msgspec.Struct):
+    n: int
+    each: dict[str, _Label]
+
+
+class _Saved(msgspec.Struct, omit_defaults=True):
     schema: str
     version: str
     binning: Binning
     context: Context
     totals: _Totals | None
+    labels: _Labels | None = None
 
 
 class _Entries(NamedTuple):
@@ -82,7 +96,7 @@ def _checksum(parts: Iterable[dict[str, _Entries]]) -> str:
     return digest.hexdigest()
 
 
-def as_json(binning: Binning, state: State | None, context: Context) -> str:
+def _totals_of(state: State | None) -> _Totals | None:
     totals = None
     if state is not None:
         keys = None if state.keys is None else [f"{key:016x}" for key in state.keys.tolist()]
@@ -93,22 +107,45 @@ def as_json(binning: Binning, state: State | None, context: Context) -> str:
         ]
         groups = list(zip(state.groups, state.positions, strict=True))
         totals = _Totals(state.row_type._asdict(), keys, groups, tables, _checksum(entries))
-    saved = _Saved(_FORMAT.schema, __version__, binning, context, totals)
+    return totals
+
+
+def as_json(binning: Binning, state: State | None, context: Context, labels: "LabelTotals | None" = None) -> str:
+    saved = _Saved(_FORMAT.schema, __version__, binning, context, _totals_of(state))
+    if labels is not None:
+        each = {name: _Label(own, _totals_of(labels.states.get(name))) for name, own in labels.contexts.items()}
+        saved.labels = _Labels(labels.n, each)
     try:
         return msgspec.json.encode(saved, enc_hook=int).decode() + "\n"
     except UnicodeEncodeError as error:
         raise InputError(f"the name {quoted(error.object)} is not valid Unicode", "Rename it, or pickle.") from None
 
 
-def from_json(path: PathLike) -> tuple[Binning, State | None, Context]:
-    def build(text: bytes) -> tuple[Binning, State | None, Context]:
+def from_json(path: PathLike) -> tuple[Binning, State | None, Context, "LabelTotals | None"]:
+    def build(text: bytes) -> tuple[Binning, State | None, Context, "LabelTotals | None"]:
         try:
             saved = msgspec.json.decode(text, type=_Saved)
-            return saved.binning, _state(saved), saved.context
+            return saved.binning, _state(saved), saved.context, _label_totals(saved)
         except InputError as error:  # Such as from bins that cannot be.
             raise _FORMAT.damaged(error) from None
 
     return _FORMAT.load(path, build)
+
+
+def _label_totals(saved: _Saved) -> "LabelTotals | None":
+    if saved.labels is None:
+        return None
+    from calibrant.streaming.labels import LabelTotals
+
+    each, n = saved.labels.each, saved.labels.n
+    found = {
+        name: _state(msgspec.structs.replace(saved, context=o.context, totals=o.totals)) for name, o in each.items()
+    }
+    states = {name: state for name, state in found.items() if state is not None}
+    require(saved.totals is None and bool(states), "labels")
+    require([state.row_type.view == "positive-class" for state in states.values()], "labels")
+    require([state.overall.bin_totals().rows.sum() <= n <= _MOST_ROWS for state in states.values()], "rows")
+    return LabelTotals({name: own.context for name, own in each.items()}, states, n)
 
 
 def _state(saved: _Saved) -> State | None:

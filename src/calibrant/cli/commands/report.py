@@ -71,8 +71,7 @@ def report(
             reading,
             bins.keywords(),
             classwise=True if plot_classes or figure == "classes" else classwise,
-            needs_one_label=figure != "reliability"
-            or bool(plot_classes or plot_groups or output.table or output.methods),
+            needs_one_label=figure != "reliability" or bool(plot_classes or plot_groups),
             workers=workers,
             group_order=None if group_order is None else comma_list(group_order),
             referral_thresholds=numbers_in(referral_thresholds, "referral_thresholds"),

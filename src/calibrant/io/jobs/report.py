@@ -7,7 +7,7 @@ from typing import Any
 from calibrant._base.errors import option
 from calibrant._base.types import Paths
 from calibrant._evaluate import evaluate
-from calibrant.data.multilabel import single_label
+from calibrant.data.multilabel import MultiLabel, single_label
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import with_sources
@@ -39,7 +39,8 @@ def report_on_files(
             return report
     opened = open_input(paths, options)
 
-    def obstacle(first: Predictions | None) -> str | None:
+    def obstacle(first: Any) -> str | None:
+        first = next(iter(first.labels.values())) if isinstance(first, MultiLabel) else first
         if options.sites is not None:
             return option("sites")
         if binning.ties == "split":
@@ -50,7 +51,11 @@ def report_on_files(
             return f"{option('strategy', 'quantile')} with clusters"
         return "the classwise part" if classwise else None
 
-    if (stream := streamed(opened, obstacle, is_shared=workers is not None)) is not None:
+    if (
+        stream := streamed(
+            opened, obstacle, workers is not None, takes_labels=not needs_one_label and classwise is None
+        )
+    ) is not None:
         add_up = partial(_accumulated, binning, classwise is None)
         return stream.total(add_up, workers or summing_here(stream)).report(**settings)
     rows = all_rows(opened)
@@ -65,5 +70,5 @@ def report_on_files(
 def _accumulated(binning: Binning, classwise: bool, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:
     total = Accumulator.on(binning, classwise)
     for batch in batches:
-        total.update(batch) if isinstance(batch, Predictions) else total.leave_out(batch)
+        total.leave_out(batch) if isinstance(batch, dict) else total.update(batch)
     return total

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _R = TypeVar("_R")
 _ROWS_IN_CACHE = 1 << 18
+_MOST_LABELS = 200  # Each has totals of over a megabyte, in every piece that is in hand.
 
 Rows = tuple[Batch, ...]  # From the file of scores and, row for row, from any file of labels.
 Batches = Iterator[Predictions | dict[str, int]]  # One with no rows comes as its counts of rows left out.
@@ -71,7 +72,7 @@ class Stream:
         if (labels := table.label_source) is not None and labels.slicing is not None and labels.slicing.cut is None:
             self._label_pieces = Pieces(labels, self.options, *self.schema.columns(apart=True))
 
-    def obstacle(self) -> str | None:
+    def obstacle(self, takes_labels: bool = False) -> str | None:
         """What needs all the rows at once, if anything does."""
         if self.options.outcome_option:
             return option(self.options.outcome_option)
@@ -81,7 +82,12 @@ class Stream:
             return f"{option('label_file')} beside a text file"
         if self.options.by is not None and "by" not in self.schema.roles:
             return option("by", "case")
-        return "multi-label input" if isinstance(self.first, MultiLabel) else None
+        if not isinstance(self.first, MultiLabel):
+            return None
+        if not takes_labels:
+            return "multi-label input"
+        self.options = replace(self.options, multilabel=True)  # A piece may have one label in each row by chance.
+        return f"input with over {_MOST_LABELS} labels" if len(self.first.names) > _MOST_LABELS else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_table": None}
@@ -126,7 +132,8 @@ class Stream:
 
     def _read(self, rows: Rows) -> Predictions | dict[str, int]:
         try:
-            return single_label(Assembly(self.schema, self.options, *rows).predictions(self.name))
+            read = Assembly(self.schema, self.options, *rows).predictions(self.name)
+            return cast(Predictions, read) if self.options.multilabel else single_label(read)
         except NoRowsError as error:
             return dict(error.left_out)
 
@@ -227,10 +234,13 @@ def _detached(batch: Batch) -> Batch:
     return Batch(batch.path, {name: copied(column) for name, column in batch.items()}, lambda _: place)
 
 
-def streamed(table: Table | Log, obstacle: Callable[[Any], str | None], is_shared: bool = False) -> Stream | None:
+def streamed(
+    table: Table | Log, obstacle: Callable[[Any], str | None], is_shared: bool = False, takes_labels: bool = False
+) -> Stream | None:
     """A stream, if the rows are too many to hold or `is_shared` among the workers of a cluster.
 
     `obstacle` is given the first rows, and names whatever needs all of them at once. They are then loaded, with a note.
+    `takes_labels` says that the work can be given each piece as a `MultiLabel`.
     """
     if not isinstance(table, Table) or not can_be_sliced(table.source):
         if not is_shared:
@@ -240,7 +250,7 @@ def streamed(table: Table | Log, obstacle: Callable[[Any], str | None], is_share
     stream = Stream(table)
     if not (is_shared or stream.pieces.is_large):
         return None
-    if (reason := stream.obstacle() or obstacle(stream.first)) is None:
+    if (reason := stream.obstacle(takes_labels) or obstacle(stream.first)) is None:
         return stream
     if is_shared:
         raise InputError(f"{reason} needs all the rows at once", "Leave one of them out.", argument="scheduler")
@@ -252,6 +262,7 @@ def summing_here(stream: Stream) -> Summing:
     def summing(work: Callable[[Piece], Any], pieces: Iterable[Piece]) -> Any:
         with Progress("Reading").counting(stream.pieces.n_rows) as done:
             # Each piece in hand has totals of its own, which are large if there are many groups.
-            return reduce(operator.iadd, in_order(work, pieces, done, 2 if stream.options.by else MOST_THREADS))
+            n_threads = 2 if stream.options.by or stream.options.multilabel else MOST_THREADS
+            return reduce(operator.iadd, in_order(work, pieces, done, n_threads))
 
     return summing
