@@ -10,6 +10,7 @@ from .comparison.check_labels import MultiLabelCheck as MultiLabelCheck
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import Difference as Difference
 from .comparison.compare import compare as compare
+from .comparison.compare_labels import MultiLabelComparison as MultiLabelComparison
 from .comparison.criteria import Criterion as Criterion
 from .comparison.paper import ResultsTable as ResultsTable
 from .comparison.paper import methods_paragraph as methods_paragraph

@@ -11,6 +11,7 @@ import pytest
 import calibrant as cb
 from calibrant.data.grouping import Grouping, Tally
 from calibrant.io.tables import pieces
+from simulations import trends
 
 N = 3000
 SPECS = ["site,sex", "age:4", "age:50/65/80", "time:week", "site,age:3", "time:month,sex", "us:day"]
@@ -45,10 +46,10 @@ def test_cut_points_and_crossing_agree_with_pandas(frame):
 
 def test_the_trend_is_given_within_each_level(frame):
     report = cb.evaluate(cb.read(frame, by="age:4,site"))
-    trends = report.group_summary.trends
-    assert report.group_summary.trend is None and trends["north"].low > 0 and trends["south"].low < 0
+    within = report.group_summary.trends
+    assert report.group_summary.trend is None and within["north"].low > 0 and within["south"].low < 0
     eces = [group.ece.value for name, group in report.groups.items() if name.endswith("north")]
-    assert trends["north"].change == pytest.approx(3 * np.polyfit(range(4), eces, 1)[0])
+    assert within["north"].change == pytest.approx(3 * np.polyfit(range(4), eces, 1)[0])
     assert "rises within 1 of 2 levels" in " ".join(map(str, report.findings)) and "Trend within" in str(report)
 
 
@@ -211,3 +212,7 @@ def test_saved_totals_keep_order_and_trends(frame, tmp_path):
 def test_a_settled_grouping_makes_the_same_bands_of_new_rows(frame):
     first = cb.read(frame, by="age:4")
     assert cb.read(frame[:900], by=str(first.design.grouping)).by.tolist() == first.by[:900].tolist()
+
+
+def test_the_trends_hold_together():
+    assert trends.coverage("flat", 3, 800, replicates=30) >= 0.87

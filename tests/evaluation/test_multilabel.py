@@ -97,7 +97,7 @@ def test_command_line(run, run_json, tmp_path):
     result = run_json("report", scores, "--label-file", labels, "--html", tmp_path / "r.html")
     assert {name: one["ece"]["value"] for name, one in result["labels"].items()} == approx(ECES)
     assert "Macro mean" in (tmp_path / "r.html").read_text()
-    assert run("report", scores, "--label-file", labels, "--table", tmp_path / "t.tex")[0] == 2
+    assert run("report", scores, "--label-file", labels, "--table", tmp_path / "t.tex")[0] == 0
     with pytest.raises(cb.InputError, match="several labels per row"):
         read_file(scores, ReadOptions(label_file=labels))
     with pytest.raises(cb.InputError, match="several labels per row"):

@@ -10,7 +10,7 @@ from calibrant._base.types import Array, Seed
 from calibrant._base.wording import joined, listed, number, plural, shortened, span
 from calibrant.comparison import layout
 from calibrant.comparison.pairing import Pairing, are_copies, matched
-from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.multilabel import MultiLabel
 from calibrant.data.predictions import Predictions, as_confidence
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.parts import Finding
@@ -117,7 +117,7 @@ def compare(
 
     Returns:
         A `Comparison`, with each model's report and its `differences` from the first. If there are runs, a
-        `RunComparison`, with each model's mean and standard deviation.
+        `RunComparison`, with each model's mean and standard deviation. Of `MultiLabel`s, a `MultiLabelComparison`.
 
     >>> y = [1, 0] * 500
     >>> models = {"old": Predictions(y, [0.8] * 1000), "new": Predictions(y, [0.5] * 1000)}
@@ -135,6 +135,11 @@ def compare(
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
         return compare_runs(_starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
     named = _starting_with(reference, _named(models))
+    if any(isinstance(model, MultiLabel) for model in named.values()):
+        from calibrant.comparison.compare_labels import compare_labels
+
+        request = Request(binning, float(confidence_level), rng, group_order=group_order)
+        return compare_labels(named, request, paired)  # type: ignore[return-value]
     # The results table gives a risk model's slope and O/E.
     has_unbinned = all(model.view == "positive-class" for model in named.values()) or referral_thresholds is not None
     result = compared(
@@ -234,9 +239,9 @@ def differences_from_first(
     return [_differences([samples[k], samples[0]], [losses[k], losses[0]], alpha) for k in range(1, len(models))]
 
 
-def _named(models: Sequence[Any]) -> dict[str, Predictions]:
+def _named(models: Sequence[Any]) -> dict[str, Model]:
     given = list(models[0].values() if len(models) == 1 and isinstance(models[0], Mapping) else models)
-    checked = [single_label(model) for model in given if isinstance(model, Model)]
+    checked = [model for model in given if isinstance(model, Model)]
     if len(given) < 2 or len(checked) < len(given):
         remedy = "Pass each as cb.Predictions(y, probs) or cb.read(path)."
         in_files = (

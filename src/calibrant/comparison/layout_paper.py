@@ -68,7 +68,7 @@ def csv_table(results: ResultsTable) -> str:
             if name in _ESTIMATES:
                 parts = dict.fromkeys(("value", "low", "high")) if value is None else vars(value)
                 cells |= {name if part == "value" else f"{name}_{part}": cell for part, cell in parts.items()}
-            elif name not in ("intervals", "referral"):
+            elif name not in ("intervals", "referral") and (name != "label" or any(own.label for own in results.rows)):
                 cells[name] = value
         limits = dict(vars(row.intervals or Intervals()))
         for at in row.referral:
@@ -95,6 +95,8 @@ def _caption(results: ResultsTable) -> str:
     if any(row.whole_vector_skce is not None for row in results.rows):
         parts.append("SKCE and vector p: the whole probability vector's squared kernel error, and its test")
     parts.append("joint p: all tests of it together")
+    if any(row.label for row in results.rows):
+        parts.append("(mean): the mean over labels, whose p-values are adjusted for their number")
     if any(row.slope or row.observed_over_expected for row in results.rows):
         parts.append("slope: calibration slope, and O/E: observed over expected events, each with its interval")
     if any(row.n_not_in_slope for row in results.rows):
@@ -120,6 +122,8 @@ def _table(results: ResultsTable) -> Table:
         labels["Model"] = [row.model if row.group is None else "" for row in rows]
     if any(row.group is not None for row in rows):
         labels["Group"] = ["(all)" if row.group is None else row.group for row in rows]
+    if any(row.label for row in rows):
+        labels["Label"] = [row.label or "" for row in rows]
     labels |= {name: cells for name, cells in _settings(results).items() if len(set(cells)) > 1}
     figures = {"n": [f"{row.n:,}" for row in rows]}
     if any(row.n_left_out for row in rows):
@@ -176,7 +180,9 @@ def _draw(ax: Axes, results: ResultsTable) -> None:
     ax.hlines(places, low, high, color=BLUE, linewidth=1.4)
     ax.plot(value, places, "o", color=BLUE, markersize=5, label="ECE, with its interval")
     ax.plot(floor, places, "|", color=GREY, markersize=10, markeredgewidth=1.6, label="Noise floor")
-    names = (": ".join(shortened(part, 24) for part in (row.model, row.group) if part) or "(all)" for row in rows)
+    names = (
+        ": ".join(shortened(part, 24) for part in (row.model, row.group, row.label) if part) or "(all)" for row in rows
+    )
     ax.set_yticks(places, list(names), **AS_TEXT)
     ax.set_xlim(left=0)
     ax.set_ylim(len(rows) - 0.5, -0.5)

@@ -1,18 +1,20 @@
 """The words for a paper's methods section. Each sentence follows from a report's settings and fields."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 
 from calibrant._base.wording import digits_apart, joined, level, plural, printable
 from calibrant._version import __version__
 from calibrant.comparison.compare import Comparison
 from calibrant.comparison.methods_risk import EVENTS, RISK_DIFFERENCES, RISK_WORDINGS
 from calibrant.evaluation.findings import why_no_interval
+from calibrant.evaluation.multilabel import MultiLabelReport
 from calibrant.evaluation.phrases import tests_of
 from calibrant.evaluation.report import Report
 from calibrant.stats.binning import Binning
 
 
-def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> str:
+def methods_of(reports: Mapping[str, Report | MultiLabelReport], comparison: Comparison | None) -> str:
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
     data = _sample, EVENTS, _outcome, _view, _source, _weights
@@ -30,7 +32,9 @@ def methods_of(reports: Mapping[str, Report], comparison: Comparison | None) -> 
     ):
         named: dict[str, list[str]] = {}
         for name, report in reports.items():
-            named.setdefault(wording(report), []).append(name)
+            named.setdefault(wording(report) if isinstance(report, Report) else _of_labels(wording, report), []).append(
+                name
+            )
         for text, names in named.items():
             if text:
                 sentences.append(text[0].upper() + text[1:] if len(named) == 1 else f"For {joined(names)}, {text}")
@@ -43,6 +47,43 @@ def definitions(report: Report) -> list[str]:
     """The sentences that say what the measures are."""
     texts = (wording(report) for wording in (_outcome, _view, _source, _binning, _weights, _scores))
     return [text[0].upper() + text[1:] for text in texts if text]
+
+
+def _of_labels(wording: Callable[[Report], str], report: MultiLabelReport) -> str:
+    """The labels' sentence where they share one, and otherwise one that holds of them all."""
+    labels = report.labels
+    if wording is _sample:
+        fullest = max(labels.values(), key=lambda own: own.n)
+        left_out = sum((Counter(own.left_out) for own in labels.values()), Counter[str]())
+        counts = joined([f"{count:,} ({why})" for why, count in left_out.items()]) if left_out else ""
+        return (
+            f"calibration was assessed on {plural(report.n, 'case')}"
+            + (f" in {plural(fullest.n_clusters, 'cluster')}" if fullest.n_clusters else "")
+            + f" for each of {plural(len(labels), 'label')}"
+            + (f", after excluding {counts} of all the labels' predictions." if counts else ".")
+        )
+    if wording is _view:
+        return (
+            "each label's predicted probability was compared with its observed frequency, with accuracy at a cut-off "
+            "of 0.5, and the macro mean gives every label the same weight. The limits of the macro ECE are the means "
+            "of the labels' limits, with a lower limit of 0 for a label whose test does not reject, and its p-values "
+            "are adjusted for the number of labels by the Benjamini-Hochberg method."
+        )
+    texts = {name: text for name, own in labels.items() if (text := wording(own))}
+    if len(set(texts.values())) <= 1 and (len(texts) == len(labels) or wording not in RISK_WORDINGS):
+        return next(iter(texts.values()), "")
+    if wording is EVENTS or wording in RISK_WORDINGS:
+        alike = {text: [name for name in texts if texts[name] == text] for text in texts.values()}
+        return "; ".join(f"for {joined(names)}, {text[:-1]}" for text, names in alike.items()) + "." * bool(alike)
+    if wording is _interval and (bare := [name for name, own in labels.items() if own.ece.low is None]):
+        usual = next((text for name, text in texts.items() if name not in bare), "")
+        return f"there are too few clusters or events to give an interval for {joined(bare)}" + (
+            f"; otherwise {usual}" if usual else "."
+        )
+    return {
+        _weights: "all estimates used sampling weights.",
+        _grid: "predictions were summed in batches, so figures that depend on their ranks come from a fine grid.",
+    }.get(wording) or max(texts.values(), key=len)
 
 
 def _sample(report: Report) -> str:
@@ -190,10 +231,11 @@ def _grid(report: Report) -> str:
 
 
 def _differences(comparison: Comparison) -> str:
+    shared = getattr(comparison, "n_shared", 0)  # Several labels each have their own.
     pairing = {
         "id": "paired by identifier",
         "row": "paired by row",
-        "some ids": f"paired by identifier where shared ({comparison.n_shared:,} in all models)",
+        "some ids": "paired by identifier where shared" + (f" ({shared:,} in all models)" if shared else ""),
         "none": "unpaired",
     }[comparison.pairing]
     count = len(comparison.differences)

@@ -1,8 +1,9 @@
 """For a paper: a table of results, and the paragraph that says how they were made."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 from calibrant._base.errors import InputError, check_count
@@ -11,19 +12,25 @@ from calibrant.comparison import layout_paper
 from calibrant.comparison.compare import Comparison
 from calibrant.comparison.layout_risk import paper_table
 from calibrant.comparison.methods import methods_of
+from calibrant.evaluation.multilabel import MultiLabelReport, macro_of
 from calibrant.evaluation.parts import Estimate, Settings
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Chart, Document, Table
 from calibrant.output.result import Result, written
+from calibrant.stats.contrasts import benjamini_hochberg
 from calibrant.stats.performance import BoundedReferral, Intervals
 from calibrant.stats.risk import Coefficient
 
 if TYPE_CHECKING:
+    from calibrant.comparison.compare_labels import MultiLabelComparison
     from calibrant.comparison.runs import RunComparison
 
 TABLE_ENDINGS, METHODS_ENDINGS = (".md", ".tex", ".csv"), (".txt", ".md", ".tex")
 
-Reports: TypeAlias = "Report | Comparison | RunComparison | Mapping[str, Report]"
+MACRO = "(mean)"
+
+AnyReport = Report | MultiLabelReport
+Reports: TypeAlias = "AnyReport | Comparison | MultiLabelComparison | RunComparison | Mapping[str, AnyReport]"
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class ResultsRow:
         p_value: The verdict's, from all its tests.
         n_left_out: Rows that are not among the `n`.
         n_not_in_slope: Rows among the `n` that are at exactly 0 or 1, and so have no log-odds.
+        label: Which of several labels, or "(mean)" for their macro mean.
     """
 
     model: str
@@ -60,6 +68,7 @@ class ResultsRow:
     intercept: Coefficient | None = None
     intervals: Intervals | None = None
     referral: tuple[BoundedReferral, ...] = ()
+    label: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,12 +134,10 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
     if hasattr(results, "_results_table"):
         return cast(ResultsTable, results._results_table(int(decimals)))
     reports = _named(results)
-    rows = (
-        _row(model, group, part, report.settings)
-        for model, report in reports.items()
-        for group, part in ((None, report), *report.groups.items())
-    )
-    of_risks = paper_table(reports, results if isinstance(results, Comparison) else None, int(decimals))
+    rows = (row for model, report in reports.items() for row in _rows(model, report))
+    single = {name: report for name, report in reports.items() if isinstance(report, Report)}
+    comparison = results if isinstance(results, Comparison) else None
+    of_risks = paper_table(single, comparison, int(decimals)) if len(single) == len(reports) else None
     return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals), of_risks)
 
 
@@ -146,19 +153,44 @@ def methods_paragraph(results: Reports) -> str:
     """
     if hasattr(results, "_results_table"):
         return results_table(results).methods
-    return methods_of(_named(results), results if isinstance(results, Comparison) else None)
+    return methods_of(_named(results), cast(Comparison, results) if hasattr(results, "differences") else None)
 
 
-def _named(results: Reports) -> dict[str, Report]:
-    if isinstance(results, Report):
+def _named(results: Reports) -> dict[str, AnyReport]:
+    if isinstance(results, AnyReport):
         return {results.name or "": results}
-    reports = results.reports if isinstance(results, Comparison) else results
-    if not (isinstance(reports, Mapping) and reports and all(isinstance(r, Report) for r in reports.values())):
+    reports = getattr(results, "reports", results)
+    if not (isinstance(reports, Mapping) and reports and all(isinstance(r, AnyReport) for r in reports.values())):
         remedy = "Pass the result of evaluate or compare, or a mapping from names to results of evaluate."
         raise InputError("it does not hold reports", remedy, argument="results")
     if len(named := {str(name): report for name, report in reports.items()}) < len(reports):
         raise InputError("two of its names read the same", "Rename one.", argument="results")
     return named
+
+
+def _rows(model: str, report: AnyReport) -> Iterator[ResultsRow]:
+    """All the rows, and then each group. With several labels, each of those has their mean and then every label."""
+    for group in (None, *report.groups):
+        if isinstance(report, Report):
+            yield _row(model, group, report if group is None else report.groups[group], report.settings)
+            continue
+        parts = {
+            n: r if group is None else r.groups[group] for n, r in report.labels.items() if group in (None, *r.groups)
+        }
+        rows = [replace(_row(model, group, part, report.settings), label=name) for name, part in parts.items()]
+        macro, fullest = macro_of(list(parts.values())), max(rows, key=lambda row: row.n)
+        adjusted = benjamini_hochberg([row.p_value for row in rows])
+        yield replace(
+            fullest,
+            label=MACRO,
+            accuracy=fmean(row.accuracy for row in rows),
+            **{name: getattr(macro, name) for name in ("auroc", "brier", "nll", "ece")},
+            slope=None,
+            observed_over_expected=None,
+            p_value=min((p for p in adjusted if p is not None), default=None),
+            n_not_in_slope=0,
+        )
+        yield from rows
 
 
 def _row(model: str, group: str | None, report: Report, settings: Settings) -> ResultsRow:

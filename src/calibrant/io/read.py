@@ -290,20 +290,20 @@ def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
     return files
 
 
-def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions]:
+def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions | MultiLabel]:
     """Each model's files, under names that tell the models apart."""
-    models = [read_file(paths[0], reading)]
-    models += [read_file(files, with_groups_of(models[0], reading)) for files in paths[1:]]
+    models = [all_rows(open_input(paths[0], reading))]
+    models += [all_rows(open_input(files, with_groups_of(models[0], reading))) for files in paths[1:]]
     if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
         for model, files in zip(models, paths, strict=True):
             model.name = str(files[0])
-    check_one_scale(models, reading)
+    check_one_scale([model for model in models if isinstance(model, Predictions)], reading)
     return models
 
 
-def with_groups_of(first: Predictions, reading: ReadOptions) -> ReadOptions:
+def with_groups_of(first: Predictions | MultiLabel, reading: ReadOptions) -> ReadOptions:
     """The options under which other files get the bands that were cut for the first."""
-    grouping = first.design.grouping
+    grouping = (next(iter(first.labels.values())) if isinstance(first, MultiLabel) else first).design.grouping
     return replace(reading, by=str(grouping)) if grouping and any(f.n_bands for f in grouping.factors) else reading
 
 
