@@ -85,6 +85,7 @@ def test_the_table_has_the_mean_and_every_label_in_each_group():
     ]
     assert [float(row["ece"]) for row in rows[:4]] == pytest.approx([eces(BROKEN).mean(), *eces(BROKEN)])
     assert table.rows[0].p_value == report.p_value and "nodule" in table.to_latex()
+    assert "exactly 0 or 1" not in table.methods
     assert "4,000 cases for each of 3 labels, after excluding 1,500 (missing label)" in table.methods
 
 

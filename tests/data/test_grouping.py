@@ -214,5 +214,17 @@ def test_a_settled_grouping_makes_the_same_bands_of_new_rows(frame):
     assert cb.read(frame[:900], by=str(first.design.grouping)).by.tolist() == first.by[:900].tolist()
 
 
+def test_a_zone_gets_a_note(frame):
+    local = frame.assign(time=frame.time.dt.tz_localize("Asia/Tokyo"))
+    assert "UTC" in cb.read(local, by="time:day").notes[0] and not cb.read(frame, by="time:day").notes
+
+
+def test_the_figure_has_a_line_for_each_level(frame, tmp_path):
+    report = cb.evaluate(cb.read(frame, by="age:4,site"))
+    (ax,) = report.plot_trend(tmp_path / "a.png").axes
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["north", "south", "Noise floor"]
+    assert list(ax.lines[1].get_ydata()) == [g.ece.value for name, g in report.groups.items() if "north" in name]
+
+
 def test_the_trends_hold_together():
     assert trends.coverage("flat", 3, 800, replicates=30) >= 0.87

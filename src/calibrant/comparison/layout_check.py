@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from calibrant._base.wording import level, number, percent, plural, shortened
 from calibrant.comparison.criteria import ECE, LEFT_OUT, Criterion, Status, rarer_rate
 from calibrant.comparison.layout import comparison_chart
+from calibrant.data.levels import short_name
 from calibrant.evaluation.layout import report_chart
 from calibrant.evaluation.phrases import interval_words, subtitle
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
@@ -153,7 +154,7 @@ def _group_sections(check: Check, most: int) -> Iterator[Section]:
         has_baseline = any(own.baseline is not None for own in criteria)
         rows = [
             (
-                shortened(own.group or "", 16 if has_baseline else 24),
+                short_name(own.group or "", 16 if has_baseline else 24),
                 *[number(own.baseline)] * has_baseline,
                 *cells(own),
             )

@@ -70,7 +70,7 @@ def _of_labels(wording: Callable[[Report], str], report: MultiLabelReport) -> st
             "are adjusted for the number of labels by the Benjamini-Hochberg method."
         )
     texts = {name: text for name, own in labels.items() if (text := wording(own))}
-    if len(set(texts.values())) <= 1 and (len(texts) == len(labels) or wording not in RISK_WORDINGS):
+    if not texts or (len(set(texts.values())) == 1 and (len(texts) == len(labels) or wording not in RISK_WORDINGS)):
         return next(iter(texts.values()), "")
     if wording is EVENTS or wording in RISK_WORDINGS:
         alike = {text: [name for name in texts if texts[name] == text] for text in texts.values()}

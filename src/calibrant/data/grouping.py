@@ -233,13 +233,21 @@ class Grouping:
             names = [names[pair // len(theirs)] + CROSS + theirs[pair % len(theirs)] for pair in pairs.tolist()]
         return Grouped(np.array([*names, None], object)[np.where(is_missing, -1, places)], is_missing, grouping)
 
-    def notes(self) -> list[str]:
-        return [
-            f"{factor.column}:{factor.n_bands} asks for {factor.n_bands} bands of equal size. "
-            f"To cut at that value, write {option('by', f'{factor.column}:{factor.n_bands}/')}."
-            for factor in self.factors
-            if (factor.n_bands or 0) > _FEW_BANDS
-        ]
+    def notes(self, columns: Mapping[str, Any] | None = None) -> list[str]:
+        """Where the groups may not be those that the user had in mind."""
+        notes = []
+        for factor in self.factors:
+            if (factor.n_bands or 0) > _FEW_BANDS:
+                rule = f"{factor.column}:{factor.n_bands}"
+                notes.append(
+                    f"{rule} asks for that many bands. To cut at that value, write {option('by', f'{rule}/')}."
+                )
+            if factor.period and columns is not None:
+                from calibrant.data.times import has_zone
+
+                if has_zone(columns[factor.column]):
+                    notes.append(f"The times in {quoted(factor.column)} have a zone, so the periods are those of UTC.")
+        return notes
 
     def _each(self, work: Callable[[Factor, Any], Any], columns: Sequence[Any]) -> list[Any]:
         results = []

@@ -53,7 +53,7 @@ def short_name(name: str, most: int = 16) -> str:
     """A group's name for a narrow table, in which every level still shows, and a band keeps its ends."""
     levels = []
     for level in name.split(CROSS)[:4]:
-        band = re.fullmatch(rf"(.+) ((?:{_N} to )?(?:<|>=){_N})", level)
+        band = re.fullmatch(rf"(.+?) ((?:{_N} to )?(?:<|>=){_N})", level)
         levels.append(f"{shortened(band[1], most // 2)} {band[2]}" if band else shortened(level, most))
     return CROSS.join(levels)
 

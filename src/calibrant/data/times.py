@@ -64,6 +64,16 @@ def date_order_signs(values: Any) -> Array | None:
     return np.flatnonzero(fields.max().to_numpy()[0, :2] > 12) if len(fields) else None
 
 
+def has_zone(values: Any) -> bool:
+    """Whether the first times name a zone or an offset other than UTC."""
+    cells = _series(values[:100])
+    if cells.dtype == pl.String:
+        return bool(
+            cells.str.extract(r":\d\d(?:[.,]\d+)?\D*[+-](\d\d:?(?:\d\d)?)(?:\[|\s*$)").str.contains("[1-9]").any()
+        )
+    return getattr(cells.dtype, "time_zone", None) not in (None, "UTC")
+
+
 def _from_numbers(numbers: pl.Series) -> pl.Series:
     """Digits such as 20250131 or 202501311530; or the time since 1970, in seconds or a thousandth part of the last."""
     whole = numbers.cast(pl.Int64, strict=False) if numbers.dtype.is_integer() else None

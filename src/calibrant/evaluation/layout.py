@@ -413,7 +413,10 @@ def group_sections(report: Report) -> list[Section]:
 
 
 def group_chart(report: Report) -> Chart:
-    return side_by_side(report.groups, "group", _group_summary(report))
+    from calibrant.evaluation.plots_crossed import trend_lines
+
+    summary = _group_summary(report)
+    return trend_lines(report.groups, summary) or side_by_side(report.groups, "group", summary)
 
 
 def group_diagrams(report: Report) -> Chart:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calibrant._base.wording import level, number, p_value, shortened, span
+from calibrant.data.levels import short_name
 from calibrant.evaluation.diagrams import Frame, axis_for, draw_bins, draw_overlay
 from calibrant.evaluation.parts import Bin, Estimate, GroupSummary, SweepPoint
 from calibrant.evaluation.phrases import axis_labels, binning_words
@@ -192,7 +193,7 @@ def _draw_side_by_side(ax: Axes, groups: Mapping[str, Report], summary: GroupSum
             points = (places[chosen], heights[chosen]) if is_across else (heights[chosen], places[chosen])
             ax.plot(*points, linestyle="", clip_on=False, **style)
     step = -(-len(groups) // (_MOST_NAMES_ACROSS if is_across else _MOST_NAMES_DOWN))
-    names = [shortened(name, 24) for name in groups][::step]
+    names = [short_name(name, 24) for name in groups][::step]
     if is_across:
         angle = 0 if max(map(len, names)) * len(names) <= 55 else 90
         ax.set_xticks(places[::step], names, rotation=angle, **AS_TEXT)

@@ -86,8 +86,9 @@ class Questions:
         from calibrant.io.tables.groups import groups_of
 
         cells = {n: [None if v is None else str(v) for v in found[n].tolist()] for n in grouping.columns}
-        rows["by"], _, grouping = groups_of(grouping, {n: pl.Series(own, dtype=pl.String) for n, own in cells.items()})
-        for sentence in grouping.notes():
+        columns = {name: pl.Series(own, dtype=pl.String) for name, own in cells.items()}
+        rows["by"], _, grouping = groups_of(grouping, columns)
+        for sentence in grouping.notes(columns):
             self.ledger.note(sentence)
         return grouping
 

@@ -4,6 +4,7 @@ import fnmatch
 import math
 import pkgutil
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import fields
 from numbers import Real
 from typing import Any
@@ -55,11 +56,14 @@ class Settings:
         named = {role: getattr(options, role) for role in ROLES}
         self.fields: dict[str, str] = {role: name for role, name in named.items() if name is not None}
         if options.by is not None:
-            from calibrant.data.grouping import Grouping
+            from calibrant.data.grouping import Factor
 
             # Only the records show whether the whole of it names a field, so its parts are read as well.
             self.fields["by"] = spec = options.by if isinstance(options.by, str) else ",".join(options.by)
-            parts = dict.fromkeys([*Grouping.parse(spec).columns, *_items(spec)])
+            parts = _items(spec)
+            for item in _items(spec):
+                with suppress(InputError):  # It may be a field's very name.
+                    parts.append(Factor.parse(item).column)
             self.fields |= {f"{FACTOR}{name}": name for name in parts if name != spec}
         if isinstance(options, FeatureOptions):
             self.fields["features"] = EVERY_FIELD

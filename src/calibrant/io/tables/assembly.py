@@ -383,7 +383,7 @@ class Assembly:
             batch = self.labels if roles["by"].is_apart else self.batch
             keywords["by"] = groups_of(grouping, batch.columns, self.schema.contents)
             self._require(keywords["by"].is_missing, "by")
-            self._notes += grouping.notes()
+            self._notes += grouping.notes(batch.columns)
         if "cluster" in roles:
             keywords["cluster"], absent = as_groups(self._columns("cluster")[0], "cluster", False)
             self._require(absent, "cluster")
