@@ -89,6 +89,8 @@ def test_a_frame_or_a_list_of_series_is_crossed(frame):
     expected = sizes(cb.evaluate(cb.read(frame, by=["site", "sex"])))
     for by in (frame[["site", "sex"]], [frame.site, frame.sex], pl.DataFrame(frame[["site", "sex"]].to_dict("list"))):
         assert sizes(cb.evaluate(frame.label, frame.prob, by=by)) == expected
+    with pytest.raises(cb.InputError, match="no known rule"):
+        cb.evaluate(frame.label, frame.prob, by={"time:weekly": frame.time})
     with pytest.raises(cb.InputError, match="another order"):
         cb.evaluate(frame.label, frame.prob, by={"age:4": frame.age[::-1]})
 

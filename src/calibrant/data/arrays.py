@@ -201,6 +201,8 @@ def one_per_row(array: Array, rows: int, argument: str) -> Array:
                 "Labels come first, one per row: swap the arguments, "
                 "or use cb.evaluate_multilabel or cb.MultiLabel if a row can have several."
             )
+        if argument == "by":
+            remedy += ' To cross columns or to band one, give a mapping, as in {"site": site, "age:4": age}.'
         problem = f"the shape is {array.shape}"
         raise InputError(problem, by_route(remedy, "Give one value per row."), argument=argument)
     if len(array) != rows:

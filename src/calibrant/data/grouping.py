@@ -19,6 +19,7 @@ from calibrant.data.levels import CROSS, band_names, name_of, plain_number
 from calibrant.data.names import comma_list
 
 PERIODS = "hour", "day", "week", "month", "year"
+RULES = f"A colon goes before a number of bands, cut points such as 50/65, or one of {', '.join(PERIODS)}."
 _DATE_ORDERS = "dmy", "mdy"
 _MOST_BANDS, _FEW_BANDS = 1000, 10
 _MOST_CELLS = 1 << 16
@@ -277,6 +278,8 @@ def factors_of(by: Any) -> tuple[Grouping, list[Any]]:
         raise InputError("it has no columns", "Give at least one.", argument="by")
     if isinstance(by, Mapping):
         factors = [Factor.parse(str(key)) for key in by]
+        if odd := [own.column for own in factors if ":" in own.column and own == Factor(own.column)]:
+            raise InputError(f"{quoted(odd[0])} has no known rule", RULES, argument="by")
     else:
         factors = [Factor(str(column.name)) for column in columns]
     return Grouping(tuple(factors)), columns

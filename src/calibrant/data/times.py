@@ -33,6 +33,7 @@ _STAMP = (
     r"(?:(?:[t:_-]|,? +)(?<hour>\d\d?)(?::(?<minute>\d\d)(?::[0-6]\d(?:[.,]\d+)?)?)? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt)? ?(?:(?<sign>[+-])(?<ahead>\d\d):?(?<ahead_minutes>\d\d)?)?(?:\[[\w/+-]+\])?)?$"
 )
+_USUAL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-5][0-9](:[0-6][0-9](\.[0-9]+)?)?(Z|\+00:?00| UTC)?)?$"
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 _EPOCH_SECONDS = 3e8, 4.2e9  # From 1979 to 2103, which tells seconds from milliseconds and the finer units.
 _NONE = [*MISSING, "nat", "none"]
@@ -60,7 +61,8 @@ def date_order_signs(values: Any) -> Array | None:
     """0 for a date that can only be day first, and 1 for month first. None if no date has its year last."""
     if (cells := _series(values)).dtype != pl.String:
         return None
-    fields = cells.str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest().drop_nulls().cast(pl.Int32)
+    cells = cells.str.strip_chars()
+    fields = cells.filter(cells.str.contains(_YEAR_LAST)).str.extract_groups(_YEAR_LAST).struct.unnest().cast(pl.Int32)
     return np.flatnonzero(fields.max().to_numpy()[0, :2] > 12) if len(fields) else None
 
 
@@ -122,7 +124,12 @@ def _from_text(text: pl.Series, period: str, date_order: str | None) -> pl.Serie
 def _times(cells: pl.Series, period: str, date_order: str | None) -> pl.Series:
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.cast(_TIME)  # What is stored is UTC.
-    if cells.dtype == pl.String:
+    if cells.dtype == pl.String and cells.str.contains(_USUAL).all():  # Their hours are few, so each is read once.
+        hours = cells.str.slice(0, 13)
+        distinct = hours.unique().drop_nulls()
+        read = _from_text(distinct.str.to_lowercase(), period, date_order)
+        times, is_given = hours.replace_strict(distinct, read, default=None, return_dtype=_TIME), cells.is_not_null()
+    elif cells.dtype == pl.String:
         text = cells.str.strip_chars().str.to_lowercase()
         text = text.set(text.is_in(_NONE).fill_null(False), None)
         times, is_given = _from_text(text, period, date_order), text.is_not_null()

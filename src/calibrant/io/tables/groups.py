@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
-from calibrant.data.grouping import PERIODS, Grouped, Grouping
+from calibrant.data.grouping import RULES, Grouped, Grouping
 from calibrant.data.schema import Chosen, Contents
 from calibrant.io.tables.cells import as_groups, as_numbers, as_plain, is_flat
 from calibrant.io.tables.source import Column, Source
@@ -23,8 +23,8 @@ def find_grouping(spec: Any, source: Source, label_source: Source | None = None)
             return grouping, Chosen(names, bool(is_apart))
     if (unknown := next((name for name in names if not any(file.find(name) for file in files)), None)) is None:
         raise InputError(f"{listed(names)} are not in one file", "Copy them into one.", argument="by")
-    rules = f" A colon goes before a number of bands, cut points such as 50/65, or one of {', '.join(PERIODS)}."
-    raise source.unclear(f"there is no column {quoted(unknown)}", f"Check {option('by')}.{rules * (':' in unknown)}")
+    remedy = RULES if ":" in unknown else f"Check {option('by')}."
+    raise source.unclear(f"there is no column {quoted(unknown)}", remedy)
 
 
 def factor_columns(grouping: Grouping, columns: Mapping[str, Column], contents: Contents) -> list[Any]:
