@@ -51,19 +51,11 @@ def discharge_rule(table, max_risk):
     return cb.select_threshold(benign, confidence=confidence, cluster=table["patient"], max_risk=max_risk)
 
 
-def show_referrals(report):
-    rows = [
-        (name, f"{at.sensitivity:.2f}", f"{at.specificity:.2f}", f"{at.net_benefit:.3f}")
-        for name, part in {"All": report, **report.groups}.items()
-        for at in part.unbinned.risk.referral
-    ]
-    show_table(f"Referring at a risk of {REFER_AT:.0%}", ["Site", "Sensitivity", "Specificity", "Net benefit"], rows)
-
-
 def write_paper(path, folder):
-    predictions = cb.read(path, label="malignant", probs="risk", by="site", cluster="patient")
+    predictions = cb.read(path, label="malignant", probs="risk", sites="site", cluster="patient")
     report = cb.evaluate(predictions, n_bins=10, referral_thresholds=[REFER_AT])
-    report.plot(folder / "clinical-figure.pdf")
+    report.plot(folder / "clinical-figure.pdf", figure="curve", size=(3.4, 3.9))  # A journal's column.
+    report.plot(folder / "clinical-forest.png", figure="sites")
     report.plot_groups(folder / "clinical-sites.png")
     report.plot_net_benefit(folder / "clinical-net-benefit.png")
     report.to_html(folder / "clinical.html")
@@ -71,7 +63,6 @@ def write_paper(path, folder):
     table.save(folder / "clinical-table.tex")
     table.save_methods(folder / "clinical-methods.tex")
     print(report, table.to_markdown(), table.methods, sep="\n\n")
-    show_referrals(report)
     return report
 
 

@@ -86,11 +86,12 @@ def test_recalibration_is_suggested_only_for_a_model_that_ranks():
 
 
 def test_the_clinical_paper_finds_the_faulty_site(study, tmp_path):
-    files = "figure.pdf", "sites.png", "net-benefit.png", "table.tex", "methods.tex"
+    files = "figure.pdf", "forest.png", "sites.png", "net-benefit.png", "table.tex", "methods.tex"
     report, rules = study("clinical", *(f"clinical-{file}" for file in files))
     assert (report.n_clusters, report.group_summary.worst) == (450, "West")
     slides = pl.read_csv(tmp_path / "new" / "clinical-predictions.csv")
     assert slides.group_by("patient").agg(pl.col("site").n_unique())["site"].max() == 1
+    assert "Sensitivity at 10" in (tmp_path / "new" / "clinical-table.tex").read_text()
     (referral,) = report.unbinned.risk.referral
     assert referral.sensitivity == approx((slides.filter(malignant=1)["risk"] >= 0.1).mean())
     assert slides.filter(1 - pl.col("risk") >= rules[0.1].threshold)["malignant"].mean() < 0.1

@@ -110,8 +110,9 @@ def test_a_perfect_ranking_is_not_certain():
 def test_the_curve_is_a_logistic_regression_on_a_natural_spline():
     y, p, _ = rows(500)
     curve = cb.evaluate(y, p).unbinned.risk.calibration_curve()
-    balance = np.where(y, 1 / y.sum(), 1 / (~y).sum())
-    knots = np.quantile(logit(p), [0.05, 0.35, 0.65, 0.95], weights=balance, method="inverted_cdf")
+    line = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(logit(p)[:, None], y)
+    information = line.predict_proba(logit(p)[:, None]).prod(axis=1)
+    knots = np.quantile(logit(p), [0.05, 0.35, 0.65, 0.95], weights=information, method="inverted_cdf")
     spline = CubicSpline(knots, np.eye(4), bc_type="natural")
 
     def terms(risks):

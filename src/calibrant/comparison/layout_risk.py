@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, percent, shortened
 from calibrant.evaluation.layout_risk import sites_summary
-from calibrant.evaluation.risk_figures import bracketed, decimals_for, figures_of, fixed, is_risk_model, risk_of
+from calibrant.evaluation.risk_figures import (
+    bracketed,
+    decimals_for,
+    figures_of,
+    fixed,
+    is_risk_model,
+    predicted_risk,
+    risk_of,
+)
 from calibrant.evaluation.risk_plots import curve_chart, decision_chart
 from calibrant.output.canvas import PALETTE
 from calibrant.output.document import Block, Chart, Section, Table
@@ -78,7 +86,7 @@ def _counts(report: Report, decimals: int) -> dict[str, str]:
         counts["Excluded"] = excluded
     if risk.certain_rows:
         counts["Not in intercept or slope"] = risk.certain_rows
-    rates = {"Observed risk": report.observed_rate, "Mean predicted risk": report.mean_confidence}
+    rates = {"Observed risk": report.observed_rate, "Mean predicted risk": predicted_risk(report)}
     cells = {name: f"{count:,}" for name, count in counts.items()}
     return cells | {
         name: percent(rate, max(decimals_for("ici", report, decimals) - 2, 0)) for name, rate in rates.items()

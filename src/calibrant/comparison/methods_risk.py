@@ -45,11 +45,13 @@ def _line(report: Report) -> str:
 def _curve(report: Report) -> str:
     if (curve := risk_of(report).calibration_curve()) is None:
         return "no slope or calibration curve could be fitted, as the likelihood has no finite maximum."
-    shape = f"a restricted cubic spline ({curve.knots} knots) of " if curve.knots else ""
+    shape = (
+        f"a restricted cubic spline ({curve.knots} knots, at information-weighted quantiles) of " if curve.knots else ""
+    )
     band = "" if curve.low is None else f", with a pointwise {level(report.settings.confidence_level)} confidence band"
     return (
         f"the calibration curve is a logistic regression on {shape}the predicted log-odds{band}; it is drawn without "
-        f"the {TRIMMED:.0%} most extreme risks at each end, both outcomes weighing equally in the quantiles."
+        f"the {TRIMMED:.0%} most extreme risks at each end, or those beyond the last expected case of an outcome."
     )
 
 

@@ -15,6 +15,7 @@ from calibrant.evaluation.risk_figures import (
     figures_of,
     fixed,
     is_risk_model,
+    predicted_risk,
     risk_of,
     threshold_key,
     threshold_words,
@@ -22,7 +23,6 @@ from calibrant.evaluation.risk_figures import (
 from calibrant.evaluation.risk_plots import decision_chart, forest_chart
 from calibrant.output.document import Block, Section, Table
 from calibrant.stats.clusters import LEAST_CLUSTERS
-from calibrant.stats.flexible import TRIMMED
 from calibrant.stats.risk import FEWEST_EVENTS
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _in_words(report: Report) -> str:
     figures = figures_of(report)
     text = (
         f"{counts_words(report)}. The observed risk was {percent(report.observed_rate)}, where the model predicted "
-        f"{percent(report.mean_confidence)}."
+        f"{percent(predicted_risk(report))}."
     )
     sides = (
         (figures["observed_over_expected"], "On average it overestimates risk.", "On average it underestimates risk."),
@@ -65,7 +65,7 @@ def _in_words(report: Report) -> str:
             text += f" {under if high < 1 else over}"
     return (
         f"{text} The curve above shows the observed risk at each predicted one, and is on the diagonal where the two "
-        f"agree. Its band holds point by point, and it stops short of the {TRIMMED:.0%} most extreme risks at each end."
+        "agree. Its band holds point by point, and it stops short of the most extreme risks, where rows say little."
     )
 
 

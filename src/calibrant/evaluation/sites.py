@@ -12,6 +12,7 @@ from calibrant._base.wording import level, plural, span
 from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Pairs
+from calibrant.data.votes import Votes
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.groups import Groups
 from calibrant.evaluation.parts import Finding
@@ -128,12 +129,11 @@ def with_sites(report: Report, rows: Predictions, request: Request) -> Report:
     sites = sites_of(rows, Groups.of(rows.by, request.group_order, request.binning, 0), request.confidence_level)
     shift = sites.intercept
     text = (
-        f"At a new site, expect an intercept of {span(round(shift.low, 2), round(shift.high, 2), 2)} and "
+        f"At a new site, expect an intercept of {span(round(shift.low, 2), round(shift.high, 2), 2)}, and "
         f"{span(sites.observed_over_expected.low, sites.observed_over_expected.high, 2)} times the predicted events "
         f"({level(request.confidence_level)} range, from {plural(sites.n, 'site')})."
     )
-    first, *others = report.findings
-    return replace(report, sites=sites, findings=(first, Finding("new-site", text), *others))
+    return replace(report, sites=sites, findings=(*report.findings, Finding("new-site", text)))
 
 
 def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) -> Sites:
@@ -166,6 +166,10 @@ def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) 
     def summary(fit: Pooled, found: Array, back: Callable[[Array], Array] = np.asarray) -> BetweenSites:
         return _summary(fit, found, groups.names, rows.is_large, alpha, back)
 
+    # Only votes' weights are counts.
+    counts = predictions.weights if isinstance(predictions.design.outcome, Votes) else None
+    tally = np.bincount(2 * groups.numbers.astype(np.intp) + predictions.pairs.outcomes, counts, 2 * len(groups.names))
+    non_events, events = tally.round().astype(int).reshape(-1, 2).T
     slopes = _slopes(rows)
     has_slope = np.isfinite(slopes[1])
     return Sites(
@@ -174,8 +178,8 @@ def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) 
         observed_over_expected=summary(*_fit(log_ratio, rows.is_large, counted), np.exp),
         slope=summary(pooled(*slopes[:, has_slope]), slopes) if has_slope.sum() >= FEWEST_SITES else None,
         small=tuple(name for name, is_large in zip(groups.names, rows.is_large, strict=True) if not is_large),
-        rows=dict(zip(groups.names, rows.sizes.tolist(), strict=True)),
-        events=dict(zip(groups.names, np.bincount(rows.site, rows.y).astype(int).tolist(), strict=True)),
+        rows=dict(zip(groups.names, (non_events + events).tolist(), strict=True)),
+        events=dict(zip(groups.names, events.tolist(), strict=True)),
     )
 
 

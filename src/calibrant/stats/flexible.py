@@ -17,6 +17,7 @@ from calibrant.stats.totals import ratio
 # By the least number of rows of the rarer outcome: how many knots, and the quantile of the first.
 _KNOTS = (5_000, 7, 0.025), (300, 5, 0.05), (100, 4, 0.05), (20, 3, 0.1)
 TRIMMED = 0.01  # At each end of the risks, where the curve would rest on its being straight and not on rows.
+_MOST_UNSEEN = 0.05  # Nor is it drawn beyond the last expected row of an outcome, unless that hides more than this.
 _POINTS = 101
 
 LOESS_SPAN = 0.75
@@ -48,10 +49,19 @@ def _spline_design(knots: Array, values: Array) -> Array:
 def calibration_curve(pooled: PooledRows, confidence_level: float) -> CalibrationCurve | None:
     """None where no finite slope fits. Where a spline separates the outcomes, one with fewer knots is fitted."""
     levels = inner_levels(pooled.points)
-    if calibration_line(levels) is None:
+    if (line := calibration_line(levels)) is None:
         return None
     rarer = ratio(by_outcome(levels), typical_weights(pooled)).min()
-    choices = [balanced_quantiles(levels, np.linspace(q, 1 - q, k)) for least, k, q in _KNOTS if rarer >= least]
+    # Knots go where the outcome is in doubt: a bend where it is all but certain could not be fitted.
+    fitted = sigmoid(line @ log_odds_design(levels.values))
+    reached = np.cumsum((levels.zeros + levels.ones) * fitted * (1 - fitted))
+
+    def quantiles(shares: Array) -> Array:
+        return np.asarray(levels.values[np.searchsorted(reached, shares * reached[-1] * (1 - 1e-9))])
+
+    unseen = min(1 / rarer, _MOST_UNSEEN)
+    ends = balanced_quantiles(levels, np.array([TRIMMED, 1 - TRIMMED])).clip(*quantiles(np.array([unseen, 1 - unseen])))
+    choices = [quantiles(np.linspace(q, 1 - q, k)) for least, k, q in _KNOTS if rarer >= least]
     for at in (*choices, levels.values[[0, -1]]):
         if len(knots := np.unique(log_odds_design(at)[1].round(9))) > 1:
             design = _spline_design(knots, levels.values)
@@ -62,11 +72,13 @@ def calibration_curve(pooled: PooledRows, confidence_level: float) -> Calibratio
             rotation = axes.T / np.sqrt(squares.clip(min=1e-14 * squares[-1]))[:, None]
             fit = fit_logistic(levels, rotation @ design, 0.0, np.zeros(len(design)))
             if fit is not None and (len(knots) == 2 or np.abs(fit).max() < 50):
-                return _curve(pooled, knots, rotation, fit, 1 - confidence_level)
+                return _curve(pooled, ends, knots, rotation, fit, 1 - confidence_level)
     return None
 
 
-def _curve(pooled: PooledRows, knots: Array, rotation: Array, fit: Array, alpha: float) -> CalibrationCurve:
+def _curve(
+    pooled: PooledRows, ends: Array, knots: Array, rotation: Array, fit: Array, alpha: float
+) -> CalibrationCurve:
     def model(values: Array) -> tuple[Array, Array]:
         design = rotation @ _spline_design(knots, values)
         return design, sigmoid(fit @ design)
@@ -75,8 +87,6 @@ def _curve(pooled: PooledRows, knots: Array, rotation: Array, fit: Array, alpha:
         design, fitted = model(values)
         return np.asarray(design * (outcomes - fitted))
 
-    levels = inner_levels(pooled.points)
-    ends = balanced_quantiles(levels, np.array([TRIMMED, 1 - TRIMMED]))
     at = np.union1d(np.linspace(*ends, _POINTS), sigmoid(np.linspace(*log_odds_design(ends)[1], _POINTS))[1:-1])
     (along, observed), count = model(at), len(knots) * (len(knots) > 2)
     if not has_events(pooled):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant._base.types import Array
-from calibrant.stats.intervals import student_quantile
+from calibrant.stats.intervals import normal_quantile, student_quantile
 
 FEWEST_SITES = 3
 _ALLOWANCE, _SLIGHT = 2.5, 0.1  # Set by simulation: in standard errors of tau², beyond this part of it.
@@ -36,7 +36,9 @@ class Pooled(NamedTuple):
         """`[value, low or high, site]`. A site of infinite variance gets the mean, and the range at a new site."""
         kept = self.cautious_tau2 / (self.cautious_tau2 + variances)
         value = self.mean + kept * (estimates - self.mean)
-        margin = self.quantile(alpha) * np.sqrt((1 - kept) * self.cautious_tau2 + (1 - kept) ** 2 * self.variance)
+        # The less a site is shrunken, the less the error in tau² matters to it.
+        quantile = kept * normal_quantile(alpha / 2) + (1 - kept) * self.quantile(alpha)
+        margin = quantile * np.sqrt((1 - kept) * self.cautious_tau2 + (1 - kept) ** 2 * self.variance)
         return np.array([value, value - margin, value + margin])
 
 
