@@ -45,7 +45,7 @@ def files(tmp_path, monkeypatch):
         ("apply cal.json binary.csv -o out.csv --weight w", "only towards --prior estimate"),
         ("apply cal.json binary.csv -o out.csv --source token", "--source is for evaluation logs"),
         (f"report samples_t_{STAMP}.jsonl --scale 10", "--scale is for verbalised"),
-        (f"apply cal.json samples_t_{STAMP}.jsonl -o out.csv", "not by apply"),
+        (f"apply cal.json samples_t_{STAMP}.jsonl -o out.csv", "the calibrator"),
         ("compare percent.csv binary.csv --percent", "binary.csv: its scores are at most 1"),
         ("check binary.csv --baseline percent.csv --percent", "binary.csv: its scores are at most 1"),
     ],

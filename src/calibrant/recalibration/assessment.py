@@ -137,13 +137,13 @@ def evaluate_calibrator(
     """
     check_fraction("confidence_level", confidence_level)
     binning = Binning.popped(n_bins, strategy, options)
-    given = {"probs": probs, "logits": logits, "confidence": confidence, "sample_weight": sample_weight, **options}
+    keywords = {"probs": probs, "logits": logits, "confidence": confidence, "sample_weight": sample_weight, **options}
     shown = Progress("Fitting" if progress else None)
-    if scored := given_score(y, score, uncertainty, by=by, cluster=cluster, **given):
+    if scored := given_score(y, score, uncertainty, by=by, cluster=cluster, **keywords):
         from calibrant.recalibration.score_assessment import evaluate_score
 
         return evaluate_score(calibrator, scored, binning, cross_validate, ignore_ids, confidence_level, rng, shown)
-    rows = given_rows(y, by=by, cluster=cluster, **given)
+    rows = given_rows(y, by=by, cluster=cluster, **keywords)
 
     def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
         before = in_fitted_view(calibrator, before)

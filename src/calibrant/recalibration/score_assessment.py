@@ -18,7 +18,7 @@ from calibrant.evaluation.plots import DIAGRAM_SIZE, report_diagram
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
 from calibrant.output.canvas import BLUE, INK, tidy
-from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
+from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 from calibrant.output.result import Result
 from calibrant.recalibration.assessment import check_held_out, corroborated
 from calibrant.recalibration.calibrator import Calibrator
@@ -32,6 +32,7 @@ from calibrant.stats.null import generator
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_NEXT = f"Next, try {option('method', 'auto')}, which also tries maps of other shapes."
 _MOST_LEVELS = 12  # Up to here, as with marks from 0 to 10, each score has its own line.
 
 
@@ -80,7 +81,7 @@ class ScoreCalibration(Result):
             ("ECE", number(after.ece.value), f"{interval} {interval_words(after.ece)}"),
         ]
         groups = [(name, f"{g.n:,}", number(g.ece.value), interval_words(g.ece)) for name, g in after.groups.items()]
-        opening = [Bullets([finding.text for finding in self.findings]), Notes(after.notes), self._chart()]
+        opening: list[Block] = [Bullets([finding.text for finding in self.findings]), Notes(after.notes), self._chart()]
         sections = [
             Section(None, [*opening, Table(None, measures, "lrl")]),
             Section("The map", [Table((self.kind.capitalize(), "Probability", "Rows", "Share right"), points, "rrrr")]),
@@ -102,7 +103,7 @@ class ScoreCalibration(Result):
         tidy(ax, 10)
         scores, observed = [p.score for p in self.map], [p.observed for p in self.map]
         grid = np.linspace(scores[0], scores[-1], 300)
-        ax.plot(grid, self._calibrator.predict_proba(**{self.kind: grid}), color=BLUE, label="Fitted map")
+        ax.plot(grid, self._calibrator.at(grid), color=BLUE, label="Fitted map")
         ax.plot(scores, observed, "o", color=INK, markersize=4, label="Observed")
         ax.set_ylim(-0.02, 1.02)
         ax.set_xlabel(self.kind.capitalize(), fontsize=10)
@@ -143,6 +144,8 @@ def evaluate_score(
             _span(rows.kind, points, auroc),
             *(Finding("overlap", text) for text in overlaps),
             *(Finding("after", f"Afterwards: {finding.text}") for finding in report.findings[:1]),
+            *[Finding("next", spelled(_NEXT, "command line"))]
+            * (report.rejects(report.p_value) and not calibrator.selection),
             *(Finding("fit", text) for text in calibrator.notes),
         ),
         auroc=auroc,
@@ -164,7 +167,7 @@ def _cross_validated(
     for fold in range(count := int(folds.max()) + 1):
         others = np.flatnonzero(folds != fold)
         fitted = fit_score(recipe, replace(rows, values=rows.values[others], graded=some_rows(placed, others)))
-        out[folds == fold] = fitted.predict_proba(**{rows.kind: rows.values[folds == fold]})
+        out[folds == fold] = fitted.at(rows.values[folds == fold])
     return rows.with_confidence(out), count
 
 
@@ -178,7 +181,7 @@ def _map_points(calibrator: ScoreCalibrator, rows: Scored) -> tuple[MapPoint, ..
     middles = values[starts + counts // 2]
     weights = np.ones(len(values)) if pairs.weights is None else pairs.weights
     observed = np.add.reduceat(weights * pairs.outcomes, starts) / np.add.reduceat(weights, starts)
-    columns = middles, calibrator.predict_proba(**{rows.kind: middles}), counts, observed
+    columns = middles, calibrator.at(middles), counts, observed
     return tuple(map(MapPoint, *(column.tolist() for column in columns)))
 
 

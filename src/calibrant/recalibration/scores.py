@@ -27,6 +27,7 @@ SCORE_FORMAT = SavedFormat("score-calibrator", 1, "fit again")
 # The other methods start from a probability, and keep part of it.
 SCORE_METHODS = "beta", "platt", "isotonic", "centred-isotonic", "histogram", "scaling-binning", "venn-abers"
 _MOST_KNOTS = 201
+_MARGIN = 0.1  # Ranks are kept from 0 and 1, where a map would send the most extreme scores towards certainty.
 _REACH = 30.0  # Standard deviations. A sigmoid tells such log-odds apart.
 
 
@@ -49,6 +50,7 @@ class ScoreScale(NamedTuple):
         rising = np.sort(sureness)
         knots = np.unique(rising[np.linspace(0, len(rising) - 1, _MOST_KNOTS).round().astype(np.int64)])
         shares = (np.searchsorted(rising, knots) + np.searchsorted(rising, knots, "right")) / (2 * len(rising))
+        shares = _MARGIN + (1 - 2 * _MARGIN) * shares
         return cls(tuple(knots.tolist()), tuple(np.log(shares / (1 - shares)).tolist()))
 
     def positions(self, sureness: Array) -> Array:
@@ -74,11 +76,6 @@ class ScoreCalibrator(Calibrator):
     def around(cls, inner: Calibrator, kind: ScoreKind, column: str | None, scale: ScoreScale) -> "ScoreCalibrator":
         return cls(**_parts(inner), score_kind=kind, score_column=column, scale=scale)
 
-    @property
-    def of_positions(self) -> Calibrator:
-        """The ordinary calibrator, which takes what `positioned` gives."""
-        return Calibrator(**_parts(self))
-
     def predict_proba(
         self,
         probs: Any = None,
@@ -97,6 +94,11 @@ class ScoreCalibrator(Calibrator):
         check_finite(values := score_values(given, self.score_kind), self.score_kind)
         positions = self.scale.positions(SIGNS[self.score_kind] * values)
         return super().predict_proba(confidence=positions, classes=classes, class_axis=class_axis, prior=prior)
+
+    def at(self, values: Array) -> Array:
+        """`predict_proba`, of scores of the fitted kind."""
+        given: dict[str, Any] = {self.score_kind: values}
+        return self.predict_proba(**given)
 
     def positioned(self, rows: object) -> Predictions:
         check_score_kind(self.score_kind, rows.kind if isinstance(rows, Scored) else None)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,27 +22,42 @@ from calibrant.stats.null import generator
 FEWEST_UNITS = 30  # Questions or clusters. Fewer cannot choose.
 
 
+class Gap(NamedTuple):
+    """Each source's Brier score, least first, and the interval of how far the second lies above the first."""
+
+    briers: dict[str, float]
+    low: float
+    high: float
+
+
 def with_best_source(report: Report, parts: Mapping[str, Predictions], rng: Seed) -> Report:
     """The report, with each source's cross-validated Brier score after the default fit, and the least of them."""
     if not parts:
         return report
-    units, count = _units(parts)
-    if count < FEWEST_UNITS:
+    if (gap := recalibrated_gap(parts, report.settings.confidence_level, rng)) is None:
         text = f"There are too few questions to say which kind of confidence is best; that takes {FEWEST_UNITS}."
         return replace(report, findings=(*report.findings, Finding("source", text)))
+    sources = {name: replace(own, recalibrated_brier=gap.briers[name]) for name, own in report.sources.items()}
+    best, second, *_ = gap.briers
+    finding = Finding("source", _advice(sources, best, second, gap.low, gap.high))
+    return replace(report, sources=sources, best_source=best, findings=(*report.findings, finding))
+
+
+def recalibrated_gap(parts: Mapping[str, Predictions], confidence_level: float, rng: Seed) -> Gap | None:
+    """None if there are too few questions."""
+    units, count = _units(parts)
+    if count < FEWEST_UNITS:
+        return None
     folds = generator(rng).permutation(count) % FOLDS  # The same for every source.
     briers, influences = {}, {}
     for name, rows in parts.items():
-        calibrated = out_of_fold(rows, folds[units[name]], lambda own: fit_default(own, FitContext()), Progress())
+        calibrated = out_of_fold(rows, folds[units[name]], lambda own: fit_default(own, FitContext()), Progress(None))
         losses = (calibrated - rows.pairs.outcomes) ** 2
         briers[name], weights = rows.pairs.mean(losses), np.ones(len(rows)) if rows.weights is None else rows.weights
         influences[name] = np.bincount(units[name], weights * (losses - briers[name]), count) / weights.sum()
-    best, second, *_ = sorted(briers, key=briers.__getitem__)
-    sources = {name: replace(own, recalibrated_brier=briers[name]) for name, own in report.sources.items()}
-    gap = briers[second] - briers[best]
-    margin = _margin(influences[second] - influences[best], report.settings.confidence_level)
-    finding = Finding("source", _advice(sources, best, second, gap - margin, gap + margin))
-    return replace(report, sources=sources, best_source=best, findings=(*report.findings, finding))
+    best, second, *_ = order = sorted(briers, key=briers.__getitem__)
+    gap, margin = briers[second] - briers[best], _margin(influences[second] - influences[best], confidence_level)
+    return Gap({name: briers[name] for name in order}, gap - margin, gap + margin)
 
 
 def _units(parts: Mapping[str, Predictions]) -> tuple[dict[str, Array], int]:

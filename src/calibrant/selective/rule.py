@@ -14,10 +14,10 @@ from calibrant._base.saved import SavedFormat
 from calibrant._base.types import Array, PathLike
 from calibrant._base.wording import level, printable
 from calibrant._version import __version__
-from calibrant.data.predictions import Predictions
+from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.data.scored import SIGNS, Scored, ScoreKind, check_finite, declared_score, score_values
 from calibrant.data.scores import FLOAT64, Scores
-from calibrant.recalibration.calibrator import Calibrator, score_columns
+from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows, score_columns
 from calibrant.recalibration.scores import ScoreCalibrator, any_calibrator, check_score_kind
 from calibrant.recalibration.storage import as_text
 from calibrant.selective.certify import answer_confidences
@@ -170,6 +170,18 @@ class DecisionRule:
     def __repr__(self) -> str:
         through = "" if self.calibrator is None else f" The calibrator is {self.calibrator.describe()}."
         return printable(f"Rule: {self.describe()}{through}")
+
+
+def check_unseen(calibrator: Calibrator | None, rows: Predictions | Scored) -> None:
+    """Refuse the rows that fitted a calibrator. One in memory also knows a part of them, and a saved one the whole."""
+    if calibrator is None or calibrator.method == "none":
+        return
+    placed = calibrator.positioned(rows) if isinstance(calibrator, ScoreCalibrator) else rows
+    assert isinstance(placed, Predictions)
+    keys, fitted = row_keys(in_fitted_view(calibrator, placed)), calibrator._rows
+    if fingerprint(keys) == calibrator.fingerprint or (fitted is not None and repeated_rows(fitted.keys, keys)):
+        problem = "the calibrator was fitted on these rows, so no guarantee can rest on them"
+        raise InputError(problem, "Split the rows: fit on one part, and give the other here.", place=placed.name)
 
 
 def _rank(scores: Any) -> int:

@@ -14,12 +14,12 @@ from calibrant.data.predictions import Inputs, Predictions, are_other_origins, a
 from calibrant.data.scored import Scored, ScoreKind, given_score
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
-from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows
+from calibrant.recalibration.calibrator import Calibrator, in_fitted_view
 from calibrant.recalibration.scores import ScoreCalibrator, check_score_kind
 from calibrant.selective import layout, referral
 from calibrant.selective.certify import Answers, Curve, fewest_units, risk_interval, search_thresholds, units_needed
 from calibrant.selective.referral import ReferralRule
-from calibrant.selective.rule import Deciding, DecisionRule
+from calibrant.selective.rule import Deciding, DecisionRule, check_unseen
 
 Verdict = Literal["confirmed", "consistent", "contradicted", "nothing accepted"]
 Weighting = Literal["rows", "clusters", "weights"]
@@ -266,11 +266,11 @@ def select_threshold(
     design = {"sample_weight": sample_weight, "by": by, "cluster": cluster, **inputs}
     given = _given(y, score, uncertainty, probs=probs, logits=logits, confidence=confidence, **design)
     rows, tested = _calibrated(given, calibrator), None
-    if calibrator is not None and calibrator.method != "none":
-        _check_unseen(calibrator, given, rows)
+    check_unseen(calibrator, given)
     if test is not None:
         _check_alike(test := single_label(test) if isinstance(test, MultiLabel) else test, given)
         tested = _calibrated(test, calibrator)
+        check_unseen(calibrator, test)
     rule = DecisionRule.on(given, calibrator, "refer" if max_risk is None else "accept", None, limit, delta)
     return (_referral if max_risk is None else _abstention)(rule, rows, tested)
 
@@ -302,17 +302,6 @@ def _calibrated(rows: Predictions | Scored, calibrator: Calibrator | None) -> Pr
     check_score_kind(None, rows.kind if isinstance(rows, Scored) else None)
     calibrated = calibrator.apply(_graded(rows))  # It checks the scores, even if it then leaves them as they are.
     return in_fitted_view(calibrator, _graded(rows)) if calibrator.method == "none" else calibrated
-
-
-def _check_unseen(calibrator: Calibrator, given: Predictions | Scored, calibrated: Predictions | Scored) -> None:
-    """A calibrator in memory also knows a part of its rows. A saved one knows only the whole of them."""
-    is_seen = _graded(calibrated).design.is_in_sample
-    if not is_seen and calibrator._rows is not None:
-        read = calibrator.positioned(given) if isinstance(calibrator, ScoreCalibrator) else _graded(given)
-        is_seen = repeated_rows(calibrator._rows.keys, row_keys(in_fitted_view(calibrator, read))) > 0
-    if is_seen:
-        problem = "the calibrator was fitted on these rows, so a threshold chosen on them would have no guarantee"
-        raise InputError(problem, "Split the rows: fit on one part, and choose the threshold on the other.")
 
 
 def _notes(rows: Predictions, calibrator: Calibrator | None) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """calibrant threshold"""
 
-import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,38 +40,25 @@ def threshold(
     """
     from calibrant._base.errors import InputError
     from calibrant._base.progress import note
-    from calibrant.cli.output import check_output, emit
-    from calibrant.io.files import expand
+    from calibrant.cli.held_out import read_with_test
+    from calibrant.cli.output import emit
     from calibrant.io.jobs.saved import read_for
-    from calibrant.io.read import check_one_scale, input_files
     from calibrant.recalibration.calibrator import load_calibrator
     from calibrant.selective.threshold import checked_limit, risk_coverage, select_threshold
 
     has_limit = max_risk is not None or min_sensitivity is not None
     if not has_limit and (test is not None or delta is not None or out is not None):
         raise InputError("--test, --delta and -o need a limit", "Pass --max-risk, such as --max-risk 0.05.")
-    if test is None and test_label_file is not None:
-        raise InputError("--test-label-file needs --test", "Pass the test predictions too.")
     limits: dict[str, Any] = {"max_risk": max_risk, "min_sensitivity": min_sensitivity}
     limits["delta"] = 0.05 if delta is None else delta
     if has_limit:
         checked_limit(**limits)
-    files, test_files = expand(file), [] if test is None else expand(test)
-    if {path.resolve() for path in files} & {path.resolve() for path in test_files}:
-        raise InputError("the rows that choose a rule cannot test it", "Give another file.", argument="test")
-    if test is not None and reading.label_file is not None and test_label_file is None:
-        raise InputError("--label-file holds the labels of the first file only", "Pass --test-label-file too.")
-    check_output(output, [*input_files([*files, *test_files], reading), test_label_file, calibrator], out)
     fitted = None if calibrator is None else load_calibrator(calibrator)
-    rows = read_for(fitted, file, reading)
+    read = partial(read_for, fitted)
+    rows, held_out = read_with_test(file, test, test_label_file, reading, output, [calibrator], out, read)
     if not has_limit:
         emit(risk_coverage(rows, calibrator=fitted), output)
         return 0
-    held_out = (
-        None if test is None else read_for(fitted, test, dataclasses.replace(reading, label_file=test_label_file))
-    )
-    if reading.percent and held_out is not None:
-        check_one_scale([rows, held_out], reading)  # type: ignore[list-item]  # A score takes no --percent.
     rule = select_threshold(rows, calibrator=fitted, test=held_out, **limits)
     if out is not None:
         rule.save(out)

@@ -222,7 +222,8 @@ class Recalibrating(ScoreReader[Recalibrated]):
         values, axis = scores.values, self.options.class_axis
         if not rows.size:
             return np.full(values.shape, np.nan), None
-        inputs = self._inputs(scores, rows) | {"class_axis": None if axis is None else label_value(axis.lower())}
+        inputs = self._inputs(scores, rows)
+        inputs["class_axis"] = None if axis is None else label_value(axis.lower())
         weights = self._weights(batch)
         shares = self._shares(inputs, None if weights is None else weights[rows])
         found = self.calibrator.predict_proba(**inputs, prior=shares)

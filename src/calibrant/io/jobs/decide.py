@@ -2,23 +2,25 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
-from calibrant._base.wording import listed, percent, plural, printable
+from calibrant._base.wording import listed, percent, plural, printable, quoted
+from calibrant.data.grouping import Grouping
 from calibrant.io.jobs.apply import ScoreReader, copy_notes, refuse_idle_options
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import open_scores
 from calibrant.io.scored import as_confidence_column
+from calibrant.io.tables.groups import groups_of
 from calibrant.io.tables.scores import ReadScores
-from calibrant.io.tables.source import Batch
+from calibrant.io.tables.source import Batch, Source
 from calibrant.output.result import jsonable
 from calibrant.recalibration.calibrator import Calibrator
 
@@ -58,6 +60,11 @@ class _Calibrating:
     def decide(self, *, classes: Any = None, **scores: Any) -> Mapping[str, Array]:
         found = self.reader.predict_proba(classes=classes, **scores)
         return {"confidence": found if found.ndim == 1 else found.max(axis=1)}
+
+
+def is_per_group(decider: Decider) -> bool:
+    """Whether its `decide` needs each row's group as `by`."""
+    return getattr(decider, "per", None) == "group"
 
 
 def as_decider(saved: Calibrator | Decider) -> Decider:
@@ -113,7 +120,7 @@ def decided(decider: Decider, out: Path, tallies: list[Tally], not_copied: list[
 
 
 def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOptions) -> Decided:
-    refuse_idle_options(decider.reader, options, None)
+    refuse_idle_options(decider.reader, replace(options, by=None) if is_per_group(decider) else options, None)
     kind = None
     if options.score or options.uncertainty:
         kind, options = as_confidence_column(options)
@@ -121,8 +128,21 @@ def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOption
     copy = FileCopy(source, chosen, options, out)
     if copy.ending == ".npy" or options.class_axis is not None:
         raise InputError("decisions are columns of a table", "Give a row for each case, and write a table or .npz.")
-    work = _Deciding(decider.reader, chosen, options, copy.score_contents(), decider, kind)
+    grouping = _grouping(source, options) if is_per_group(decider) else None
+    work = _Deciding(decider.reader, chosen, options, copy.score_contents(), decider, kind, grouping)
     return decided(decider, out, *copy.write(work))
+
+
+def _grouping(source: Source, options: ReadOptions) -> Grouping:
+    if options.by is None:
+        raise InputError("each group has its own rule", f"Name each row's group with {option('by')}, as in the fit.")
+    grouping = Grouping.parse(options.by, source.find)
+    if unknown := [name for name in grouping.columns if name not in source.names]:
+        raise source.unclear(f"there is no column {quoted(unknown[0])}", f"Check {option('by')}.")
+    if any(factor.n_bands for factor in grouping.factors):
+        problem = "bands of equal size would be cut anew for these rows"
+        raise InputError(problem, "Give the cut points of the fit, as in age:50/65.", argument="by")
+    return grouping
 
 
 def new_columns(
@@ -152,6 +172,7 @@ def free_name(name: str, taken: Collection[str], is_calibrated: bool = False) ->
 class _Deciding(ScoreReader[Tally]):
     decider: Decider
     score_kind: str | None  # A score on any scale is read where a confidence would be.
+    grouping: Grouping | None
 
     def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, Tally]:
         if not rows.size:  # Even scores that are all missing get their columns, whose types any row shows.
@@ -161,6 +182,17 @@ class _Deciding(ScoreReader[Tally]):
             inputs = self._inputs(scores, rows)
         if self.score_kind is not None:
             inputs = {self.score_kind: inputs["confidence"]}
+        if self.grouping is not None:
+            groups = groups_of(self.grouping, batch.columns)
+            if (absent := np.flatnonzero(groups.is_missing[rows])).size:
+                raise InputError(
+                    "the group is missing",
+                    "Fill it in.",
+                    argument=self.grouping.columns[0],
+                    row=int(rows[absent[0]]),
+                    count=absent.size,
+                )
+            inputs["by"] = groups.names[rows] if rows.size else groups.names[:1]
         last = self.chosen.names[-1]
         # A calibrated confidence takes the place of the stated one, as a calibrator's probabilities do.
         gives_way = {last} & {"confidence"} if "confidence" in inputs else set()

@@ -16,7 +16,7 @@ from calibrant._base.wording import quoted
 from calibrant.io.files import File
 from calibrant.io.formats import LogFormat, format_of, named_files, open_tables, possible_logs
 from calibrant.io.jobs.apply import refuse_idle_options
-from calibrant.io.jobs.decide import Decided, Decider, Tally, as_decider, decided, free_name, new_columns
+from calibrant.io.jobs.decide import Decided, Decider, Tally, as_decider, decided, free_name, is_per_group, new_columns
 from calibrant.io.log_options import LogOptions, may_hold_replies, names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Source
@@ -31,7 +31,7 @@ class OpenLog(NamedTuple):
     table: Source | None = None
 
 
-def open_replies(path: Path, options: ReadOptions) -> OpenLog | None:
+def open_replies(path: Path, options: ReadOptions, fitted: Calibrator) -> OpenLog | None:
     """None for a table of scores. Standard input and pipes, which can be read only once, must hold such a table."""
     if names_scores(options) or not (path.is_file() or path.is_dir() or "*" in str(path)):
         return None
@@ -42,6 +42,8 @@ def open_replies(path: Path, options: ReadOptions) -> OpenLog | None:
         raise InputError("it holds logs of several kinds", "Pass one kind at a time.", place=str(path))
     if kinds:
         return OpenLog(kinds.pop().reader, list(logs))
+    if fitted.kind != "confidence":  # Replies in a table give nothing else, so it need not be opened twice.
+        return None
     if (source := open_tables(named, options)).is_array or not may_hold_replies(source.names, options):
         return None
     from calibrant.io.logs import plain, reply_table
@@ -67,6 +69,8 @@ def decide_on_log(decider: Decider, log: OpenLog, out: Path, options: ReadOption
     if table_ending(out) == ".npy":
         raise InputError("decisions are columns of a table", "Write a table or .npz.", argument="output")
     refuse_idle_options(decider.reader, options, None)
+    if is_per_group(decider):
+        raise InputError("each group has its own rule, which a log's rows cannot be given", "Give a table.")
     found = read_unlabelled(log.reader, log.files, read_as_fitted(decider.reader, options, log.reader), decider.reader)
     records = _records(log, options) if log.reader is plain and found.is_by_record else None
     taken = set().union(*records) if records else {"id"}

@@ -25,7 +25,7 @@ def apply_saved(saved_at: Path, path: Path, out: Path, options: ReadOptions, pri
         raise InputError("it cannot be applied to rows", "Give a calibrator or a rule.", place=str(saved_at))
     options, kind = _with_its_column(saved, options), getattr(saved, "score_kind", None)
     check_score_kind(kind, "score" if options.score else "uncertainty" if options.uncertainty else None)
-    log = open_replies(path, options)
+    log = open_replies(path, options, as_decider(saved).reader)
     if isinstance(saved, Calibrator) and log is None and kind is None:
         return apply_to_file(saved, path, out, options, prior)
     if prior is not None:
@@ -51,6 +51,6 @@ def read_for(calibrator: Calibrator | None, path: Path, options: ReadOptions) ->
     if calibrator is not None and calibrator.source is not None:
         from calibrant.io.jobs.replies import open_replies, read_as_fitted
 
-        if (log := open_replies(path, options)) is not None:
+        if (log := open_replies(path, options, calibrator)) is not None:
             options = read_as_fitted(calibrator, options, log.reader)
     return read_file([path], options)
