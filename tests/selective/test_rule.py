@@ -154,6 +154,17 @@ def test_commands_go_from_a_table_to_decisions(run, run_json, tmp_path, monkeypa
     assert out["risk"][2] == cb.load("cal.json").predict_proba([0.4])[0]
 
 
+def test_a_table_keeps_its_raw_confidence_and_is_not_calibrated_twice(run, run_json, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    calibrator = cb.fit_calibrator(answers(1)[0], confidence=answers(1)[1])
+    cb.select_threshold(answers(0)[0], confidence=answers(0)[1], calibrator=calibrator, max_risk=0.2).save("rule.json")
+    Path("new.csv").write_text("confidence\n0.6\n0.99\n")
+    run_json("apply", "rule.json", "new.csv", "-o", "out.csv")
+    low, high = calibrator.predict_proba(confidence=[0.6, 0.99])
+    assert pl.read_csv("out.csv").rows() == [(0.6, low, False), (0.99, high, True)]
+    assert "--confidence raw_confidence" in run("apply", "rule.json", "out.csv", "-o", "again.csv")[2]
+
+
 def test_sets_for_each_group_are_applied_by_each_rows_group(run, run_json, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (y, z), site = classifier(0, n=400), np.resize(["a", "b"], 400)

@@ -57,6 +57,14 @@ def test_a_threshold_depends_on_the_order_alone_and_is_on_the_scores_own_scale()
         cb.select_threshold(y, score=z, cluster=np.arange(len(y)) // 2, max_risk=0.1)
 
 
+def test_a_score_can_rank_a_models_own_answers():
+    y, z = sample(0)
+    rows = cb.Predictions(y, logits=z)
+    assert cb.risk_coverage(rows, uncertainty=-np.abs(z)).prr == pytest.approx(cb.risk_coverage(rows).prr)
+    with pytest.raises(cb.InputError, match="no risk of an event"):
+        cb.select_threshold(rows, score=z, min_sensitivity=0.9)
+
+
 def test_named_maps_agree_with_scikit_learn():
     y, z = sample(0)
     score = 1e4 + 50 * z

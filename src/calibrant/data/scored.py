@@ -1,6 +1,6 @@
 """Answers that are ranked by a score on any scale, such as an entropy, a reward or a judge's mark."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from calibrant._base.errors import FILL_OR_DROP, InputError, by_route, option
 from calibrant._base.types import Array, cached_property
 from calibrant.data.arrays import check_row_order, one_per_row
-from calibrant.data.predictions import Predictions, with_probabilities
+from calibrant.data.predictions import Predictions, as_predictions, with_probabilities
 from calibrant.data.scores import to_scores
 
 ScoreKind = Literal["score", "uncertainty"]
@@ -32,17 +32,34 @@ class Scored:
         kind: "score" if higher is surer, and "uncertainty" if lower is.
         values: Of the measured rows.
         graded: The same rows, with their grades and design. Their confidences are placeholders.
+        is_of_answers: Whether the grades were worked out from a model's answers, and so cannot be events.
     """
 
     kind: ScoreKind
     values: Array
     graded: Predictions
+    is_of_answers: bool = False
 
     @classmethod
     def of(cls, kind: ScoreKind, values: Array, graded: Predictions) -> "Scored":
         """`values` has every row, also those that `graded` leaves out."""
         check_finite(values, kind, graded.design.skipped)
         return cls(kind, values[graded.kept], graded)
+
+    @classmethod
+    def beside(cls, rows: Predictions, kind: ScoreKind, given: Any) -> "Scored":
+        """A model's answers, ranked by a score with a value for each measured row."""
+        pairs, values = rows.pairs, one_per_row(score_values(given, kind), len(rows), kind)
+        is_right = (pairs.values > 0.5) == pairs.outcomes if rows.view == "positive-class" else pairs.outcomes
+        graded = Predictions(
+            is_right,
+            confidence=np.full(len(rows), 0.5),
+            name=rows.name,
+            columns=rows.columns,
+            notes=rows.notes,
+            _design=rows.design.take(),
+        )
+        return replace(cls.of(kind, values, graded), is_of_answers=True)
 
     @property
     def sureness(self) -> Array:
@@ -81,8 +98,8 @@ def declared_score(score: Any, uncertainty: Any, *others: Any) -> tuple[ScoreKin
 
 
 def score_values(given: Any, kind: str) -> Array:
-    scores = to_scores(given, kind)
-    values = one_per_row(scores.values, len(scores.values) if scores.values.ndim else 1, kind)
+    scores = to_scores([given] if np.isscalar(given) else given, kind)
+    values = one_per_row(scores.values, len(scores.values), kind)
     return np.asarray(scores._replace(values=values).block(), np.float64)
 
 
@@ -104,9 +121,11 @@ def given_score(y: Any, score: Any, uncertainty: Any, **inputs: Any) -> Scored |
             raise InputError("it cannot be given beside rows that were read", "Pass it to read.", argument=extra[0])
         return y
     others = [inputs.pop(name) for name in ("probs", "logits", "confidence")]
-    if (declared := declared_score(score, uncertainty, *others, y if isinstance(y, Predictions) else None)) is None:
+    if (declared := declared_score(score, uncertainty, *others)) is None:
         return None
     kind, given = declared
+    if isinstance(y, Predictions):
+        return Scored.beside(as_predictions(y, **inputs), kind, given)
     check_row_order(y=y, **{kind: given})
     values = score_values(given, kind)
     return Scored.of(kind, values, Predictions(y, confidence=np.full(len(values), 0.5), **inputs))

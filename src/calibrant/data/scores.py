@@ -242,7 +242,7 @@ def _out_of_range(scores: Scores, rows: Array, argument: str) -> InputError:
     sample = scores.block(rows[:1000])
     remedy = f"If these are logits or log-probabilities, {_AS_LOGITS}. Otherwise fix or remove such rows."
     if argument == "confidence":
-        remedy = "A confidence runs from 0 to 1. Fix or remove such rows."
+        remedy = f"A confidence runs from 0 to 1; any other scale is a {option('score')} or an {option('uncertainty')}."
     if np.nanmin(sample) >= 0 and np.nanmax(sample) <= 100:
         as_percent = by_route("divide by 100", f"pass {option('percent', True)}")
         remedy = f"If these are percentages, {as_percent}. {remedy}"

@@ -21,7 +21,18 @@ def as_confidence_column(options: ReadOptions) -> tuple[ScoreKind, ReadOptions]:
     declared = declared_score(options.score, options.uncertainty, options.probs, options.logits, options.confidence)
     assert declared is not None
     kind, column = declared
-    for name in ("kind", "percent", "renormalise", "multilabel", "class_axis", "view"):
+    for name in (
+        "kind",
+        "percent",
+        "renormalise",
+        "multilabel",
+        "class_axis",
+        "view",
+        "time",
+        "votes",
+        "raters",
+        "trials",
+    ):
         if getattr(options, name):
             raise InputError(f"{option(name)} does not go with {option(kind)}", "Leave it out.")
     return kind, replace(options, score=None, uncertainty=None, confidence=column)

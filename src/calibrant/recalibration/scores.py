@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct, convert
 
-from calibrant._base.errors import InputError, option, spelled
+from calibrant._base.errors import InputError, option
 from calibrant._base.saved import SavedFormat
 from calibrant._base.types import Array, ClassAxis, PathLike
 from calibrant._base.wording import listed, plural, printable, quoted
@@ -156,19 +156,15 @@ def fit_score(recipe: "Recipe", rows: Scored) -> ScoreCalibrator:
     def fitted(scale: ScoreScale) -> tuple[float, ScoreCalibrator]:
         inner = replace(recipe, method=method).fit_one(placed := rows.with_confidence(scale.positions(sureness)))
         loss = placed.pairs.mean(inner.apply(placed).log_losses())
-        other = option("score" if rows.kind == "uncertainty" else "uncertainty")
-        notes = _in_terms_of_scores(inner.notes, f"If it runs the other way, pass {other}.")
+        notes = tuple(map(_in_terms_of_scores, inner.notes))
         return loss, ScoreCalibrator.around(replace(inner, notes=notes), rows.kind, rows.column, scale)
 
     scales = [ScoreScale.linear] * (method in ("beta", "platt")) + [ScoreScale.ranks] * (method != "platt")
     return min((fitted(scale(sureness)) for scale in scales), key=lambda fit: fit[0])[1]
 
 
-def _in_terms_of_scores(notes: tuple[str, ...], remedy: str) -> tuple[str, ...]:
-    return tuple(
-        note.replace("Higher scores", "Surer answers").replace("Check the positive class.", spelled(remedy, "arrays"))
-        for note in notes
-    )
+def _in_terms_of_scores(note: str) -> str:
+    return note.replace("Higher scores", "Surer answers").replace("the positive class", "which way the score runs")
 
 
 _Line = Annotated[tuple[Annotated[float, Meta(gt=-1e110, lt=1e110)], ...], Meta(min_length=1)]

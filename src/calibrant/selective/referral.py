@@ -101,8 +101,10 @@ class Cases:
             problem = "one threshold is set for all rows, and its sensitivity can be lower within a group"
             raise InputError(problem, "Leave out the groups, or give one group's rows at a time.", argument="by")
         if rows.weights is not None and rows.weights.min() < rows.weights.max():
-            problem = "no sensitivity can be guaranteed from weighted rows, since an unseen row may outweigh them all"
-            raise InputError(problem, "Leave the weights out if all the events were sampled at one rate.")
+            problem = (
+                "no sensitivity can be guaranteed from censored or weighted rows, since one unseen may outweigh all"
+            )
+            raise InputError(problem, "Give rows with known outcomes, whose events were sampled at one rate.")
         if not (is_event := rows.pairs.outcomes != 0).any():
             raise InputError(
                 "no row has the event, so there is no sensitivity", "Give rows with events.", place=rows.name

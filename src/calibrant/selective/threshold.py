@@ -265,6 +265,9 @@ def select_threshold(
     limit, delta = checked_limit(max_risk, min_sensitivity, delta), float(delta)
     design = {"sample_weight": sample_weight, "by": by, "cluster": cluster, **inputs}
     given = _given(y, score, uncertainty, probs=probs, logits=logits, confidence=confidence, **design)
+    if max_risk is None and isinstance(given, Scored) and (given.kind == "uncertainty" or given.is_of_answers):
+        remedy = f"Give the events themselves, and a {option('score')} that rises with their risk."
+        raise InputError("how sure an answer is says no risk of an event", remedy, argument="min_sensitivity")
     rows, tested = _calibrated(given, calibrator), None
     check_unseen(calibrator, given)
     if test is not None:
@@ -327,8 +330,6 @@ def _abstention(rule: DecisionRule, rows: Predictions | Scored, test: Prediction
 
 
 def _referral(rule: DecisionRule, rows: Predictions | Scored, test: Predictions | Scored | None) -> ReferralRule:
-    if rule.score_kind == "uncertainty":
-        raise InputError("an uncertainty is no risk", f"Give a {option('score')} that rises with the event's risk.")
     least, delta, is_scored, graded = rule.limit, rule.delta, rule.score_kind is not None, _graded(rows)
     cases, tested = referral.Cases.of(rows, is_scored), None
     threshold = referral.highest_threshold(cases, least, delta, isinstance(rows, Scored))
@@ -355,7 +356,7 @@ def _referral(rule: DecisionRule, rows: Predictions | Scored, test: Predictions 
 def _unweighted_answers(predictions: Predictions | Scored) -> Answers:
     answers = Answers.of(predictions)
     if answers.is_weighted:
-        problem = "no risk can be guaranteed from weighted rows, since an unseen row may outweigh them all"
+        problem = "no risk can be guaranteed from censored or weighted rows, since an unseen row may outweigh them all"
         remedy = "Give a sample that needs no weights. The risk-coverage curve alone takes them"
         how = by_route("see risk_coverage", f"leave out {option('max_risk')}")
         raise InputError(problem, f"{remedy}: {how}.")

@@ -64,7 +64,7 @@ def test_token_probability_is_taken_over_the_fitted_options(run_json, tmp_path):
     lines = [batch_line("a", response(False)), batch_line("b", {}, 500), batch_line("c", response(True))]
     applied = run_json("apply", "rule.json", write_lines(tmp_path / "batch.jsonl", lines), "-o", "out.csv")
     assert pl.read_csv("out.csv").select("id", "answer", "accept").rows() == [("a", "C", False), ("c", "B", True)]
-    assert applied["notes"] == ["Not written: request failed (1)."]
+    assert applied["notes"] == ["Not written (request failed: 1)."]
 
 
 def test_agreement_needs_as_many_samples_as_were_fitted(run, run_json, tmp_path):

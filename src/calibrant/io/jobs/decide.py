@@ -15,6 +15,7 @@ from calibrant._base.wording import listed, percent, plural, printable, quoted
 from calibrant.data.grouping import Grouping
 from calibrant.io.jobs.apply import ScoreReader, copy_notes, refuse_idle_options
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
+from calibrant.io.log_options import names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import open_scores
 from calibrant.io.scored import as_confidence_column
@@ -23,6 +24,8 @@ from calibrant.io.tables.scores import ReadScores
 from calibrant.io.tables.source import Batch, Source
 from calibrant.output.result import jsonable
 from calibrant.recalibration.calibrator import Calibrator
+
+RAW = "raw_confidence"  # Where the model's own confidence goes, once a calibrated one has its name.
 
 
 @runtime_checkable
@@ -121,10 +124,17 @@ def decided(decider: Decider, out: Path, tallies: list[Tally], not_copied: list[
 
 def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOptions) -> Decided:
     refuse_idle_options(decider.reader, replace(options, by=None) if is_per_group(decider) else options, None)
-    kind = None
+    kind, is_named = None, names_scores(options)
     if options.score or options.uncertainty:
         kind, options = as_confidence_column(options)
-    source, chosen = open_scores(path, options)
+    try:
+        source, chosen = open_scores(path, options)
+    except InputError as error:
+        error.remedy = error.remedy.replace(option("confidence"), option(kind or "confidence"))
+        raise
+    if not is_named and chosen.kind == "confidence" and RAW in source.names:
+        remedy = f"Pass {option('confidence', RAW)} for the model's own."
+        raise InputError("its confidences seem to have been calibrated already", remedy, place=str(path))
     copy = FileCopy(source, chosen, options, out)
     if copy.ending == ".npy" or options.class_axis is not None:
         raise InputError("decisions are columns of a table", "Give a row for each case, and write a table or .npz.")
@@ -194,9 +204,8 @@ class _Deciding(ScoreReader[Tally]):
                 )
             inputs["by"] = groups.names[rows] if rows.size else groups.names[:1]
         last = self.chosen.names[-1]
-        # A calibrated confidence takes the place of the stated one, as a calibrator's probabilities do.
         gives_way = {last} & {"confidence"} if "confidence" in inputs else set()
-        taken = set(batch.columns) - gives_way
-        new = new_columns(self.decider, inputs, rows, len(scores.values), taken)
-        kept = [] if any(column.name == last for column in new) else [pl.Series(last, widened(batch.columns[last]))]
+        new = new_columns(self.decider, inputs, rows, len(scores.values), set(batch.columns) - gives_way)
+        is_renamed = any(column.name == last for column in new)
+        kept = [pl.Series(free_name(RAW, batch.columns) if is_renamed else last, widened(batch.columns[last]))]
         return {last: kept + new}, Tally.of(new, len(rows))

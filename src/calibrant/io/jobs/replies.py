@@ -1,7 +1,6 @@
 """A calibrator or a rule on a language model's new replies, which need no true answers: a log of them, or one."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,17 @@ from calibrant._base.wording import quoted
 from calibrant.io.files import File
 from calibrant.io.formats import LogFormat, format_of, named_files, open_tables, possible_logs
 from calibrant.io.jobs.apply import refuse_idle_options
-from calibrant.io.jobs.decide import Decided, Decider, Tally, as_decider, decided, free_name, is_per_group, new_columns
+from calibrant.io.jobs.decide import (
+    RAW,
+    Decided,
+    Decider,
+    Tally,
+    as_decider,
+    decided,
+    free_name,
+    is_per_group,
+    new_columns,
+)
 from calibrant.io.log_options import LogOptions, may_hold_replies, names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Source
@@ -63,7 +72,7 @@ def read_as_fitted(fitted: Calibrator, options: ReadOptions, reader: ModuleType)
 def decide_on_log(decider: Decider, log: OpenLog, out: Path, options: ReadOptions) -> Decided:
     """Records of replies are copied with more fields. Any other log gives a table of its ids and answers."""
     from calibrant.io.logs import plain
-    from calibrant.io.logs.unlabelled import read_unlabelled
+    from calibrant.io.logs.unlabelled import counted, read_unlabelled
     from calibrant.io.write import table_ending, write_table
 
     if table_ending(out) == ".npy":
@@ -74,7 +83,7 @@ def decide_on_log(decider: Decider, log: OpenLog, out: Path, options: ReadOption
     found = read_unlabelled(log.reader, log.files, read_as_fitted(decider.reader, options, log.reader), decider.reader)
     records = _records(log, options) if log.reader is plain and found.is_by_record else None
     taken = set().union(*records) if records else {"id"}
-    said = {"answer": found.answers, "raw_confidence": found.confidences}
+    said = {"answer": found.answers, RAW: found.confidences}
     columns = [
         pl.Series(free_name(name, taken), cells, nan_to_null=True) for name, cells in said.items() if cells is not None
     ]
@@ -85,15 +94,11 @@ def decide_on_log(decider: Decider, log: OpenLog, out: Path, options: ReadOption
         content = [old | new for old, new in zip(records, pl.DataFrame(columns).iter_rows(named=True), strict=True)]
     result = decided(decider, out, [Tally.of(columns, len(found.usable))], [], write_table([content], out))
     notes = [
-        f"{what}: {_counts(own)}."
+        f"{what} ({counted(own)})."
         for what, own in (("No confidence", found.missing), ("Not written", found.lost))
         if own
     ]
     return replace(result, notes=tuple(spelled(note, "command line") for note in notes))
-
-
-def _counts(reasons: Counter[str]) -> str:
-    return "; ".join(f"{reason} ({count:,})" for reason, count in reasons.items())
 
 
 def _records(log: OpenLog, options: ReadOptions) -> list[dict[str, Any]]:

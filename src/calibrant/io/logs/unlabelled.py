@@ -13,6 +13,7 @@ from calibrant._base.types import Array
 from calibrant._base.wording import joined
 from calibrant.data.predictions import Origin
 from calibrant.io.files import File
+from calibrant.io.json_records import typical_record
 from calibrant.io.logs import plain
 from calibrant.io.logs.kinds import NAMES, Kinds, Questions, Rows
 from calibrant.io.logs.ledger import choice_matrix
@@ -44,6 +45,10 @@ class Unlabelled:
     lost: Counter[str] = field(default_factory=Counter)
 
 
+def counted(reasons: Counter[str]) -> str:
+    return "; ".join(f"{reason}: {count:,}" for reason, count in reasons.items())
+
+
 def kind_of(source: str | None) -> str | None:
     """The value of `source=` that gives confidences of this origin."""
     return next((kind for kind, name in NAMES.items() if str(source).startswith(name.split(" across")[0])), None)
@@ -55,6 +60,9 @@ def read_unlabelled(
     """A log with no usable confidence at all is refused, unless `is_lenient`."""
     settings, name = Settings(options, is_graded=False), str(files[0])
     settings.allow(reader.NAME, reader.OPTIONS)
+    if reader is plain and not plain.field_names(files[0], typical_record(files[0]), options, False).keys() - {"id"}:
+        remedy = f"Name its field with {option('reply')}, {option('samples')} or {option('logprobs')}."
+        raise files[0].error("it holds no reply", remedy)
     questions = read_questions(reader, files, settings, name)
     ledger, rows = questions.ledger, questions.rows
     if (matrix := None if fitted.kind == "confidence" else choice_matrix(ledger)) is None:
@@ -65,17 +73,17 @@ def read_unlabelled(
             raise InputError(problem, "Fit on a log like this one.", place=name)
     if is_lenient and ledger.asked_scale is None:
         ledger.asked_scale = np.nan  # A number on no clear scale is then no confidence.
-    kinds = Kinds(questions, may_be_empty=is_lenient)
+    kinds = Kinds(questions, may_be_empty=True)
     if len(kinds.held) > 1 and any(kinds.usable[kind].any() for kind in kinds.held):
         problem = f"it holds {joined([NAMES[kind] for kind in kinds.held])}, and nothing says which was fitted"
         raise InputError(problem, f"Choose with {option('source')}.", place=name)
     kind = kinds.held[0] if len(kinds.held) == 1 else "verbalised"
     table, usable, missing = kinds.tables[kind], kinds.usable[kind], kinds.left_out(kind) - ledger.left_out
     is_unlike, how = _unlike_the_fit(kind, table, usable, fitted)
-    if is_unlike.any():
-        if not (usable := usable & ~is_unlike).any() and not is_lenient:
-            raise InputError(f"its confidences are {how}", "Read it as that log was, or fit again.", place=name)
-        missing[f"confidence {how}"] += int(is_unlike.sum())
+    usable, missing = usable & ~is_unlike, missing + Counter({f"confidence {how}": int(is_unlike.sum())})
+    if not (usable.any() or is_lenient):
+        problem = f"no reply has a usable {NAMES[kind]} ({counted(missing + ledger.left_out) or 'no records'})"
+        raise InputError(problem, "Give replies like those that were fitted, or fit on ones like these.", place=name)
     is_by_record = table is rows or len(table["question"]) == ledger.size
     has_answers = "answer" in table and (kind != "agreement" or reader is plain or "agreement" not in rows)
     places = np.flatnonzero(usable)
