@@ -157,7 +157,9 @@ def test_checkpoints_are_drawn_against_their_numbers():
 
 def test_the_grid_and_the_error_rates_show_each_model_in_each_group(result):
     cells = [group for model in result.models.values() for group in model.groups.values()]
-    assert [text.get_text() for text in result.plot(figure="grid").axes[0].texts] == [f"{c.ece.mean:.3f}" for c in cells]
+    assert [text.get_text() for text in result.plot(figure="grid").axes[0].texts] == [
+        f"{c.ece.mean:.3f}" for c in cells
+    ]
     points = result.plot(figure="error-rate").axes[0].lines[0].get_xydata()
     assert points == approx(np.array([(1 - cell.accuracy.mean, cell.ece.mean) for cell in cells[:2]]))
 

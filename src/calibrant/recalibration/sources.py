@@ -11,15 +11,17 @@ from calibrant._base.errors import option, spelled
 from calibrant._base.progress import Progress
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import level, number, percent, span
+from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.report import Report
 from calibrant.recalibration.default import fit_default
-from calibrant.recalibration.maps import FitContext
-from calibrant.recalibration.methods import FOLDS, out_of_fold
+from calibrant.recalibration.maps import FitContext, Map
+from calibrant.recalibration.methods import FOLDS, out_of_fold, some_rows
 from calibrant.stats.null import generator
 
 FEWEST_UNITS = 30  # Questions or clusters. Fewer cannot choose.
+_MOST_FITTED = 5_000  # Rows. More would lower a three-parameter map's Brier score by about 0.0001.
 
 
 class Gap(NamedTuple):
@@ -51,7 +53,7 @@ def recalibrated_gap(parts: Mapping[str, Predictions], confidence_level: float, 
     folds = generator(rng).permutation(count) % FOLDS  # The same for every source.
     briers, influences = {}, {}
     for name, rows in parts.items():
-        calibrated = out_of_fold(rows, folds[units[name]], lambda own: fit_default(own, FitContext()), Progress(None))
+        calibrated = out_of_fold(rows, folds[units[name]], _fitted, Progress(None))
         losses = (calibrated - rows.pairs.outcomes) ** 2
         briers[name], weights = rows.pairs.mean(losses), np.ones(len(rows)) if rows.weights is None else rows.weights
         influences[name] = np.bincount(units[name], weights * (losses - briers[name]), count) / weights.sum()
@@ -60,12 +62,23 @@ def recalibrated_gap(parts: Mapping[str, Predictions], confidence_level: float, 
     return Gap({name: briers[name] for name in order}, gap - margin, gap + margin)
 
 
+def _fitted(rows: Predictions) -> Map:
+    if len(rows) > _MOST_FITTED:
+        rows = some_rows(rows, np.sort(np.random.default_rng(0).choice(len(rows), _MOST_FITTED, replace=False)))
+    return fit_default(rows, FitContext())
+
+
 def _units(parts: Mapping[str, Predictions]) -> tuple[dict[str, Array], int]:
     """Each row's cluster or else its question, numbered alike in every source. Sample "q#2" is of question "q"."""
-    keys = [rows.cluster for rows in parts.values()]
+    keys, first = [rows.cluster for rows in parts.values()], next(iter(parts.values()))
     is_sampled = "agreement" in parts and any(key is None for key in keys) and any(key is not None for key in keys)
     keys = [rows.ids for rows in parts.values()] if any(key is None for key in keys) else keys
     columns = [np.asarray(key) for key in keys]
+    if all(np.array_equal(own, columns[0]) for own in columns[1:]):  # The usual case needs no sort of names.
+        numbers, count = (
+            cluster_numbers(columns[0]) if keys[0] is first.cluster else (np.arange(len(first)), len(first))
+        )
+        return dict.fromkeys(parts, np.asarray(numbers)), count or 0
     if is_sampled:
         columns = [np.array([re.sub(r"#\d+$", "", str(key)) for key in own.tolist()]) for own in columns]
     elif any(own.dtype.kind not in "iu" for own in columns):

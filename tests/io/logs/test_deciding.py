@@ -125,5 +125,16 @@ def test_the_source_to_use_is_the_one_that_ranks_and_not_the_one_of_least_ece(ru
     assert run_json("report", write_lines(tmp_path / "b.jsonl", records[:20]))["best_source"] is None
 
 
+def test_sources_are_compared_by_question_where_each_sample_is_a_record(run_json, tmp_path):
+    votes = ["BBBB", "BBCA", "CCAB"]
+    records = [
+        {"id": k, "expected": "B", "reply": f"Answer: {a}\nConfidence: 80%"} for k in range(90) for a in votes[k % 3]
+    ]
+    report = run_json("report", write_lines(tmp_path / "a.jsonl", records))
+    briers = {name: own["recalibrated_brier"] for name, own in report["sources"].items()}
+    assert briers == pytest.approx({"verbalised": 7 / 12 * 5 / 12, "agreement": 2 / 3 * 0.25}, abs=0.02)
+    assert report["best_source"] == "agreement" and "different answers" in report["findings"][-1]["text"]
+
+
 def test_equally_good_sources_are_seldom_told_apart():
     assert source_false_alarms(100, 30) <= 0.1
