@@ -35,7 +35,8 @@ _STAMP = (
 )
 _USUAL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-5][0-9](:[0-6][0-9](\.[0-9]+)?)?(Z|\+00:?00| UTC)?)?$"
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
-_EPOCH_SECONDS = 3e8, 4.2e9  # From 1979 to 2103, which tells seconds from milliseconds and the finer units.
+# From 1979 to 2103, which tells seconds since 1970 from milliseconds and the finer units.
+_FIRST_SECOND, _LAST_SECOND = 300_000_000, 4_200_000_000
 _NONE = [*MISSING, "nat", "none"]
 _TIME = pl.Datetime("ms")
 
@@ -82,7 +83,7 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
     numbers = numbers.cast(pl.Float64).fill_nan(None)
     whole, value = numbers.floor().cast(pl.Int64, strict=False) if whole is None else whole, pl.first()
     units = [
-        pl.when(value.is_between(*(int(end) * per for end in _EPOCH_SECONDS))).then(value // per * 1000)
+        pl.when(value.is_between(_FIRST_SECOND * per, _LAST_SECOND * per)).then(value // per * 1000)
         for per in (1, 10**3, 10**6, 10**9)
     ]
     times = whole.to_frame().select(pl.coalesce(units).cast(_TIME)).to_series()
