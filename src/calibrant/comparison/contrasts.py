@@ -176,7 +176,7 @@ class Contrasts:
     def _within(self, group: str, rows: Mapping[str, list[list[dict[str, Array]]]]) -> "Contrasts":
         """A model is among its `models` only if each run that has the group has it for every label."""
         summaries = {name: model.groups[group] for name, model in self.summaries.items() if group in model.groups}
-        models, taken = {}, []
+        models, taken = dict[str, list[list[Predictions]]](), list[Array]()
         for name in (name for name, summary in summaries.items() if summary.n >= LEAST_ROWS):
             runs = [
                 [as_confidence(part, groups[group]) for part, groups in zip(run, own, strict=True)]

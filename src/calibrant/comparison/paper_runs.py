@@ -42,7 +42,7 @@ class RunsTable(ResultsTable):
     SCHEMA = "calibrant.runs-table/1"
 
     rows: tuple[RunsRow, ...]  # type: ignore[assignment]
-    _comparison: RunComparison = field(compare=False)
+    _comparison: RunComparison = field(compare=False, kw_only=True)
 
     def to_latex(self, path: PathLike | None = None) -> str:
         return written(latex_float(self._table(), f"{_TITLE}. {self._caption()}"), path)
@@ -99,7 +99,7 @@ def runs_table(result: RunComparison, decimals: int) -> RunsTable:
         for name, model in result.models.items()
         for group, own in ((None, model), *model.groups.items())
     )
-    return RunsTable(tuple(rows), runs_methods(result), decimals, result)
+    return RunsTable(tuple(rows), runs_methods(result), decimals, _comparison=result)
 
 
 def _first_reports(result: RunComparison) -> list[Report]:

@@ -91,9 +91,9 @@ def _summary(runs: list[list[Report]], alpha: float, rejected: int | None = None
         len(runs),
         round(fmean(max(report.n for report in run) for run in runs)),
         EceSpread(ece.mean, ece.sd, ece.values, *limits, mean("noise_floor")),
-        *map(spread, ("accuracy", "auroc", "brier", "nll")),
-        rejected,
-        {name: _summary(own, alpha) for name, own in parts.items()},
+        **{measure: spread(measure) for measure in ("accuracy", "auroc", "brier", "nll")},
+        miscalibrated_runs=rejected,
+        groups={name: _summary(own, alpha) for name, own in parts.items()},
     )
 
 
