@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
+from calibrant._base.errors import InputError, by_route, option
 from calibrant._base.types import Array, ClassAxis
 from calibrant._base.wording import quoted
 from calibrant.data.arrays import is_one_hot
@@ -139,7 +139,9 @@ def _class_axis(shape: tuple[int, ...], y: Array, given: ClassAxis, argument: st
         return None
     problem = f"scores of shape {shape} and labels of shape {y.shape}"
     if y.shape != shape and (given == "none" or not fitting):
-        raise InputError(f"{problem} do not match", "Labels have the scores' shape, less the class axis.", argument="y")
+        members = by_route("use Predictions.from_ensemble", f"pass {option('member_axis', 'N')}")
+        remedy = f"Labels have the scores' shape, less the class axis. For an ensemble, {members}."
+        raise InputError(f"{problem} do not match", remedy, argument="y")
     named, none = option("class_axis", "N"), option("class_axis", "none")
     remedy = f"Name it with {named}; or, if each score is the positive class's at one position, pass {none}."
     raise InputError(f"{problem} do not show which axis holds the classes", remedy, argument=argument)

@@ -1,7 +1,7 @@
 """Scans in a report: each case's ECE, their mean, and the ECE where the model does not rule the foreground out."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -26,8 +26,10 @@ from calibrant.stats.sample import Sample
 from calibrant.stats.totals import BinTotals, count_pairs
 
 REGION_CUT = 0.05
-_MOST_BACKGROUND = 0.5
+MOST_BACKGROUND = 0.5
 _MOST_IN_SUMMARY, _MOST_ON_PAGE = 8, 500
+_CHOOSE_REGION = spelled(option("min_score", REGION_CUT), "command line")
+BACKGROUND_NOTE = f"Most voxels are plain background, which pulls every ECE towards 0. See {_CHOOSE_REGION}."
 
 
 def foreground_probability(scores: Array, kind: Kind) -> Array:
@@ -141,20 +143,21 @@ class Cases(OutcomePart):
             of_region = region.case_ece if region else self.ece
             pooled = [f"{region.n:,}", number(region.ece.value)] if region else []
             rows += [
-                ["Mean of the cases", "", number(self.ece.mean), "", number(of_region.mean)],
+                [f"Mean of {self.n:,} cases", "", number(self.ece.mean), "", number(of_region.mean)],
                 ["Standard deviation", "", _cell(self.ece.sd), "", _cell(of_region.sd)],
                 ["All voxels pooled", f"{self.n_voxels:,}", number(report.ece.value), *pooled],
             ]
         header = ["Case", "Voxels", "ECE", *(["In the region", "Its ECE"] if region else [])]
         blocks: list[Block] = [Table(header, [row[: len(header)] for row in rows])]
-        notes = [f"These are the {most} cases with the largest ECE; the JSON has all."] if self.n > most else []
+        notes = [f"The {most} worst cases are listed, and the JSON has all {self.n:,}."] if self.n > most else []
         if region:
             notes.append(f"The region is where the model gives the foreground at least {percent(region.cut, 0)}.")
             if region.missed is not None:
                 notes.append(f"It leaves out {percent(region.missed)} of the true foreground.")
         elif self.min_score:
             notes.append(f"Only voxels where the model gives the foreground at least {self.min_score:g} are measured.")
-        return Section("Each case", [*blocks, " ".join(notes)] if notes else blocks)
+        notes.append("Noise inflates the ECE of a small case or region.")
+        return Section("Each case", [*blocks, " ".join(notes)])
 
 
 def _cell(value: float | None) -> str:
@@ -168,11 +171,11 @@ def with_cases(report: Report, cases: Mapping[str, CaseTotals], binning: Binning
         in_region = int(own.region.rows.sum())
         region_ece = float(binned.ece(own.region)) if in_region else None
         each[name] = Case(int(own.whole.rows.sum()), float(binned.ece(own.whole)), in_region, region_ece)
-    region = _region(cases, each, binning, report.settings.confidence_level) if min_score is None else None
+    region = pooled_region(cases.values(), binning, report.settings.confidence_level) if min_score is None else None
     spread = Spread.of([case.ece for case in each.values()])
     report = Cases(len(each), report.n, min_score, spread, region, each).added_to(report)
     background = 1 - (region.n if region else 0) / report.n
-    if min_score is not None or background <= _MOST_BACKGROUND:
+    if min_score is not None or background <= MOST_BACKGROUND:
         return report
     text = (
         f"Background makes the ECE of {number(report.ece.value, 3)} meaningless: in {percent(background)} of the "
@@ -181,20 +184,19 @@ def with_cases(report: Report, cases: Mapping[str, CaseTotals], binning: Binning
     if region:
         interval = f" ({level(report.settings.confidence_level)} CI {interval_words(region.ece)})"
         text += f" In the rest the ECE is {number(region.ece.value, 3)}{'' if region.ece.low is None else interval}."
-        text += f" For a report on those, pass {spelled(option('min_score', REGION_CUT), 'command line')}."
+        text += f" For a report on those, pass {_CHOOSE_REGION}."
     return replace(report, findings=(Finding("background", text), *report.findings))
 
 
-def _region(
-    cases: Mapping[str, CaseTotals], each: Mapping[str, Case], binning: Binning, confidence_level: float
-) -> Region | None:
-    if not (filled := [own.region for name, own in cases.items() if each[name].region_n]):
+def pooled_region(cases: Collection[CaseTotals], binning: Binning, confidence_level: float) -> Region | None:
+    """Each case is a cluster. None if no voxel is in the region."""
+    if not (filled := [own.region for own in cases if own.region.total]):
         return None
     stacked = BinTotals(filled[0].edges, np.array([totals.sums for totals in filled]))
     pooled = BinTotals(stacked.edges, stacked.sums.sum(axis=0))
     clusters = ClusterSums.of(pooled, stacked.residual, stacked.total / pooled.total)
     (estimate,) = untested_estimates(Sample(binning, pooled, clusters), confidence_level)
-    foreground, found = sum(own.foreground for own in cases.values()), sum(own.found for own in cases.values())
+    foreground, found = sum(own.foreground for own in cases), sum(own.found for own in cases)
     spread = Spread.of(binned.ece(stacked).tolist())
     return Region(REGION_CUT, int(pooled.total), estimate, spread, 1 - found / foreground if foreground else None)
 

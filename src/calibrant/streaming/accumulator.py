@@ -154,7 +154,8 @@ class Accumulator:
             return
         if rows.design.outcome is not None:
             raise InputError(
-                "votes, censored times and ensembles are not added up in batches", "Pass them to cb.evaluate."
+                "votes, censored times, ensembles, scans and detections are not added up in batches",
+                "Pass them to cb.evaluate.",
             )
         if self._added is not None and self._added.row_type.view == "top-label" and "view" not in inputs:
             rows = rows.top_label()  # Totals keep the view that they began with.

@@ -137,6 +137,18 @@ def test_a_calibrator_changes_only_the_scores(save, run, run_json):
     assert "share" in run("fit", *fitted, "--test", again[0], "--test-label-file", again[2], "-o", "d.json")[2]
 
 
+def test_a_rule_marks_the_detections_that_it_accepts(save, run, run_json):
+    results, truth = scene(n_images=200)
+    true_boxes = [[own["image_id"], own["category_id"], own["bbox"]] for own in truth["annotations"]]
+    results = [{**result, "score": 0.3} for result in results]
+    results += [{"image_id": image, "category_id": kind, "bbox": box, "score": 0.9} for image, kind, box in true_boxes]
+    files = save(results, truth)
+    run_json("threshold", *files, "--max-risk", 0.2, "-o", "rule.json")
+    assert run("apply", "rule.json", files[0], "-o", "marked.json")[0] == 0
+    expected = [{**result, "confidence": result["score"], "accept": result["score"] > 0.5} for result in results]
+    assert json.loads(Path("marked.json").read_text()) == expected
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

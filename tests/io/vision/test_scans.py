@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import calibrant as cb
+from simulations import scans
 
 AFFINE = np.array([[-1.0, 0, 0, 90], [0, -1, 0, 120], [0, 0, 2.5, -70], [0, 0, 0, 1]])
 REPORT = "report", "scores", "--label-file", "labels"
@@ -152,7 +153,8 @@ def test_masks_and_the_other_commands(run, run_json):
     assert "one of the model's classes" in refusal(run, *REPORT, "--ignore-index", 0)
     assert "plain background" in refusal(run, "check", *REPORT[1:], "--max-ece", 0.05)
     assert run("check", *REPORT[1:], "--max-ece", 0.05, "--min-score", 0.05)[0] == 3
-    assert run("fit", *REPORT[1:], "--method", "platt", "-o", "c.json")[0] == 0
+    assert "plain background" in run("fit", *REPORT[1:], "--method", "platt", "-o", "c.json")[1]
+    assert "plain background" in run("compare", "scores", "scores/*.gz", *REPORT[2:])[1]
     assert "scans are not written" in refusal(run, "apply", "c.json", "scores", "-o", "out.csv")
     assert run_json(*REPORT, "--strategy", "quantile")["cases"]["n"] == 6
 
@@ -183,3 +185,7 @@ def test_files_that_do_not_meet_are_refused(run):
     assert "axes in the opposite order" in refusal(run, *REPORT)
     np.savez("scores/b.npz", probs=p)
     assert "no labels are named as 'b'" in refusal(run, *REPORT)
+
+
+def test_the_interval_of_the_region_covers():
+    assert scans.coverage(20, 0.6, 0.5, 100) >= 0.93

@@ -23,7 +23,8 @@ from calibrant.streaming.accumulator import Accumulator
 from calibrant.streaming.cases import as_one_case
 
 _MOST_SPANS = 8
-_VOXELS_IN_CACHE = 1 << 17
+_CELLS_PER_BLOCK = 500_000  # Too few to be split among threads again, which would queue each block and so keep it.
+_CELLS_BESIDE_SCORES = 4
 
 
 def streamed_report(
@@ -63,7 +64,7 @@ def _added_up(
 ) -> tuple[Accumulator, list[CaseTotals]]:
     def span(start: int, stop: int) -> tuple[Accumulator, list[CaseTotals], Counter[str]]:
         total, parts, counts = Accumulator.on(binning, classwise), [], Counter[str]()
-        for part in blocks(start, stop, 1, _VOXELS_IN_CACHE):
+        for part in blocks(start, stop, len(case.scores.values) + _CELLS_BESIDE_SCORES, _CELLS_PER_BLOCK):
             if (rows := scans.rows(case, part, counts)) is not None:
                 total.update(rows)
                 probability = foreground_probability(measured_scores(rows), rows.kind)

@@ -13,7 +13,7 @@ from calibrant._base.wording import listed, plural, quoted
 from calibrant._kernels.jit import blocks
 from calibrant.data.names import comma_list, label_value
 from calibrant.data.predictions import Predictions
-from calibrant.evaluation.cases import CaseNames, foreground_probability
+from calibrant.evaluation.cases import BACKGROUND_NOTE, MOST_BACKGROUND, REGION_CUT, CaseNames, foreground_probability
 from calibrant.io.options import ReadOptions
 from calibrant.io.vision.alignment import Aligned, aligned, no_probabilities
 from calibrant.io.vision.nnunet import dataset_of
@@ -173,6 +173,9 @@ class Scans:
             notes=self.notes,
             left_out=+left_out,
         )
+        probability = foreground_probability(whole.scores.values, whole.kind)
+        if self.options.min_score is None and np.mean(probability < REGION_CUT) > MOST_BACKGROUND:
+            whole.notes += (BACKGROUND_NOTE,)
         whole.design.clusters_are_cases = True
         whole.design.outcome = CaseNames(names, self.options.min_score)
         return whole
