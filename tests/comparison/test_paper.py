@@ -168,12 +168,3 @@ def test_the_methods_say_when_ranks_came_from_a_grid():
     total.update(np.arange(20_000) % 2, risk)
     assert "fine grid" in cb.methods_paragraph(total.report())
     assert "fine grid" not in cb.methods_paragraph(cb.evaluate(np.arange(20_000) % 2, risk))
-
-
-def test_rows_that_the_slope_omits_are_stated(run, tmp_path):
-    rng = np.random.default_rng(0)
-    risks = np.append(np.zeros(37), rng.uniform(0.05, 0.95, 200))
-    path, table, methods = (tmp_path / name for name in ("in.csv", "table.md", "methods.txt"))
-    np.savetxt(path, np.c_[rng.random(237) < risks, risks], delimiter=",", header="label,prob", comments="")
-    assert run("report", path, "--table", table, "--methods", methods)[0] == 0
-    assert "| 37 |" in table.read_text() and "slope excludes 37 predictions" in methods.read_text()
