@@ -344,7 +344,7 @@ class _LabelFinder:
         one, other = (as_ids(batch.columns[name], name).str.to_lowercase() for name in (first, second))
         counts = Counter(other)
         chance = sum(counts[cell] for cell in one) / len(one)
-        return bool((one == other).sum() - chance > 0.15 * (len(one) - chance))
+        return bool(int((one == other).sum()) - chance > 0.15 * (len(one) - chance))
 
     def _rest(self) -> list[str]:
         """The columns of a file of labels that have no other use. Labels are not taken for right and wrong."""
