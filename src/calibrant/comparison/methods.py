@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from calibrant._base.wording import digits_apart, joined, level, plural, printable
+from calibrant._base.wording import digits_apart, joined, level, percent, plural, printable
 from calibrant._version import __version__
 from calibrant.comparison.compare import Comparison
 from calibrant.comparison.methods_risk import EVENTS, RISK_DIFFERENCES, RISK_WORDINGS
@@ -62,6 +62,9 @@ def _of_labels(wording: Callable[[Report], str], report: MultiLabelReport) -> st
             + f" for each of {plural(len(labels), 'label')}"
             + (f", after excluding {counts} of all the labels' predictions." if counts else ".")
         )
+    if wording is EVENTS:
+        rates = [own.observed_rate for own in labels.values()]
+        return f"the labels' observed rates ranged from {percent(min(rates))} to {percent(max(rates))}."
     if wording is _view:
         return (
             "each label's predicted probability was compared with its observed frequency, with accuracy at a cut-off "
@@ -72,9 +75,9 @@ def _of_labels(wording: Callable[[Report], str], report: MultiLabelReport) -> st
     texts = {name: text for name, own in labels.items() if (text := wording(own))}
     if not texts or (len(set(texts.values())) == 1 and (len(texts) == len(labels) or wording not in RISK_WORDINGS)):
         return next(iter(texts.values()), "")
-    if wording is EVENTS or wording in RISK_WORDINGS:
+    if wording in RISK_WORDINGS:
         alike = {text: [name for name in texts if texts[name] == text] for text in texts.values()}
-        return "; ".join(f"for {joined(names)}, {text[:-1]}" for text, names in alike.items()) + "." * bool(alike)
+        return "; ".join(f"for {joined(names)}, {text[:-1]}" for text, names in alike.items()) + "."
     if wording is _interval and (bare := [name for name, own in labels.items() if own.ece.low is None]):
         usual = next((text for name, text in texts.items() if name not in bare), "")
         return f"there are too few clusters or events to give an interval for {joined(bare)}" + (
@@ -243,4 +246,4 @@ def _differences(comparison: Comparison) -> str:
     return (
         f"Differences from {comparison.reference} have analytic {level(comparison.confidence_level)} "
         f"intervals{adjusted}, with predictions {pairing}."
-    ) + RISK_DIFFERENCES * bool(comparison.risk_differences)
+    ) + RISK_DIFFERENCES * bool(getattr(comparison, "risk_differences", None))
