@@ -74,11 +74,11 @@ def test_cases_of_different_shapes_give_the_report_of_their_voxels(run_json):
     assert cut["left_out"] == {"low score": np.sum(p < 0.05)} and cut["findings"][0]["kind"] != "background"
 
 
-@pytest.mark.parametrize("form", ["plain", "two channels", "vector", "scaled", "flipped", "logits", "array", "zeros"])
+@pytest.mark.parametrize("form", ["plain", "two channels", "vector", "scaled", "flipped", "logits", "array", "one-hot"])
 def test_one_volume_is_one_case_however_it_is_stored(run_json, form):
-    y, both = case(shape=(90, 80, 75) if form in ("plain", "zeros") else (30, 9, 8))
+    y, both = case(shape=(90, 80, 75) if form == "plain" else (30, 9, 8))
     p, path, options = both[..., 1], "p.nii.gz", []
-    save("y.nii.gz", y.astype(float), dtype=np.int16)
+    save("y.nii.gz", np.eye(2)[y] if form == "one-hot" else y.astype(float), dtype=np.int16)
     if form == "flipped":
         nibabel.save(nibabel.Nifti1Image(p, AFFINE).as_reoriented(np.array([[2, -1], [0, 1], [1, -1]])), path)
     elif form == "array":
@@ -87,8 +87,7 @@ def test_one_volume_is_one_case_however_it_is_stored(run_json, form):
         save(path, p, dtype=np.uint8)
         p = nibabel.load(path).get_fdata()
     else:
-        p = np.where(p < 0.01, 0, p) if form == "zeros" else p
-        forms = {"two channels": both, "vector": both[..., None, :], "logits": np.log(both)}
+        forms = {"two channels": both, "one-hot": both, "vector": both[..., None, :], "logits": np.log(both)}
         save(path, forms.get(form, p))
         options = ["--kind", "logits"] if form == "logits" else []
     report = run_json("report", path, "--label-file", "y.nii.gz", *options)

@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrant._base.errors import option
 from calibrant._base.types import Array, Kind
+from calibrant.data.arrays import is_one_hot
 from calibrant.data.cases import checked_axis
 from calibrant.data.names import is_usual, label_value
 from calibrant.evaluation.cases import foreground_probability
@@ -15,6 +16,7 @@ from calibrant.io.vision.pairing import CaseFiles
 from calibrant.io.vision.volumes import NNUNET_KEYS, Volume, read_volume
 
 _SAMPLED_VOXELS = 2_000
+_FEW_SLICES = 16
 _AS_NIFTI = "Save the scores as NIfTI, with the labels' affine."
 
 
@@ -29,7 +31,7 @@ class Aligned(NamedTuple):
 
 
 def aligned(files: CaseFiles, options: ReadOptions, dataset: Dataset) -> Aligned:
-    labels = read_volume(files.labels, options.label, ("label", "other label"))
+    labels = _one_label_each(read_volume(files.labels, options.label, ("label", "other label")))
     scores = read_volume(files.scores, options.probs or options.logits, ("probs", "logits")).placed_on(labels)
     are_logits = options.logits or options.kind == "logits" or (not options.kind and is_usual(scores.key, "logits"))
     kind: Kind = "logits" if are_logits else "probs"
@@ -57,9 +59,23 @@ def aligned(files: CaseFiles, options: ReadOptions, dataset: Dataset) -> Aligned
     return Aligned(rows, flat[0] or labels, flat[1], labels.values.shape, kind)
 
 
+def _one_label_each(labels: Volume) -> Volume:
+    """One-hot labels as class numbers. Any other fourth axis would be pooled with the three of space."""
+    values = labels.values
+    for axis in (values.ndim - 1, 0) if labels.affine is None else (values.ndim - 1,):
+        may_be_classes = values.shape[axis] > 1 and (values.ndim > 3 or values.shape[axis] <= _FEW_SLICES)
+        if may_be_classes and is_one_hot(labels.scaled(values) > 0.5, axis):
+            return Volume(labels.path, values.argmax(axis), labels.affine)
+    if values.squeeze().ndim > 3:
+        raise labels.error(
+            f"its shape is {values.shape}, and it is not one-hot", "Save each region or time on its own."
+        )
+    return labels
+
+
 def no_probabilities() -> tuple[str, str]:
-    remedy = "Save the probabilities, as nnU-Net does with --save_probabilities, and give the labels with "
-    return "it holds a segmentation, and not probabilities", f"{remedy}{option('label_file')}."
+    remedy = "Save them from 0 to 1, as nnU-Net does with --save_probabilities, and give the labels with "
+    return "it holds whole numbers, like a segmentation, and not probabilities", f"{remedy}{option('label_file')}."
 
 
 def _layouts(scores: Volume, labels: Volume, class_axis: str | None, is_reversed: bool) -> list[Array]:

@@ -65,7 +65,7 @@ class Boxes(NamedTuple):
 
 def decoded(file: File, kind: type[_T], layout: str) -> _T:
     if not file.is_stored:
-        raise file.error("there is no such file")
+        raise file.error(*(("it is a folder", "Name its files.") if file.path.is_dir() else ("there is no such file",)))
     text, was_collecting = b"".join(file.chunks()).removeprefix(codecs.BOM_UTF8), gc.isenabled()
     gc.disable()  # It would search each new box for cycles, over and over.
     try:

@@ -35,7 +35,8 @@ def are_scans(paths: Sequence[Path], options: ReadOptions) -> bool:
     labels = [] if options.label_file is None else expand(options.label_file)
     if not labels and files_in(paths, (".csv", ".tsv", ".parquet", ".jsonl")):
         return False
-    if files_in([*paths, *labels], [".nii"]) or files_in([path for path in labels if path.is_dir()], [".npy"]):
+    masks = [Path(options.mask)] if labels and isinstance(options.mask, (str, Path)) else []
+    if files_in([*paths, *labels, *masks], [".nii"]) or files_in([path for path in labels if path.is_dir()], [".npy"]):
         return True
     return paths[0].is_dir() and _are_volumes(files_in(paths, [".npz"]), files_in(labels or paths, [".npz"]), options)
 

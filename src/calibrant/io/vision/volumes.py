@@ -59,7 +59,7 @@ class Volume(NamedTuple):
         shape, wanted = ((*volume.values.shape, 1, 1)[:3] for volume in (own, other))
         if shape != wanted:
             problem = f"its shape is {self.values.shape}, and that of {other.path} is {other.values.shape}"
-            raise self.error(problem, "Resample it to the labels' grid.")
+            raise self.error(problem, "Resample it to the labels' grid, with any classes on its last axis.")
         corners = np.array([[*(np.array(corner) * shape), 1] for corner in np.ndindex(2, 2, 2)])
         shift = np.linalg.norm(corners @ (own.affine - other.affine).T, axis=1).max()
         if not shift <= _MOST_SHIFT * np.linalg.norm(other.affine[:3, :3], axis=0).min():
