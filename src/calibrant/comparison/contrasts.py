@@ -104,6 +104,7 @@ class Contrasts:
         paired: bool | None,
     ) -> None:
         self.models, self.summaries, self.binning, self.paired = models, summaries, binning, paired
+        self._is_unmatched = False
         parts = chain(*chain(*models.values()))
         self._has_every_label = not any(part.left_out.keys() & {"missing label", "masked"} for part in parts)
 
@@ -134,7 +135,9 @@ class Contrasts:
         sets = [self.labels] if is_whole else [[label] for label in self.labels]
         ends = np.mean([_row_limits(labels, name, reference, alpha, measure) for labels in sets], axis=0).tolist()
         # Runs that cannot be matched may still be of the same rows, whose noise then does not average out.
-        stretch = math.sqrt(max(len(mine.values), len(theirs.values))) if first.is_unmatched else 1.0
+        stretch = (
+            math.sqrt(max(len(mine.values), len(theirs.values))) if first.is_unmatched or self._is_unmatched else 1.0
+        )
         low, high = widened(ends[:2], ends[2:], run_reach(scatters, alpha), stretch)
         most = {"brier": 2, "nll": math.inf}.get(measure, 1)
         return Difference(value, max(low, -most), min(high, most))
@@ -191,7 +194,8 @@ class Contrasts:
         elif pairing in ("row", "none") and all(model.runs == 1 for model in summaries.values()):
             paired = False
         within = Contrasts(models, summaries, self.binning, paired)
-        within._has_every_label = self._has_every_label  # A group's rows do not count what was left out.
+        # A group's own rows cannot show these.
+        within._has_every_label, within._is_unmatched = self._has_every_label, self.labels[0].is_unmatched
         return within
 
 

@@ -227,7 +227,7 @@ def _draw_grid(ax: Axes, models: Models, groups: Sequence[str]) -> None:
     """A small group's ECE is mostly noise, so only what is surely above 0 is coloured."""
     value, low, _, _ = np.array([_columns([m.groups.get(g) for g in groups]) for m in models.values()]).swapaxes(0, 1)
     is_off = low > 0
-    top = float(value[is_off].max(initial=0.01))
+    top = float(np.nanmax(value[is_off] if is_off.any() else value)) or 1.0
     ax.imshow(np.where(np.isnan(value), np.nan, 0.1), cmap="Greys", vmin=0, vmax=1, aspect="auto")
     image = ax.imshow(np.where(is_off, value, np.nan), cmap="YlOrRd", vmin=0, vmax=top, aspect="auto")
     for (row, column), ece in np.ndenumerate(value) if value.size <= _MOST_WRITTEN and len(groups) <= 24 else ():
