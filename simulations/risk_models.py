@@ -29,8 +29,8 @@ REPLICATES = 1_000
 # The mean and the spread of the log-odds, and two thresholds.
 LAWS = {"common": (-0.8, 1.2, (0.1, 0.5)), "rare": (-4.2, 1.2, (0.01, 0.1)), "sharp": (-1.5, 4.0, (0.05, 0.5))}
 DESIGNS = "independent", "weighted", "case-control", "censored", "20 clusters", "100 clusters", "100 weighted", "trials"
-SCORES = "auroc", "brier", "nll", "accuracy", "sensitivity", "specificity", "net_benefit"
 DIFFERENCES = "auroc", "intercept", "slope", "observed_over_expected", "sensitivity", "specificity", "net_benefit"
+SCORES = *DIFFERENCES, "brier", "nll", "accuracy"
 _ROWS = {"common": 200, "rare": 1_000, "sharp": 200}
 _CORRELATION = 0.3
 
@@ -162,11 +162,8 @@ def main(replicates=REPLICATES):
     settings = [*product(LAWS, [1]), ("common", 10)]
     cells = [(law, design, scale, replicates) for design in DESIGNS for law, scale in settings]
     rates = np.reshape(run_cells(coverage, cells), (len(DESIGNS), len(settings), -1))
-    names = "AUROC", "Brier", "NLL", "Accuracy", "Sensitivity", "Specificity", "Net benefit"
-    tables = {
-        "One model": (*names, "Band", "Band at its worst"),
-        "Differences": ("AUROC", "Intercept", "Slope", "O/E", *names[4:]),
-    }
+    names = "AUROC", "Intercept", "Slope", "O/E", "Sensitivity", "Specificity", "Net benefit"
+    tables = {"One model": (*names, "Brier", "NLL", "Accuracy", "Band", "Band at its worst"), "Differences": names}
     for (title, header), part in zip(tables.items(), np.split(rates, [len(SCORES) + 2], axis=2), strict=True):
         rows = [
             [design, *(f"{100 * np.nanmedian(own):.1f}, {100 * np.nanmin(own):.1f}" for own in cell.T)]

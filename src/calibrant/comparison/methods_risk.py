@@ -73,6 +73,7 @@ def _referral(report: Report) -> str:
 def _intervals(report: Report) -> str:
     if not has_variance(pooled := risk_of(report)._pooled):
         return ""
+    floor = ", never narrower than the model-based ones" * (pooled.n_clusters is None)
     variance = (
         "Their variances come from a one-step jackknife over clusters, with Student's t quantiles."
         if pooled.n_clusters is not None
@@ -80,7 +81,7 @@ def _intervals(report: Report) -> str:
         f"freedom{', and treat the weights as known' if pooled.is_weighted else ', except for the binomial counts'}."
     )
     return (
-        "CIs for the intercept, the slope and log O/E are Wald intervals, never narrower than the model-based ones. "
+        f"CIs for the intercept, the slope and log O/E are Wald intervals{floor}. "
         f"Those for the c-statistic (AUROC; variance after {_SOURCES['delong']}), the Brier score, sensitivity and "
         f"specificity are score intervals with continuity correction ({_SOURCES['wilson']}) on the effective sample "
         f"size, and that for net benefit is a Wald interval with a Wilson-type allowance for small counts. {variance}"

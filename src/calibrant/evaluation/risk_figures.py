@@ -56,8 +56,7 @@ def risk_of(report: Report) -> RiskModel:
 
 def predicted_risk(report: Report) -> float:
     """The mean risk that O/E divides by. With censoring it is that of every row, the censored too."""
-    ratio = risk_of(report).observed_over_expected
-    return report.observed_rate / ratio.value if report.survival and ratio and ratio.value else report.mean_confidence
+    return report.survival.expected if report.survival else report.mean_confidence
 
 
 def threshold_words(threshold: float) -> str:

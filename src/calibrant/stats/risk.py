@@ -176,7 +176,8 @@ def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Arra
     if pooled.clusters is None:
         return np.asarray(margins)
     by_clusters = _jackknife_margins(pooled.clusters, model, tail)
-    return None if by_clusters is None else np.asarray(np.maximum(margins, by_clusters))
+    # Rows that sum up many votes or trials are far steadier than single ones, whose margins then bind only so far.
+    return None if by_clusters is None else np.asarray(np.clip(margins, by_clusters, 1.5 * by_clusters))
 
 
 def _jackknife_margins(clusters: Clusters, model: _Model, tail: float) -> Array | None:
