@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from calibrant._base.wording import level, percent, shortened
 from calibrant.evaluation.layout_risk import sites_summary
 from calibrant.evaluation.risk_figures import (
+    Bounded,
     bracketed,
     decimals_for,
     figures_of,
@@ -50,13 +51,12 @@ def risk_table(
     first, figures = next(iter(reports.values())), [figures_of(report) for report in reports.values()]
     names = {key: figure.name for own in figures for key, figure in own.items()}
     counts = [_counts(report, decimals) for report in reports.values()]
+    columns: list[Mapping[str, Bounded]] = [*figures, *differences.values()]
     blank = [""] * len(differences)
     rows = [[name, *(own.get(name, "") for own in counts), *blank] for name in {k: 0 for own in counts for k in own}]
     for key, name in names.items():
         places = decimals_for(key, first, decimals)
-        rows.append(
-            [name, *(bracketed(own[key], places) if key in own else "n/a" for own in (*figures, *differences.values()))]
-        )
+        rows.append([name, *(bracketed(own[key], places) if key in own else "n/a" for own in columns)])
     rows.append(
         [
             "ICI (loess)",
@@ -101,7 +101,7 @@ def paper_table(
     if len(reports) == 1 and 0 < len(groups := next(iter(reports.values())).groups) < _MOST_ACROSS - 1:
         reports = {"(all)": next(iter(reports.values()))} | groups
     table = risk_table(reports, differences, decimals)
-    return table and (table, risk_caption(reports, len(differences)))
+    return None if table is None else (table, risk_caption(reports, len(differences)))
 
 
 def risk_caption(reports: Mapping[str, Report], n_differences: int) -> str:

@@ -80,7 +80,7 @@ class ResultsTable(Result):
     rows: tuple[ResultsRow, ...]
     methods: str
     decimals: int
-    _of_risks: tuple[Table, str] | None = field(default=None, compare=False)
+    _of_risks: tuple[Table, str] | None = field(default=None, compare=False, kw_only=True)
 
     def to_latex(self, path: PathLike | None = None) -> str:
         """A captioned table that needs booktabs and graphicx, also written to `path` if one is given."""

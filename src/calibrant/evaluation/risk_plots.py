@@ -90,7 +90,7 @@ def curve_chart(reports: Mapping[str, Report]) -> Chart:
         if len(reports) > 1:
             _draw_several(ax, frame, reports, curves)
         else:
-            _draw_one(ax, frame, *reports.values(), *curves.values())
+            _draw_one(ax, frame, next(iter(reports.values())), next(iter(curves.values())))
 
     description = "Calibration curve: the observed risk against the predicted, with the risks by outcome underneath."
     return Chart([Zoomable(draw)], description, (4.4, 5.5) if len(reports) == 1 else (4.8, 5.6 + 0.32 * len(reports)))
@@ -120,7 +120,7 @@ def _draw_one(ax: Axes, frame: Frame, report: Report, curve: CalibrationCurve | 
     across, up = axis.place([across, up] if curve is None else np.c_[[across, up], [curve.predicted, curve.observed]])
     is_top = up[across < 0.65].max(initial=0) <= max(0.78, 1 - up[across > 0.35].min(initial=1))
     x, y = axis.at([0.03, 0.98] if is_top else [0.98, 0.03])
-    corner = {"ha": "left", "va": "top"} if is_top else {"ha": "right", "va": "bottom"}
+    corner: dict[str, Any] = {"ha": "left", "va": "top"} if is_top else {"ha": "right", "va": "bottom"}
     ax.text(x, y, "\n".join(lines), fontsize=_FONT_SIZE - 1.5, linespacing=1.35, zorder=6, **corner, **AS_TEXT)
     legend_below(ax)
 

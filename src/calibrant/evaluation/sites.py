@@ -152,7 +152,7 @@ def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) 
 
     effect = 1.0
     fit, shifts = _fit(intercept, rows.is_large, counted)
-    fitted = rows.shifted(fit.shrunken(*shifts, alpha)[0])
+    fitted = rows.shifted(fit.shrunken(shifts, alpha)[0])
     if (effect := rows.design_effect(rows.y - fitted, fitted * (1 - fitted))) != 1:
         fit, shifts = _fit(intercept, rows.is_large, counted)
 
@@ -196,7 +196,7 @@ def _fit(likelihood: Likelihood, is_large: Array, counted: Array) -> tuple[Poole
         fit = pooled(*found[:, counted])
         if abs(fit.mean - mean) + abs(fit.cautious_tau2 / tau2 - 1) < 1e-3:
             break
-        mean, tau2, at = fit.mean, fit.cautious_tau2, fit.shrunken(*found, 0.05)[0]
+        mean, tau2, at = fit.mean, fit.cautious_tau2, fit.shrunken(found, 0.05)[0]
     return fit, found
 
 
@@ -219,11 +219,11 @@ def _summary(
     fit: Pooled, found: Array, names: list[str], is_large: Array, alpha: float, back: Callable[[Array], Array]
 ) -> BetweenSites:
     """`back` undoes the scale that the figure was pooled on."""
-    mean, low, high = back(fit.shrunken(np.zeros(1), np.array([np.inf]), alpha)[:, 0]).tolist()
+    mean, low, high = back(fit.shrunken(np.array([[0], [np.inf]]), alpha)[:, 0]).tolist()
     limits = back(fit.mean + np.array([-1, 1]) * fit.quantile(alpha) * np.sqrt(fit.variance)).tolist()
     has_own = is_large & np.isfinite(found[1])
     own = np.where(has_own, back(np.where(has_own, found[0], 0)), None).tolist()  # type: ignore[call-overload]
-    estimates = map(SiteEstimate, *back(fit.shrunken(*found, alpha)).tolist(), own)
+    estimates = map(SiteEstimate, *back(fit.shrunken(found, alpha)).tolist(), own)
     return BetweenSites(
         mean, fit.tau2, low, high, limits[0], limits[1], fit.n, dict(zip(names, estimates, strict=True))
     )

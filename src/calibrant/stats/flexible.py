@@ -87,7 +87,8 @@ def _curve(
         design, fitted = model(values)
         return np.asarray(design * (outcomes - fitted))
 
-    at = np.union1d(np.linspace(*ends, _POINTS), sigmoid(np.linspace(*log_odds_design(ends)[1], _POINTS))[1:-1])
+    first, last = log_odds_design(ends)[1]
+    at = np.union1d(np.linspace(ends[0], ends[1], _POINTS), sigmoid(np.linspace(first, last, _POINTS))[1:-1])
     (along, observed), count = model(at), len(knots) * (len(knots) > 2)
     if not has_events(pooled):
         return CalibrationCurve(at, observed, None, None, count)

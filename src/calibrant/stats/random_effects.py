@@ -32,8 +32,9 @@ class Pooled(NamedTuple):
     def quantile(self, alpha: float) -> float:
         return student_quantile(alpha / 2, self.n - 1)
 
-    def shrunken(self, estimates: Array, variances: Array, alpha: float) -> Array:
-        """`[value, low or high, site]`. A site of infinite variance gets the mean, and the range at a new site."""
+    def shrunken(self, found: Array, alpha: float) -> Array:
+        """`[value, low or high, site]`, from each site's estimate and variance. Infinite variance is a new site's."""
+        estimates, variances = found
         kept = self.cautious_tau2 / (self.cautious_tau2 + variances)
         value = self.mean + kept * (estimates - self.mean)
         # The less a site is shrunken, the less the error in tau² matters to it.
