@@ -148,10 +148,10 @@ def test_compare_check_and_fit(run, run_json, tmp_path):
     assert "--label does not go with --votes" in run("report", a, *options, "--label", "id")[2]
 
 
-def test_a_threshold_counts_items_equally_however_many_rated_them():
-    counts = COUNTS * (1 + np.arange(300) % 3)[:, None]
-    rules = [cb.select_threshold(cb.Predictions.from_votes(own, PROBS), max_risk=0.4) for own in (COUNTS, counts)]
-    assert 0 < rules[0].threshold < 1 and rules[0].threshold == rules[1].threshold
+def test_a_guarantee_needs_as_many_votes_for_every_item():
+    assert 0 < cb.select_threshold(cb.Predictions.from_votes(COUNTS, PROBS), max_risk=0.4).threshold < 1
+    with pytest.raises(cb.InputError, match="no risk can be guaranteed"):
+        cb.select_threshold(cb.Predictions.from_votes(COUNTS * (1 + np.arange(300) % 3)[:, None], PROBS), max_risk=0.4)
 
 
 def test_coverage_and_false_alarms():
