@@ -162,5 +162,6 @@ def test_the_breast_cancer_study(run_json, data):
     found = report["survival"]["observed"], report["brier"], report["auroc"], report["ece"]["value"]
     assert found == approx((0.5083551, 0.2238573, 0.6806792, 0.106156), abs=1e-6)
     assert (report["survival"]["n"], report["survival"]["censored"]) == (686, 280)
+    assert report["intervals"]["brier"] == approx({"low": 0.208, "high": 0.239}, abs=2e-3)
     ratios = report["survival"]["observed_over_expected"], report["unbinned"]["risk"]["observed_over_expected"]["value"]
     assert ratios == approx([1.0173902] * 2, abs=1e-6)

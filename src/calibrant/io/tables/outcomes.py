@@ -162,8 +162,8 @@ class _Votes(_OneRowEach):
             counts: Any = _matrix(columns[self._label_names[0]], "y")
         else:
             counts = pl.DataFrame({name: as_numbers(column, name, is_score=False) for name, column in columns.items()})
-        if len(counts) == len(scores.values):
-            self._require(_rows_with_gaps(np.asarray(counts)), "y")
+        if options.drop_missing and len(counts) == len(scores.values):
+            self._leave_out.append(("missing value", _rows_with_gaps(np.asarray(counts))))
         naming = {"classes": scores.classes, "ignore_index": options.ignore_index}
         positive = options.pos_label
         if positive is None and (own := self.schema.scores.lone_class) is not None and len(columns) == 2:
