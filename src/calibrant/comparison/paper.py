@@ -198,7 +198,7 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
     return ResultsRow(
         model=model,
         group=group,
-        n=report.n,
+        n=report.survival.n if report.survival else report.n,  # The censored rows count too.
         n_clusters=report.n_clusters,
         accuracy=report.accuracy,
         auroc=report.auroc,
