@@ -195,7 +195,7 @@ def test_the_bound_holds_for_nested_sums_and_beats_bonferroni():
     sizes = np.arange(20.0, 61)
     sums = np.random.default_rng(0).standard_normal((40_000, 60)).cumsum(axis=1)[:, 19:]
     share = np.mean(np.abs(sums / np.sqrt(sizes)).max(axis=1) > 3)
-    bound = Maximum.of(np.sqrt(sizes[:-1] / sizes[1:]), np.zeros(40)).p_value(9)
+    bound = Maximum.of(np.array([[*np.sqrt(sizes[:-1] / sizes[1:]), 0], [0] * 41]), np.zeros(41)).p_value(9)
     assert share < bound < 2.5 * share < 41 * 2 * stats.norm.sf(3)
 
 

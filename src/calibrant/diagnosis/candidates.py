@@ -17,7 +17,7 @@ from calibrant.stats.totals import ratio
 
 N_UNITS = 256  # Clusters are dealt into so many units, which are as independent as they are.
 MOST_PAIRS, _MOST_CELLS = 600, 50_000
-_AMPLE_SHARE, _PAIR_PENALTY = 0.05, 3
+_AMPLE_SHARE, _PAIR_PENALTY = 0.05, 2
 _LEADERS = 32  # Their variance is worked out in full. That of the others errs on the safe side.
 _LEAST_VARIANCE = 5.0  # About so many rows of the rarer outcome must be expected.
 
@@ -143,12 +143,12 @@ class Candidates:
             part = np.zeros(cells.shape, np.float32)
             add_to_cells(block.codes, self._tables, block.keys, terms, block.weights, block.residuals, part)
             cells += part
-            if block.clusters is not None:
+            if block.clusters is not None and (units := block.units) is not None:
                 by_unit = np.zeros((len(cells), N_UNITS, 2), np.float32) if by_unit is None else by_unit
                 # With a random sign for each cluster, a unit's square is on average the sum of its clusters' squares.
                 signs = np.where(block.clusters >> np.uint64(63), np.float32(1), np.float32(-1))
                 both = np.column_stack([terms[block.keys, 0], np.sqrt(terms[block.keys, 2]) * signs])
-                add_to_units(block.codes, self._tables, block.units, both * block.weights[:, None], by_unit)
+                add_to_units(block.codes, self._tables, units, both * block.weights[:, None], by_unit)
         return Sums({"cells": cells} | ({} if by_unit is None else {"units": by_unit}))
 
     def each_table(self, cells: Array) -> Iterator[Array]:
@@ -188,9 +188,10 @@ class Candidates:
             apart *= min(left.max() ** -0.5, 1)  # Heavy rows can add to a variance. No other is to overtake these.
             apart[leading] *= max(left.max(), 1) ** 0.5 / np.sqrt(left)
         z[is_tried] = np.minimum(apart, off).clip(min=0)
-        wider = share[self._wider].min(axis=0)
+        wider = np.where(is_tried[self._wider] | ~self._is_new[self._wider], share[self._wider], 1)
+        wider[1, ~self.is_pair] = 1  # One condition has one neighbour.
         overlap = np.sqrt(ratio(share * (1 - wider), wider * (1 - share)).clip(0, 1))
-        return Ranking(z, penalty, either * inflation[1], is_tried, Maximum.of(overlap[is_tried], penalty[is_tried]))
+        return Ranking(z, penalty, either * inflation[1], is_tried, Maximum.of(overlap[:, is_tried], penalty[is_tried]))
 
     def _design_effects(self, by_unit: Array, share: Array, independent: Array) -> Array:
         """How many times clusters raise the variance of each centred sum, and of each plain one.
@@ -217,6 +218,7 @@ class Candidates:
             rows, _, residual, level, events = sums.T[:5]
             seen, expected = np.stack([events, rows - events]), np.stack([events - residual, rows - events + residual])
             is_common = (expected >= rows / 20) | (rows >= rows[0] / 2)
+            is_common &= (rows - seen) >= (rows[0] - seen[:, :1]) / 20  # A few such rows are more likely a fault.
             surprise = np.where((expected >= 15) & (seen <= expected / 20) & is_common, expected, 0).max(axis=0)[1:]
             levels = cells[start : start + 2 * side.masks.shape[1]]
             explained = (ratio(levels[:, 2] ** 2 - levels[:, 3], levels[:, 0])).sum()

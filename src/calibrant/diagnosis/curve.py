@@ -84,18 +84,22 @@ class Curve(NamedTuple):
 
 def shared_curve(rows: Array, weight: Array, predicted: Array) -> Curve:
     """From these totals of each key."""
-    filled = rows.reshape(-1, 2).any(axis=1)
+    filled = rows[::2] + rows[1::2] > 0
     rows, weight, predicted = (totals.reshape(-1, 2)[filled] for totals in (rows, weight, predicted))
     p = ratio(predicted.sum(axis=1), weight.sum(axis=1)).clip(_LEAST, 1 - _LEAST)
     offset = np.log(p / (1 - p))
     hats = _hats(offset, rows.sum(axis=1))
-    curve = _fitted(hats, offset, weight * (rows.sum() / weight.sum()))[:, None]
-    # Weights may depend on the outcome, as when negatives are thinned. A row's own chance is then not the curve's.
-    chance = curve if np.array_equal(rows, weight) else _fitted(hats, offset, rows)[:, None]
+    curve = chance = steady = _fitted(hats, offset, rows)[:, None]
+    if not np.array_equal(rows, weight):
+        # Weights may depend on the outcome, as when negatives are thinned, so a row's own chance is not the curve's.
+        # Noise is judged by the unweighted curve, moved as a whole, since a few heavy rows can bend the weighted one.
+        weight = weight * (rows.sum() / weight.sum())
+        curve = _fitted(hats, offset, weight)[:, None]
+        steady = _fitted(np.ones_like(chance), np.log(chance / (1 - chance))[:, 0], weight)[:, None]
     residual, level, spread = [0, 1] - curve, curve * (1 - curve), chance * (1 - chance)
-    step = residual / ([0, 1] - chance)
+    step = ([0, 1] - steady) / ([0, 1] - chance)
     variance = step**2 * spread
-    either = variance * np.maximum((p * (1 - p))[:, None] / level, 1)
+    either = variance * np.maximum((p * (1 - p))[:, None] / (steady * (1 - steady)), 1)
     cumulants = variance * step * (1 - 2 * chance), variance * step**2 * (1 - 6 * spread)
     terms = np.zeros((len(filled), 2, 6), np.float32)
     terms[filled] = np.stack(np.broadcast_arrays(residual, level, variance, either, *cumulants), axis=-1)

@@ -206,8 +206,7 @@ class Search:
         if first is None:
             problem = f"no segment has {LEAST_ROWS} rows, as many outside it, and about 5 of each outcome expected"
             raise InputError(problem, "Give more rows, or other columns.")
-        terms, weight = _curve(whole).terms, whole["weight"].sum()
-        noise = math.sqrt(float(whole["squares"] @ terms[:, 2]) * 10 / 0.9) / weight
+        noise = math.sqrt(first.variance[0] / (0.1 * 0.9)) / whole["weight"].sum()  # The first is of all the rows.
         p_value = first.maximum.p_value(float(first.evidence.max()))
         n_tried = int(np.count_nonzero(first.is_tried))
         return Found(
@@ -233,7 +232,7 @@ def _census(chosen: Sequence[Choice], rows: Iterable[Block]) -> Sums:
     total = Sums({})
     for block in rows:
         rest, keys, units = block.without(chosen).weights.astype(np.float64), block.keys.astype(np.intp), block.units
-        terms = {"rows": rest > 0, "weight": rest, "squares": rest**2, "residual": rest * block.residuals}
+        terms = {"rows": rest > 0, "weight": rest, "residual": rest * block.residuals}
         parts = {name: np.bincount(keys, term, N_KEYS) for name, term in terms.items()}
         parts["predicted"] = parts["weight"] * (np.arange(N_KEYS) % 2) - parts["residual"]
         if units is not None:

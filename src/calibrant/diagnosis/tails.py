@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr, owens_t
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from calibrant._base.types import Array
 from calibrant.stats.null import LEAST_P_VALUE
 
 _STEPS = 32
+_SLOPES = np.linspace(1e-4, 1, _STEPS + 1)[:, None]
+_CORRELATIONS = (1 - _SLOPES**2) / (1 + _SLOPES**2)
+_NODES = (np.arange(24) + 0.5) / 24
 
 
 def normal_score(total: Array, variance: Array, third: Array, fourth: Array) -> Array:
@@ -25,39 +28,44 @@ def normal_score(total: Array, variance: Array, third: Array, fourth: Array) -> 
     root = np.sqrt(count**2 + 4 * up * down)
     tilt = np.log(np.where(count > 0, (root + np.abs(count)) / (2 * up), 2 * down / (root + np.abs(count))))
     deviance = 2 * (count * tilt - up * np.expm1(tilt) - down * np.expm1(-tilt))
-    return np.asarray(np.sign(z) * np.sqrt(deviance.clip(min=0)) + skew.clip(-0.6, 0.6) / 6)
+    score = np.sqrt(deviance.clip(min=0)) + np.sign(z) * skew.clip(-0.6, 0.6) / 6
+    # A count cannot fall below 0, but a sum that a few heavy rows rule can: its short tail is taken as normal.
+    return np.asarray(np.sign(z) * np.minimum(score, np.abs(z) * np.where(step < 0.25, 1.3, 1)))
 
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    """Hunter's bound on the largest z^2 less its penalty: each adds the chance of passing without its neighbour.
+    """A bound on the largest z^2 less its penalty. Each sum adds the chance that it passes and no neighbour does.
 
-    Those of one penalty and about one correlation are counted together.
+    This is Hunter's bound with two neighbours. They widen the sum by different rows, and so are independent given it.
+    `counts[penalty, step, step]` has the sums by their correlations with the two, rounded down.
     """
 
-    penalties: Array
-    slopes: Array
     counts: Array
 
     @classmethod
     def of(cls, correlations: Array, penalties: Array) -> "Maximum":
-        """From each one's correlation with its neighbour in a tree, whose whole penalty is no greater."""
-        steps = np.ceil(_STEPS * np.sqrt((1 - correlations) / (1 + correlations)))
-        counts = np.bincount((penalties * (_STEPS + 1) + steps).astype(np.intp))
-        own, steps = np.divmod(np.flatnonzero(counts), _STEPS + 1)
-        return cls(own, steps / _STEPS, counts[counts > 0])
+        """From `correlations[neighbour, sum]`, 0 for none, and whole penalties, no less than the neighbours'."""
+        steps = np.ceil(_STEPS * np.sqrt((1 - correlations) / (1 + correlations))).astype(np.intp)
+        counts = np.zeros((int(penalties.max(initial=0)) + 1, _STEPS + 1, _STEPS + 1))
+        np.add.at(counts, (penalties.astype(np.intp), *steps), 1)
+        return cls(counts)
 
     def p_value(self, square: float) -> float:
-        square = max(square, 0)
-        others = 4 * self.counts @ owens_t(np.sqrt(square + self.penalties), self.slopes)
-        return float(np.clip(math.erfc(math.sqrt(square / 2)) + others, LEAST_P_VALUE, 1))
+        limits = np.sqrt(min(max(square, 0), 200) + np.arange(len(self.counts)))[:, None, None]
+        tails = ndtr(-limits)
+        beyond = -ndtri(tails * (1 - _NODES**2))  # Values of a z that passes, closer together near the limit.
+        stays = ndtr((limits - _CORRELATIONS * beyond) / np.sqrt(1 - _CORRELATIONS**2))
+        chance = 2 * np.sum(tails * (self.counts @ stays) * stays * 2 * _NODES / len(_NODES))
+        return float(np.clip(chance, LEAST_P_VALUE, 1)) if square > 0 else 1.0
 
     def critical(self, alpha: float) -> float:
-        low, high = 0.0, 100.0
-        while high - low > 1e-3:
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.p_value(middle) > alpha else (low, middle)
-        return high
+        square = 16.0
+        for _ in range(50):  # The chance falls about as exp(-square / 2).
+            square += (step := 2 * math.log(self.p_value(square) / alpha))
+            if abs(step) < 1e-4:
+                break
+        return max(square, 1e-4)
 
 
 def selected_mean(z: float, critical: float) -> float:

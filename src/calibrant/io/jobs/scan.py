@@ -49,5 +49,6 @@ def _counted(batches: Batches) -> Counter[Any]:
     """The rows that are left out by reason, and under None the others."""
     counts = Counter[Any]()
     for rows in batches:
-        counts.update({None: len(rows), **rows.left_out} if isinstance(rows, Predictions) else rows)
+        counts.update(rows.left_out if isinstance(rows, Predictions) else rows)
+        counts[None] += len(rows) if isinstance(rows, Predictions) else 0
     return counts
