@@ -174,7 +174,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         (lambda text: b"", "not a calibrator"),
         (lambda text: pickle.dumps({"temperature": 2}), "not a calibrator"),
         (lambda text: b'{"schema": "calibrant.report/1"}', "not a calibrator"),
-        (lambda text: text.replace("calibrator/1", "calibrator/2").encode(), "newer .* Upgrade"),
+        (lambda text: text.replace("calibrator/1", "calibrator/3").encode(), "newer .* Upgrade"),
         (lambda text: text.replace('d": "temperature', 'd": "spline').encode(), "'spline', is not one"),
         (lambda text: text.replace('"temperature": ', '"temperature": -').encode(), "'parameters' is missing or not"),
     ],

@@ -38,6 +38,8 @@ class CalibratorModule(torch.nn.Module):  # type: ignore[misc]
         ):
             remedy = f"Fit with one of the methods {listed(layers)}, or call its predict_proba."
             raise InputError(f"a {calibrator.method} calibrator is not a layer", remedy)
+        if calibrator.groups is not None:
+            raise InputError("a per-group calibrator is not a layer", "Call its predict_proba, with by=.")
         self._maps_log_odds = not METHODS[calibrator.method].READS_MATRIX
         if calibrator.view in ("confidence", "multi-label"):
             remedy = "Fit it on the model's logits as they are, with one label per row."

@@ -12,6 +12,7 @@ from calibrant._base.types import Array, Seed
 from calibrant._base.wording import level, listed, number, plural, span
 from calibrant._kernels.jit import blocks
 from calibrant.comparison.compare import Comparison, Difference, Differences, compared
+from calibrant.data.arrays import factor_values
 from calibrant.data.multilabel import given_rows
 from calibrant.data.predictions import Predictions, fingerprint, measured_scores, row_keys, with_probabilities
 from calibrant.data.scored import given_score
@@ -26,6 +27,7 @@ from calibrant.recalibration import layout
 from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows
 from calibrant.recalibration.fitting import Recipe
 from calibrant.recalibration.methods import METHODS, Candidate, assign_folds, out_of_fold
+from calibrant.recalibration.offsets import out_of_fold_by_group
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy, common_binning
 from calibrant.stats.null import generator
 
@@ -143,14 +145,17 @@ def evaluate_calibrator(
         from calibrant.recalibration.score_assessment import evaluate_score
 
         return evaluate_score(calibrator, scored, binning, cross_validate, ignore_ids, confidence_level, rng, shown)
+    if calibrator.groups is not None and factor_values(by) is not None:  # Bands are cut where the fit cut them.
+        by = calibrator.groups.grouped(by)
     rows = given_rows(y, by=by, cluster=cluster, **keywords)
 
     def judged(calibrator: Calibrator, before: Predictions) -> Recalibration:
         before = in_fitted_view(calibrator, before)
         if cross_validate:
-            (after, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
+            (after, alone, folds), overlaps = _cross_validated(calibrator, before, rng, shown), []
         else:
             after, folds, overlaps = calibrator.apply(before), None, check_held_out(calibrator, before, ignore_ids)
+            alone = None if calibrator.groups is None else replace(calibrator, groups=None).apply(before)
         has_slope = before.view == "positive-class" and isinstance(rows, Predictions)
         # A temperature can mend the top label and leave the classes off, so what remains is sought in them too.
         shared = common_binning([before.pairs, after.pairs], binning)
@@ -160,7 +165,12 @@ def evaluate_calibrator(
             report = corroborated(report, report_on(calibrator.apply(before), request._replace(has_unbinned=False)))
         models = {"before": before, "after": after}
         comparison = compared(models, shared, True, confidence_level, rng, has_slope, made={"after": report})
-        return _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
+        result = _judged(calibrator, comparison, folds, _count_changed(before, after), overlaps)
+        if calibrator.groups is None or alone is None:
+            return result
+        text = f"The overall map alone gives an NLL of {number(alone.pairs.mean(alone.log_losses()))}."
+        groups = Finding("groups", f"{text} {calibrator.groups.sentence()}")
+        return replace(result, findings=(result.findings[0], groups, *result.findings[1:]))
 
     names = [] if isinstance(rows, Predictions) else list(rows.labels)
     if bool(names) != bool(calibrator.labels) or not set(names) <= set(calibrator.labels):
@@ -177,7 +187,8 @@ def evaluate_calibrator(
 
 def _cross_validated(
     calibrator: Calibrator, rows: Predictions, rng: Seed, progress: Progress
-) -> tuple[Predictions, int | None]:
+) -> tuple[Predictions, Predictions | None, int | None]:
+    """The rows after it; the same without the offsets, if it has any; and the number of folds."""
     if fingerprint(row_keys(rows)) != calibrator.fingerprint:
         raise InputError(
             "these are not the rows that the calibrator was fitted on", "For a test set, leave out cross_validate=."
@@ -186,8 +197,11 @@ def _cross_validated(
     method = None if calibrator.is_default else "auto" if calibrator.selection else calibrator.method
     recipe = Recipe(method, calibrator.n_bins, rng, progress)
     folds = assign_folds(rows, generator(rng))
-    probabilities = out_of_fold(rows, folds, lambda training: recipe.fit_one(training)._map, progress)
-    return with_probabilities(rows, probabilities), int(folds.max()) + 1
+    work = rows, folds, lambda training: recipe.fit_one(training)._map, progress
+    if calibrator.groups is None:
+        return with_probabilities(rows, out_of_fold(*work)), None, int(folds.max()) + 1
+    after, alone = (with_probabilities(rows, each) for each in out_of_fold_by_group(calibrator.groups, *work))
+    return after, alone, int(folds.max()) + 1
 
 
 def corroborated(folded: Report, fitted: Report) -> Report:
@@ -256,7 +270,7 @@ def _count_changed(before: Predictions, after: Predictions) -> int:
 
 def _verdict(calibrator: Calibrator, differences: Differences, before: Report, after: Report) -> Finding:
     """One measure decides, so the error rate is the interval's. It is a proper score: a constant has a low ECE too."""
-    if calibrator.method == "none":
+    if calibrator.method == "none" and calibrator.groups is None:
         return Finding(
             "unchanged", " ".join(["The calibrator leaves the probabilities as they are.", *calibrator.notes])
         )

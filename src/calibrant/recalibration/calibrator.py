@@ -22,6 +22,7 @@ from calibrant.data.predictions import Origin, Predictions, are_other_origins, f
 from calibrant.data.scores import Scores, declared_scores, score_rows, shaped_scores, to_scores
 from calibrant.recalibration.maps import Map, Unchanged, recalibrated, unlabelled
 from calibrant.recalibration.methods import METHODS, Candidate
+from calibrant.recalibration.offsets import GroupOffsets
 from calibrant.recalibration.prior import PriorEstimate, adjust_prior, checked_prior, estimate_prior
 from calibrant.recalibration.storage import CALIBRATOR_FORMAT, as_text, calibrator_from_dict, calibrator_to_dict
 
@@ -60,6 +61,7 @@ class Calibrator:
         selection: After "auto", every candidate with its cross-validated NLL.
         is_default: Whether no method was named, so that the fit was guarded against harm.
         labels: For a multi-label model, each label's own calibrator.
+        groups: After `per_group=True`, the `offsets` that follow the map, by group.
     """
 
     method: str
@@ -80,6 +82,7 @@ class Calibrator:
     selection: tuple[Candidate, ...] = ()
     is_default: bool = False
     labels: Mapping[str, "Calibrator"] = field(default_factory=dict)
+    groups: GroupOffsets | None = None
     _map: Map = field(default_factory=Unchanged)
     _rows: FittedRows | None = None
 
@@ -108,6 +111,7 @@ class Calibrator:
         classes: Any = None,
         class_axis: ClassAxis = None,
         prior: Any = None,
+        by: Any = None,
     ) -> Array:
         """Recalibrated float64 probabilities, in the shape and column order of the scores.
 
@@ -117,9 +121,10 @@ class Calibrator:
                 columns are matched by name, to the classes or to the columns of the fit.
             class_axis: For images and sequences, the axis of the classes; "none" for one score per position.
             prior: Also adjust to these class shares, in the order of `self.classes`, from those of the fitted rows.
+            by: Each row's group, for a per-group calibrator: its values, or a dict or frame with the fitted columns.
         """
         scores, places, restore = self._read(probs, logits, confidence, classes, class_axis)
-        out = self._recalibrated(scores, places)
+        out = self._recalibrated(scores, places, self._offsets(by, scores, restore))
         if prior is not None:
             out = adjust_prior(out, source=self._source_prior(), target=checked_prior(prior, self.n_classes, "prior"))
         return restore(_in_columns(out, places))
@@ -133,12 +138,14 @@ class Calibrator:
         classes: Any = None,
         class_axis: ClassAxis = None,
         sample_weight: Any = None,
+        by: Any = None,
     ) -> PriorEstimate:
         """The classes' shares in unlabelled rows, for `predict_proba(prior=)`, which describes the arguments."""
         source = self._source_prior()
         self._check_bias()
-        scores, places, _ = self._read(probs, logits, confidence, classes, class_axis)
-        probabilities, n = self._recalibrated(scores, places), self.effective_n or self.n
+        scores, places, restore = self._read(probs, logits, confidence, classes, class_axis)
+        probabilities = self._recalibrated(scores, places, self._offsets(by, scores, restore))
+        n = self.effective_n or self.n
         return estimate_prior(probabilities, source=source, n_source=n, sample_weight=sample_weight)
 
     def apply(self, predictions: Predictions | MultiLabel) -> Predictions:
@@ -150,7 +157,8 @@ class Calibrator:
             remedy = "For arrays, call predict_proba. For a multi-label model, apply each of the calibrator's .labels."
             raise InputError("this needs Predictions and a calibrator of one label per row", remedy)
         viewed, rows, scores, places = as_fitted(self, predictions)
-        out = with_probabilities(rows, _in_columns(self._recalibrated(scores, places), places))
+        offsets = None if self.groups is None else self.groups.of(self.groups.groups_in(rows))
+        out = with_probabilities(rows, _in_columns(self._recalibrated(scores, places, offsets), places))
         out.design.is_in_sample = _are_fitted_rows(self, viewed)
         return out if viewed.positive_column is None else _as_positive(out, viewed.positive_column)
 
@@ -166,8 +174,27 @@ class Calibrator:
         classes = _frame_classes(self, given) if classes is None else classes
         return scores, places_of_classes(self, scores, classes), restore
 
-    def _recalibrated(self, scores: Scores, places: list[int] | None) -> Array:
+    def _offsets(self, by: Any, scores: Scores, restore: Callable[[Array], Array]) -> Array | None:
+        """Each row's offset. One group may stand for all the rows, or for an image or a sequence."""
+        if by is None:
+            return None
+        if self.groups is None:
+            remedy = f"Leave it out, or fit with {option('per_group', True)}."
+            raise InputError("the calibrator is the same for every group", remedy, argument="by")
+        offsets, n = self.groups.of(self.groups.grouped(by)), len(scores.values)
+        if len(offsets) not in (1, n, len(restore(np.empty(scores.values.shape, bool)))):
+            raise InputError(f"there are {len(offsets):,} values for {n:,} rows", "Give one for each.", argument="by")
+        return offsets.repeat(n // len(offsets))
+
+    def _recalibrated(self, scores: Scores, places: list[int] | None, offsets: Array | None = None) -> Array:
         """With the columns in the fitted order."""
+        if self.groups is None:
+            return self._mapped(scores, places)
+        if offsets is None:
+            raise self.groups.needs_groups()
+        return self.groups.shifted(self._mapped(scores, places), offsets, self.view == "top-label")
+
+    def _mapped(self, scores: Scores, places: list[int] | None) -> Array:
         if self.labels:
             return self._each_label(scores, places)
         if places is None:
@@ -229,7 +256,8 @@ class Calibrator:
             for name, value in self.parameters.items()
             if name == "mixture" or (isinstance(value, float) and name not in ("limit", "smoothing"))
         }
-        return self.method + (f" ({'; '.join(f'{name} = {value}' for name, value in shown.items())})" if shown else "")
+        words = self.method + (f" ({'; '.join(f'{name} = {value}' for name, value in shown.items())})" if shown else "")
+        return words if self.groups is None else f"{words} + group offsets"
 
     def __repr__(self) -> str:
         count = f"{self.n_classes:,} " if self.view in ("top-label", "multi-label") else ""

@@ -17,6 +17,7 @@ from calibrant.recalibration.calibrator import Calibrator, FittedRows, score_col
 from calibrant.recalibration.default import HELD_BACK, fit_default
 from calibrant.recalibration.maps import FitContext, effective_rows
 from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
+from calibrant.recalibration.offsets import fit_offsets
 from calibrant.recalibration.scores import fit_score
 from calibrant.stats.binning import MOST_BINS
 from calibrant.stats.null import generator
@@ -40,6 +41,7 @@ def fit_calibrator(
     by: Any = None,
     cluster: Any = None,
     method: str | None = None,
+    per_group: bool = False,
     n_bins: int | None = None,
     rng: Seed = 0,
     progress: bool = True,
@@ -52,7 +54,7 @@ def fit_calibrator(
             whose labels each get their own map.
         probs, logits, confidence, sample_weight: As in `evaluate`.
         score, uncertainty: In place of a confidence, a ranking on any scale. A higher score is surer.
-        by: Groups are refused, since one map is fitted for all rows.
+        by: Each row's group, for `per_group`.
         cluster: What makes rows dependent. A cluster's rows share a fold.
         method: For a matrix: "temperature" (the default), "ensemble-temperature", "vector" or "matrix". For one
             score per row, or a matrix's top label: "beta" (the default for two classes), "platt", "intercept",
@@ -60,6 +62,7 @@ def fit_calibrator(
             "auto" chooses by cross-validated NLL, and may
             choose "none", which leaves the probabilities alone. A named method is fitted exactly; the default is
             held back where the rows have few errors, and fits what an exact 0 is worth.
+        per_group: Add an offset in log-odds for each group of `by`. A small group's is shrunk towards the overall map.
         n_bins: The equal-mass bins of "histogram" and "scaling-binning"; 15 by default.
         rng: Seeds the folds of "auto".
         progress: Whether a fit that takes over a few seconds says on standard error where it has got to.
@@ -75,10 +78,13 @@ def fit_calibrator(
     given = {"probs": probs, "logits": logits, "confidence": confidence, "sample_weight": sample_weight, **inputs}
     scored = given_score(y, score, uncertainty, by=by, cluster=cluster, **given)
     rows = scored.graded if scored else given_rows(y, by=by, cluster=cluster, **given)
-    if any(part.by is not None for part in ([rows] if isinstance(rows, Predictions) else rows.labels.values())):
-        remedy = f"For one calibrator per group, fit on each group's rows. To see each, test it with {option('by')}."
+    parts = [rows] if isinstance(rows, Predictions) else rows.labels.values()
+    if not per_group and any(part.by is not None for part in parts):
+        remedy = (
+            f"For an offset for each group, pass {option('per_group', True)}. To see each, test it with {option('by')}."
+        )
         raise InputError("a fit does not use groups", remedy, argument="by")
-    calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None)).fit(scored or rows)
+    calibrator = Recipe(method, n_bins, rng, Progress("Fitting" if progress else None), per_group).fit(scored or rows)
     for note in calibrator.notes:
         if not note.endswith(HELD_BACK):  # That is the default at work, and no trouble.
             warnings.warn(note, FitWarning, stacklevel=3)
@@ -93,6 +99,7 @@ class Recipe:
     n_bins: int | None
     rng: Seed
     progress: Progress
+    per_group: bool = False
 
     def __post_init__(self) -> None:
         if self.method is not None:
@@ -103,6 +110,9 @@ class Recipe:
                 raise InputError(f"only {joined(binned_methods)} are fitted on bins", "Leave their number out.")
 
     def fit(self, rows: Predictions | MultiLabel | Scored) -> Calibrator:
+        if self.per_group and not isinstance(rows, Predictions):
+            problem = "offsets need the probabilities, logits or confidences of one label"
+            raise InputError(problem, "Fit each label on its own, or a score's calibrator first.", argument="per_group")
         if isinstance(rows, Scored):
             return fit_score(self, rows)
         if isinstance(rows, Predictions):
@@ -152,6 +162,7 @@ class Recipe:
             notes=tuple(job.notes),
             selection=selection,
             is_default=self.method is None,
+            groups=fit_offsets(fitted, predictions) if self.per_group else None,
             _map=fitted,
             _rows=FittedRows(keys, predictions.ids, predictions.cluster),
         )

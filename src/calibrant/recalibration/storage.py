@@ -17,13 +17,15 @@ from calibrant._base.wording import quoted
 from calibrant._version import __version__
 from calibrant.recalibration.maps import Map
 from calibrant.recalibration.methods import METHODS, Candidate
+from calibrant.recalibration.offsets import GroupOffsets
 from calibrant.stats.binning import MOST_BINS
 
 if TYPE_CHECKING:
     from calibrant.recalibration.calibrator import Calibrator
 
 
-CALIBRATOR_FORMAT = SavedFormat("calibrator", 1, "fit again")
+CALIBRATOR_FORMAT = SavedFormat("calibrator", 2, "fit again")
+_WITHOUT_GROUPS = CALIBRATOR_FORMAT._replace(version=1).schema  # Such a file still opens in every release.
 
 _IF_SET = "columns", "reading", "is_default", "effective_n"  # Written only where they say something.
 _Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -60,11 +62,13 @@ class _Fit(Struct):
 
 
 class _File(Struct):
+    schema: str
     method: str
     input: _Input
     parameters: dict[str, Any]
     labels: list[Any]
     fit: _Fit
+    groups: Any = None
 
 
 def _name(value: object) -> object:
@@ -78,11 +82,12 @@ def calibrator_to_dict(calibrator: "Calibrator") -> dict[str, Any]:
     )
     selection = [vars(c) | {"nll": None if c.nll == math.inf else c.nll} for c in calibrator.selection]
     return {
-        "schema": CALIBRATOR_FORMAT.schema,
+        "schema": _WITHOUT_GROUPS if calibrator.groups is None else CALIBRATOR_FORMAT.schema,
         "version": __version__,
         "method": calibrator.method,
         "input": given | {name: list(map(_name, given[name])) for name in ("classes", "columns") if given.get(name)},
         "parameters": {name: np.asarray(value).tolist() for name, value in calibrator.parameters.items()},
+        **({} if calibrator.groups is None else {"groups": calibrator.groups.to_dict()}),
         "labels": [calibrator_to_dict(part) for part in calibrator.labels.values()],
         "fit": fit | {"class_shares": list(fit["class_shares"]), "notes": list(fit["notes"]), "selection": selection},
     }
@@ -115,6 +120,7 @@ def _file(data: Any) -> _File:
         "positive_column": given.positive_column is None or given.view == "positive-class",
         "columns": not given.columns or len(given.columns) == len(set(given.columns)) == count,
         "labels": len(file.labels) == count * has_labels,
+        "groups": (file.groups is None) == (file.schema == _WITHOUT_GROUPS) and not (has_labels and file.groups),
         "class_shares": len(file.fit.class_shares) == count * (not has_labels),
         "selection": all(row.method in METHODS for row in file.fit.selection),
     }
@@ -136,14 +142,24 @@ def calibrator_from_dict(make: "type[Calibrator]", data: Any) -> "Calibrator":
             method=file.method,
             **fields,
             labels=dict(zip(map(str, file.input.classes or ()), labels, strict=False)),
+            groups=None if file.groups is None else _groups(file.groups),
             _map=_map(METHODS["none" if labels else file.method], file.parameters, file.input.n_classes),
         )
 
     whole = _file(data)
     parts = [_file(part) for part in whole.labels]
-    if any((part.input.view, part.input.kind) != ("positive-class", whole.input.kind) for part in parts):
+    if any(
+        (part.input.view, part.input.kind, part.groups) != ("positive-class", whole.input.kind, None) for part in parts
+    ):
         raise CALIBRATOR_FORMAT.damaged("'labels' does not agree with the rest")
     return built(whole, [built(part, []) for part in parts])
+
+
+def _groups(data: Any) -> GroupOffsets:
+    try:
+        return GroupOffsets.from_dict(data)
+    except ValueError as error:
+        raise CALIBRATOR_FORMAT.damaged(f"'groups': {error}") from None
 
 
 def _map(family: type[Map], parameters: dict[str, Any], n_classes: int) -> Map:

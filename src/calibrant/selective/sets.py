@@ -253,6 +253,8 @@ def _reader(calibrator: Calibrator | None, given: Predictions) -> Calibrator:
         return Recipe("none", None, 0, Progress(None)).fit_one(given)
     if not isinstance(calibrator, Calibrator) or calibrator.labels:
         raise InputError("it must be a calibrator of one label per row", argument="calibrator")
+    if calibrator.groups is not None:
+        raise calibrator.groups.not_carried()
     if _are_fitted_rows(calibrator, in_fitted_view(calibrator, given)):
         raise InputError(*_IN_SAMPLE)
     return calibrator

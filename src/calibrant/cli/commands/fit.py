@@ -18,6 +18,7 @@ def fit(
     *,
     out: Annotated[Path, Parameter(name=["--output", "-o"])],
     method: str | None = None,
+    per_group: bool = False,
     fit_bins: int | None = None,
     confidence_level: float = 0.95,
     seed: NonNegativeInt = 0,
@@ -38,6 +39,7 @@ def fit(
         method: temperature (the default for more than two classes), ensemble-temperature, vector, matrix,
             beta (the default otherwise), platt, intercept, isotonic, centred-isotonic, histogram, scaling-binning,
             venn-abers, or auto to choose by cross-validation.
+        per_group: Add an offset for each group of --by. A small group's is shrunk towards the overall map.
         fit_bins: The bins of histogram and scaling-binning; 15 by default.
         confidence_level: Of the intervals and the bands.
         seed: Seeds the folds and the tests.
@@ -61,7 +63,7 @@ def fit(
         raise InputError("--label-file holds the validation labels", "Pass the test set's with --test-label-file.")
     if fit_bins is not None:
         check_count("fit_bins", fit_bins, MOST_BINS)
-    recipe = Recipe(method, fit_bins, seed, Progress("Fitting"))
+    recipe = Recipe(method, fit_bins, seed, Progress("Fitting"), per_group)
     check_settings(bins, confidence_level)
     check_output(output, [*input_files([validation, test or validation], reading), test_label_file], out)
     renamed: dict[str, Any] = {"correct" if reading.correct else "label": test_label, "label_file": test_label_file}

@@ -21,6 +21,7 @@ from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.data.schema import Contents, ScoreColumns
 from calibrant.data.scores import score_rows
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
+from calibrant.io.jobs.offsets import GroupReader
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import all_rows, may_be_images, open_input, open_scores
 from calibrant.io.tables.cells import as_numbers
@@ -51,6 +52,7 @@ class Applied:
     estimate: PriorEstimate | None
     n_escaped: int
     are_fitted_rows: bool
+    n_new_group: int = 0
 
     def to_json(self) -> str:
         return json.dumps({"schema": "calibrant.applied/1", **jsonable(self)}, indent=2, allow_nan=False)
@@ -62,6 +64,8 @@ class Applied:
         lines += [f"It was fitted on {self.source}."] * bool(self.source)
         lines += [f"The probabilities are in {listed(self.columns, 4)}."] * bool(self.columns)
         lines += [f"{plural(self.n_missing, 'row')} with a missing score stayed empty."] * bool(self.n_missing)
+        if self.n_new_group:
+            lines.append(f"{plural(self.n_new_group, 'row')} of a new or missing group got the overall map.")
         lines += copy_notes(self.not_copied, self.n_escaped)
         if self.estimate is not None:
             lines.append(self.estimate.describe(list(self.prior or ())))
@@ -88,7 +92,10 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
     refuse_idle_options(calibrator, options, prior)
     source, chosen = open_scores(path, options)
     copy = FileCopy(source, chosen, options, out, option("prior", "estimate") if prior == "estimate" else None)
-    work = Recalibrating(calibrator, chosen, options, copy.score_contents(), prior, source.is_array, copy.ending)
+    groups = None if calibrator.groups is None else GroupReader.of(calibrator.groups, source, options.by)
+    work = Recalibrating(
+        calibrator, chosen, options, copy.score_contents(), prior, source.is_array, copy.ending, groups
+    )
     tallies, not_copied, n_escaped = copy.write(work)
     n, n_missing = sum(tally.n for tally in tallies), sum(tally.n_missing for tally in tallies)
     first = next(tally for tally in tallies if tally.n)
@@ -105,6 +112,7 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
         estimate=first.prior if isinstance(first.prior, PriorEstimate) else None,
         n_escaped=n_escaped,
         are_fitted_rows=_are_fitted_rows(calibrator, source, path, options, n),
+        n_new_group=sum(tally.n_new_group for tally in tallies),
     )
 
 
@@ -137,7 +145,7 @@ def refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str
     if options.mask is not None:
         raise InputError("every row is recalibrated", f"Leave out {option('mask')}.")
     for keyword in ("by", "cluster", "label_file"):
-        if getattr(options, keyword) is not None:
+        if getattr(options, keyword) is not None and not (keyword == "by" and calibrator.groups):
             raise InputError(
                 f"every row is recalibrated in the same way, whatever {option(keyword)} says", "Leave it out."
             )
@@ -152,6 +160,7 @@ class Recalibrated(NamedTuple):
     n_missing: int
     columns: list[str]
     prior: Array | PriorEstimate | None
+    n_new_group: int = 0
 
 
 @dataclass(frozen=True)
@@ -208,22 +217,28 @@ class Recalibrating(ScoreReader[Recalibrated]):
     prior: str | None
     is_bare: bool
     ending: str
+    groups: GroupReader | None = None
 
     def _changed(self, batch: Batch, scores: ReadScores, rows: Array) -> tuple[Replacements, Recalibrated]:
-        probabilities, prior = self._probabilities(scores, rows, batch)
+        by, n_new = None, 0
+        if self.groups is not None and self.calibrator.groups is not None:
+            found = self.groups(batch)
+            by = found._replace(names=found.names[rows], is_missing=found.is_missing[rows])
+            n_new = int(np.isnan(self.calibrator.groups.of(by)).sum())
+        probabilities, prior = self._probabilities(scores, rows, batch, by)
         names = [] if self.ending == ".npy" else self._names(scores, self._classes(scores), set(batch.columns))
         new = self._replacements(batch.columns, scores, probabilities, names) if names else probabilities
-        return new, Recalibrated(len(rows), len(probabilities) - len(rows), names, prior)
+        return new, Recalibrated(len(rows), len(probabilities) - len(rows), names, prior, n_new)
 
     def _probabilities(
-        self, scores: ReadScores, rows: Array, batch: Batch
+        self, scores: ReadScores, rows: Array, batch: Batch, by: Any
     ) -> tuple[Array, Array | PriorEstimate | None]:
         """With NaN in a row that is dropped; and the class shares that were adjusted to."""
         values, axis = scores.values, self.options.class_axis
         if not rows.size:
             return np.full(values.shape, np.nan), None
         inputs = self._inputs(scores, rows)
-        inputs["class_axis"] = None if axis is None else label_value(axis.lower())
+        inputs.update(class_axis=None if axis is None else label_value(axis.lower()), by=by)
         weights = self._weights(batch)
         shares = self._shares(inputs, None if weights is None else weights[rows])
         found = self.calibrator.predict_proba(**inputs, prior=shares)

@@ -14,7 +14,7 @@ from calibrant.data.multilabel import MultiLabel
 from calibrant.data.predictions import Predictions, fingerprint
 from calibrant.evaluation.parts import Finding
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import all_rows, check_one_scale, open_input, read_scored
+from calibrant.io.read import all_rows, check_one_scale, open_input, read_scored, with_groups_of
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.labels import is_class_name
 from calibrant.io.tables.pieces import note_loading
@@ -66,7 +66,7 @@ def fit_on_files(
         return calibrator, evaluate_calibrator(calibrator, rows, cross_validate=test is None, **settings)
     with ExitStack() as stack:
         hold = partial(_held, seed=settings["rng"], scratch=scratch)
-        first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe.method)))
+        first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe)))
         second = test and stack.enter_context(hold(test.path, _for_scores_like(first, test), like=first.rows))
         if second and isinstance(first.rows, Predictions) and isinstance(second.rows, Predictions):
             check_one_scale([first.rows, second.rows], fitted.options)
@@ -75,10 +75,11 @@ def fit_on_files(
 
 
 def _for_scores_like(first: _Held, test: Input) -> ReadOptions:
+    options = with_groups_of(first.rows, test.options) if isinstance(first.rows, Predictions) else test.options
     if test.scores is None:
-        return test.options
+        return options
     named: dict[str, Any] = {"logits" if test.options.logits else first.rows.kind: test.scores}
-    return dataclasses.replace(test.options, **named)
+    return dataclasses.replace(options, **named)
 
 
 def _named(calibrator: Calibrator, score_class: str | None) -> Calibrator:
@@ -120,8 +121,10 @@ def _held(
     yield _Held(all_rows(opened), score_class)
 
 
-def _beyond_passes(method: str | None, first: Predictions | None) -> str | None:
-    method = method or default_method("top-label" if first is None else first.view)
+def _beyond_passes(recipe: Recipe, first: Predictions | None) -> str | None:
+    if recipe.per_group:
+        return option("per_group", True)
+    method = recipe.method or default_method("top-label" if first is None else first.view)
     if method in methods_that(lambda family: family.FITS_IN_PASSES):
         return None
     return f"{method}, unlike {option('method', 'temperature')},"
@@ -135,7 +138,9 @@ def _without_harm(calibrator: Calibrator, result: Recalibration | MultiLabelReca
     if not calibrator.is_default or (verdict := result.findings[0]).kind != "harmed":
         return calibrator
     note = f"The default, {calibrator.describe()}, was not saved. {verdict.text}"
-    return dataclasses.replace(calibrator, method="none", _map=Unchanged(), is_default=False, notes=(note,))
+    return dataclasses.replace(
+        calibrator, method="none", _map=Unchanged(), groups=None, is_default=False, notes=(note,)
+    )
 
 
 def _fit_and_judge(
