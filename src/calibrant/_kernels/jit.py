@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import ParamSpec, TypeVar, cast
 
 import numba
@@ -60,12 +60,13 @@ def map_spans(work: Callable[[int, int], _R], rows: int, width: int = 1, most: i
     if count <= 1:
         return [work(0, rows)]
     results: dict[int, _R] = {}
-    waiting = list(reversed(range(count)))
+    # Only this list holds the work, because a helper that is cancelled stays queued for as long as the pool is busy.
+    waiting = [(k, partial(work, rows * k // count, rows * (k + 1) // count)) for k in reversed(range(count))]
 
     def drain() -> None:
         try:
             while (span := _next_span(waiting)) is not None:
-                results[span] = work(rows * span // count, rows * (span + 1) // count)
+                results[span[0]] = span[1]()
         finally:
             waiting.clear()  # After an error or Ctrl-C the other threads stop too.
 
@@ -77,10 +78,10 @@ def map_spans(work: Callable[[int, int], _R], rows: int, width: int = 1, most: i
     for helper in helpers:
         if not helper.cancel():  # One that never started is queued behind another caller's work.
             helper.result()
-    return [results[span] for span in range(count)]
+    return [results.pop(span) for span in range(count)]
 
 
-def _next_span(waiting: list[int]) -> int | None:
+def _next_span(waiting: list[_R]) -> _R | None:
     try:
         return waiting.pop()
     except IndexError:

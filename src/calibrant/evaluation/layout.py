@@ -165,8 +165,6 @@ def _measures(report: Report, in_full: bool = False) -> Table:
                 f"no bins; discrimination {number(parts.dsc)}, uncertainty {number(parts.unc)}",
             ),
         ]
-        if report.whole_vector:
-            rows.append(("Whole vector", report.whole_vector.value, "squared kernel error of all classes together"))
         if classwise and classwise.ace is not None and classwise.tace is not None:
             rows += [
                 ("ACE", classwise.ace, "classwise ECE on equal-mass bins"),

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from calibrant._base.errors import spelled
 from calibrant._base.types import Array, Kind, View
 from calibrant.stats import binned
 from calibrant.stats.binning import Binning, Strategy
@@ -148,6 +149,9 @@ class Finding:
 
     kind: str
     text: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", spelled(self.text, "command line"))
 
     def __str__(self) -> str:
         return self.text

@@ -114,7 +114,7 @@ def curve_tests(cells: Cells) -> CurveTests:
     said = float(totals.expected_hits @ windows[k] / size[k])
     return CurveTests(
         max(chi_square_tail(of_line, min(len(values), 2)), LEAST_P_VALUE),
-        float(np.clip(len(windows) * chi_square_tail(of_windows[k], 1), LEAST_P_VALUE, 1)),
+        max(simes([chi_square_tail(deviance, 1) for deviance in of_windows]), LEAST_P_VALUE),
         float(line[1]) if line is not None and of_line > 2 * of_windows[0] else None,
         Window(ends[0], ends[1], int(rows[k]), said, float(hits[k] / size[k])),
     )
