@@ -24,13 +24,13 @@ def inputs():
 def main():
     added = []
     for name, arrays in inputs():
-        whole = seconds(lambda arrays=arrays: cb.evaluate(**arrays))
+        whole, _ = seconds(lambda arrays=arrays: cb.evaluate(**arrays))
         with (
             patch.object(builder, "score_intervals"),
             patch.object(unbinned, "bounded_referrals"),
             patch.object(unbinned, "loess_distance"),
         ):
-            bare = seconds(lambda arrays=arrays: cb.evaluate(**arrays))
+            bare, _ = seconds(lambda arrays=arrays: cb.evaluate(**arrays))
         added.append(whole / bare - 1)
         print(f"{name}: {duration(whole)} with the intervals and the loess ICI, {duration(bare)} without")
     return int(max(added) > MOST_ADDED)

@@ -73,8 +73,8 @@ def widths(y, p, q, **design):
 
 
 def test_copies_within_a_cluster_add_no_evidence():
-    y, p, q = rows(800)
-    copied = widths(y.repeat(5), p.repeat(5), q.repeat(5), cluster=np.arange(800).repeat(5))
+    y, p, q = rows(1_200)
+    copied = widths(y.repeat(5), p.repeat(5), q.repeat(5), cluster=np.arange(1_200).repeat(5))
     assert copied == approx(widths(y, p, q), rel=0.15)
 
 

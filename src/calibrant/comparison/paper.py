@@ -138,7 +138,7 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
     single = {name: report for name, report in reports.items() if isinstance(report, Report)}
     comparison = results if isinstance(results, Comparison) else None
     of_risks = paper_table(single, comparison, int(decimals)) if len(single) == len(reports) else None
-    return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals), of_risks)
+    return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals), _of_risks=of_risks)
 
 
 def methods_paragraph(results: Reports) -> str:

@@ -122,7 +122,7 @@ def cautious_gap_sum(residual: Array, scale: Array, angle: Array) -> Array:
     return np.asarray((residual * np.sin(angle) - scale * np.cos(angle)).sum(axis=-1))
 
 
-def wilson_reach(z: float, variance: Any, extreme: Any) -> Any:
+def wilson_reach(z: Any, variance: Any, extreme: Any) -> Any:
     """z standard errors, with Wilson's allowance: units that pull by `extreme` may be commoner than they were here."""
     return z * (z * extreme / 2 + (variance + (z * extreme / 2) ** 2) ** 0.5)
 

@@ -106,7 +106,7 @@ def auroc_effects(levels: Levels, values: Array, outcomes: Array) -> Array:
     """DeLong's placements, less their mean: the share of the other outcome that each row is ranked right against."""
     (zeros, ones), area = by_outcome(levels), auroc(levels)
     below = [np.interp(values, levels.values, (np.cumsum(own) - own / 2) / own.sum()) for own in levels[1:]]
-    return np.where(outcomes, (below[0] - area) / ones, (1 - below[1] - area) / zeros)
+    return np.asarray(np.where(outcomes, (below[0] - area) / ones, (1 - below[1] - area) / zeros))
 
 
 def threshold_effects(referrals: Sequence[Referral], cuts: Array, weights: Array, values: Array, y: Array) -> Array:
