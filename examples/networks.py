@@ -51,11 +51,15 @@ class Trained:
     calibrator: cb.Calibrator
     images: torch.Tensor
     labels: torch.Tensor
+    ids: torch.Tensor
 
-    def before_and_after(self, images):
-        """Predictions for the test images, or a corrupted copy, without and with the temperature."""
-        predictions = cb.Predictions(self.labels, logits=self.network(images))
-        return predictions, self.calibrator.apply(predictions)
+    def predict(self, scaled, images=None, by=None):
+        """For the test images, or corrupted copies of them one after another. Copies of one image are a cluster."""
+        images = self.images if images is None else images
+        labels, ids = (column.repeat(len(images) // len(column)) for column in (self.labels, self.ids))
+        columns = None if by is None else {"by": by.columns}
+        predictions = cb.Predictions(labels, logits=self.network(images), ids=ids, by=by, columns=columns)
+        return self.calibrator.apply(predictions) if scaled else predictions
 
 
 @cache
@@ -98,7 +102,7 @@ def train(recipe, seed, epochs):
         schedule.step()
     network.eval().requires_grad_(False)
     calibrator = cb.fit_calibrator(labels[validation], logits=network(images[validation]), method="temperature")
-    return Trained(network, calibrator, images[test], labels[test])
+    return Trained(network, calibrator, images[test], labels[test], test)
 
 
 def train_all(quick):

@@ -99,20 +99,20 @@ def test_the_clinical_paper_finds_the_faulty_site(study, tmp_path):
 
 @pytest.mark.frameworks
 def test_smoothing_makes_a_network_underconfident_and_a_temperature_repairs_it(study):
-    results = study("training", "training.png")
-    plain, smoothed = results["Plain"], results["Label smoothing 0.1"]
-    assert min(*plain["Accuracy"], *smoothed["Accuracy"]) > 0.85
-    assert smoothed["Temperature"].max() < 1 < plain["Temperature"].min()
-    assert (smoothed["Scaled ECE"] < smoothed["ECE"] / 3).all()
+    before, after, temperatures = study("training", "training.png")
+    name = "Label smoothing 0.1"
+    assert before.paired_runs and min(min(model.accuracy.values) for model in before.models.values()) > 0.85
+    assert max(temperatures[name]) < 1 < min(temperatures["Plain"])
+    assert max(after.models[name].ece.values) < min(before.models[name].ece.values) / 3
 
 
 @pytest.mark.frameworks
 def test_a_clean_temperature_does_not_survive_corruption(study):
-    plain = study("shift", "shift.png")["Plain"]
-    clean, worst = plain["Scaled ECE"][..., 0], plain["Scaled ECE"][..., -1]
-    assert np.ptp(clean, axis=1) == approx(0, abs=1e-6), "level 0 of every corruption is the clean image"
-    assert clean.max() < 0.04 and worst.mean() > 0.2
-    assert (plain["Accuracy"][..., -1] < plain["Accuracy"][..., 0]).all()
+    groups = study("shift", "shift.png").models["Plain, scaled"].groups
+    clean, worst = ([own for name, own in groups.items() if name.endswith(level)] for level in "05")
+    assert np.ptp([own.ece.mean for own in clean]) == approx(0, abs=1e-6), "level 0 is always the clean image"
+    assert max(clean[0].ece.values) < 0.04 and np.mean([own.ece.mean for own in worst]) > 0.2
+    assert max(own.accuracy.mean for own in worst) < clean[0].accuracy.mean
 
 
 @pytest.mark.frameworks

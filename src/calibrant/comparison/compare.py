@@ -25,6 +25,7 @@ from calibrant.stats.sample import RowSample
 from calibrant.stats.scoring import Losses
 
 Model = Predictions | MultiLabel  # What `read` gives.
+_MOST_RISK_MODELS = 12  # More are checkpoints or a search, where each costs half a report and is not read.
 _ROUNDING = 1e-12  # Such as from writing the same probabilities another way.
 
 
@@ -58,7 +59,8 @@ class Comparison(Result):
     `smooth_squared_error` has the differences in a second measure of miscalibration, which tells similar models
     apart on fewer rows. It is empty unless the rows are all paired, independent and of equal weight.
     `best` and `worst` have the lowest and the highest ECE. `group_differences` are in ECE, by model and then group.
-    `risk_differences` are in the figures of risk models, by model and then figure.
+    `risk_differences` are in the figures of risk models, by model and then figure: for up to 12 models, or with
+    thresholds or sites.
     """
 
     SCHEMA = "calibrant.comparison/1"
@@ -213,7 +215,8 @@ def compared(
         )
 
     reports, risks = {name: report_of(name) for name in named}, {}
-    if has_unbinned:
+    is_asked = thresholds is not None or predictions[0].design.has_sites
+    if has_unbinned and (is_asked or len(named) <= _MOST_RISK_MODELS):
         from calibrant.comparison.risk_models import risk_differences
 
         risks = risk_differences(reports, samples, alpha)

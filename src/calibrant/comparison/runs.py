@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, number, plural, quoted, shortened
 from calibrant.comparison import layout_runs, plots
 from calibrant.comparison.compare import Difference, Differences, Model, _findings, _on_one_view, _pairing_findings
@@ -78,6 +78,8 @@ def has_runs(models: Mapping[Any, Any]) -> bool:
 def compare_runs(given: Mapping[Any, Any], request: Request, paired: bool | None) -> RunComparison:
     models = _checked(given)
     parts = {name: [labels_of(run) for run in runs.values()] for name, runs in models.items()}
+    if any(part.design.has_sites for part in chain(*chain(*parts.values()))):
+        raise InputError("runs are not pooled across sites", f"Pass {option('by', 'COL')} instead.", argument="sites")
     binning = common_binning([part.pairs for part in chain(*chain(*parts.values()))], request.binning)
     request = request._replace(binning=binning, has_sweep=False, has_unbinned=False)
     reports = {name: {key: _report(run, request) for key, run in runs.items()} for name, runs in models.items()}
