@@ -85,6 +85,7 @@ class ScoreCalibrator(Calibrator):
         classes: Any = None,
         class_axis: ClassAxis = None,
         prior: Any = None,
+        by: Any = None,
         score: Any = None,
         uncertainty: Any = None,
     ) -> Array:
@@ -93,7 +94,7 @@ class ScoreCalibrator(Calibrator):
         check_score_kind(self.score_kind, kind)
         check_finite(values := score_values(given, self.score_kind), self.score_kind)
         positions = self.scale.positions(SIGNS[self.score_kind] * values)
-        return super().predict_proba(confidence=positions, classes=classes, class_axis=class_axis, prior=prior)
+        return super().predict_proba(confidence=positions, classes=classes, class_axis=class_axis, prior=prior, by=by)
 
     def at(self, values: Array) -> Array:
         """`predict_proba`, of scores of the fitted kind."""

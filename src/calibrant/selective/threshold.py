@@ -300,6 +300,8 @@ def _calibrated(rows: Predictions | Scored, calibrator: Calibrator | None) -> Pr
         return rows
     if not isinstance(calibrator, Calibrator):
         raise InputError("it is not a calibrator", "Give what fit_calibrator or load returns.", argument="calibrator")
+    if calibrator.groups is not None:
+        raise calibrator.groups.not_carried()
     if isinstance(calibrator, ScoreCalibrator):
         return calibrator.apply(rows)
     check_score_kind(None, rows.kind if isinstance(rows, Scored) else None)

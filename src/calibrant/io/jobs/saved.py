@@ -28,6 +28,8 @@ def apply_saved(saved_at: Path, path: Path, out: Path, options: ReadOptions, pri
     log = open_replies(path, options, as_decider(saved).reader)
     if isinstance(saved, Calibrator) and log is None and kind is None:
         return apply_to_file(saved, path, out, options, prior)
+    if isinstance(saved, Calibrator) and saved.groups is not None:
+        raise saved.groups.not_carried()
     if prior is not None:
         raise InputError("only a calibrator's class probabilities can be adjusted", "Leave it out.", argument="prior")
     if log is not None:
