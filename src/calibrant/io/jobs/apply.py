@@ -23,7 +23,7 @@ from calibrant.data.scores import score_rows
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
 from calibrant.io.jobs.offsets import GroupReader
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import all_rows, may_be_images, open_input, open_scores
+from calibrant.io.read import all_rows, open_input, open_scores
 from calibrant.io.tables.cells import as_numbers
 from calibrant.io.tables.labels import among
 from calibrant.io.tables.scores import ReadScores, read_score_columns
@@ -83,11 +83,6 @@ def copy_notes(not_copied: list[str], n_escaped: int) -> list[str]:
 
 
 def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOptions, prior: str | None) -> Applied:
-    if may_be_images(path, options):
-        from calibrant.io.jobs.coco import apply_to_images
-
-        if applied := apply_to_images(calibrator, path, out, options, prior):
-            return applied
     table_ending(out)
     refuse_idle_options(calibrator, options, prior)
     source, chosen = open_scores(path, options)

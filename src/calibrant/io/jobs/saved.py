@@ -11,7 +11,7 @@ from calibrant.io.jobs.apply import Applied, apply_to_file
 from calibrant.io.jobs.decide import Decided, Decider, as_decider, decide_on_table
 from calibrant.io.log_options import names_scores
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import read_file, read_scored
+from calibrant.io.read import may_be_images, read_file, read_scored
 from calibrant.io.saved import load
 from calibrant.recalibration.calibrator import Calibrator
 from calibrant.recalibration.scores import check_score_kind
@@ -25,6 +25,11 @@ def apply_saved(saved_at: Path, path: Path, out: Path, options: ReadOptions, pri
         raise InputError("it cannot be applied to rows", "Give a calibrator or a rule.", place=str(saved_at))
     options, kind = _with_its_column(saved, options), getattr(saved, "score_kind", None)
     check_score_kind(kind, "score" if options.score else "uncertainty" if options.uncertainty else None)
+    if may_be_images(path, options):
+        from calibrant.io.jobs.coco import apply_to_images
+
+        if done := apply_to_images(saved, path, out, options, prior):
+            return done
     log = open_replies(path, options, as_decider(saved).reader)
     if isinstance(saved, Calibrator) and log is None and kind is None:
         return apply_to_file(saved, path, out, options, prior)
