@@ -33,7 +33,9 @@ def test_the_tests_and_their_joint_p_value():
 
     ratio = chi2.sf(deviance([0, 1]) - minimize(deviance, [0, 1]).fun, 2)
     # Each level holds a third of the variance, so the windows are each level, the upper two, and all three.
-    scan = 5 * chi2.sf(2 * (28 * np.log(28 / 20) + 72 * np.log(72 / 80)), 1)
+    seen, said, n = np.array([(28, 20, 100), (33, 32, 64), (73, 80, 100), (106, 112, 164), (134, 132, 264)]).T
+    windows = chi2.sf(2 * (seen * np.log(seen / said) + (n - seen) * np.log((n - seen) / (n - said))), 1)
+    scan = min(np.sort(windows) * 5 / np.arange(1, 6))
     assert report.p_values == approx({"likelihood_ratio": ratio, "scan": scan, "ece": report.ece.p_value}, rel=1e-6)
     assert report.p_value == approx(1 / (0.4 / ratio + 0.4 / scan + 0.2 / report.ece.p_value))
     assert report.to_dict()["p_value"] == report.p_value

@@ -265,7 +265,7 @@ def test_apply_adjusts_to_a_given_or_estimated_prior(files, run_json):
         ("vector.json test.csv --probs logit_* -o out.csv", "fitted on logits, not probabilities"),
         ("vector.json test.csv --prior 0.2 -o out.csv", "--prior: it is not 3 shares"),
         ("vector.json test.csv --prior half -o out.csv", "--prior"),
-        ("test.csv vector.json -o out.csv", "not a calibrator"),
+        ("test.csv vector.json -o out.csv", "none of the things that are saved"),
         ("yes.json no.csv -o out.csv", "score of class 'yes', not 'no'"),
     ],
 )
