@@ -69,6 +69,10 @@ class CaseTotals:
         counts = self.foreground + other.foreground, self.found + other.found
         return CaseTotals(self.whole + other.whole, self.region + other.region, *counts)
 
+    def __mul__(self, times: int) -> "CaseTotals":
+        whole, region = (BinTotals(own.edges, own.sums * times) for own in (self.whole, self.region))
+        return CaseTotals(whole, region, self.foreground * times, self.found * times)
+
 
 @dataclass(frozen=True)
 class Case:

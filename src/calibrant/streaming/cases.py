@@ -25,3 +25,10 @@ def as_one_case(total: Accumulator, group: str | None = None) -> Accumulator:
     case = Accumulator.on(total.binning)
     case._added, case._context = state, total._context
     return case
+
+
+def repeat_rows(total: Accumulator, times: int) -> None:
+    """Make totals of rows with no groups or clusters those of so many copies of the rows."""
+    if times != 1 and total._state is not None:
+        for table in total._state.overall.tables.values():
+            table *= times

@@ -105,6 +105,26 @@ def test_archives_may_hold_their_own_labels(run_json, shapes):
     assert [each[name]["ece"] for name in ("ann", "bo")] == pytest.approx([ece(y, p[..., 1]) for y, p in cases])
 
 
+@pytest.mark.parametrize(("n_classes", "options"), [(2, {}), (3, {}), (2, {"min_score": 0.05})])
+def test_padding_counts_voxel_by_voxel(run_json, n_classes, options):
+    y, p = case(n_classes=n_classes)
+    padded = np.broadcast_to(
+        np.float32([1 - 0.01 * (n_classes - 1), *[0.01] * (n_classes - 1)]), (30, 30, 30, n_classes)
+    )
+    padded = padded.copy()
+    padded[9:-9, 9:-9, 9:-9], y = p, np.pad(y, 9)
+    y[-1, -1] = 1
+    save("scores/a.nii", padded)
+    save("labels/a.nii", y)
+    report = run_json(*REPORT, *(["--min-score", 0.05] if options else []))
+    expected = cb.evaluate(cb.read("scores", label_file="labels", **options))
+    assert (report["n"], report["left_out"]) == (expected.n, expected.left_out)
+    found = report["ece"]["value"], report["cases"]["ece"]["mean"], report["brier"], report["nll"]
+    assert found == pytest.approx((expected.ece.value, expected.ece.value, expected.brier, expected.nll))
+    if n_classes > 2:
+        assert report["classwise"]["ece"]["value"] == pytest.approx(expected.classwise.ece.value)
+
+
 def write_nnunet(y, p, labels, is_reoriented=False):
     arranged = p[::-1, ::-1] if is_reoriented else p
     np.savez_compressed("scores/liver_1.npz", probabilities=arranged.transpose(3, 2, 1, 0))

@@ -1,5 +1,6 @@
 """A case's scores, labels and mask, laid voxel on voxel."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,11 @@ class Aligned(NamedTuple):
     mask: Volume | None
     shape: tuple[int, ...]
     kind: Kind
+
+    def equals_corner(self, part: slice) -> Array:
+        """Which of these voxels have the first voxel's scores, label and mask."""
+        flat = [*self.scores.values, self.labels.values, *([self.mask.values] if self.mask else [])]
+        return np.asarray(reduce(np.logical_and, (values[part] == values[0] for values in flat)))
 
 
 def aligned(files: CaseFiles, options: ReadOptions, dataset: Dataset) -> Aligned:

@@ -70,7 +70,7 @@ class Scans:
             raise InputError(f"{classes[0]} is one of the model's classes", _BY_THE_LABELS, argument="ignore_index")
         return case
 
-    def _scores(self, case: Aligned, part: slice) -> Array:
+    def _scores(self, case: Aligned, part: slice | Array) -> Array:
         """`[voxel, class]`, or one score for each voxel."""
         scores = case.scores.scaled(case.scores.values[:, part])
         if self.options.percent:
@@ -85,7 +85,7 @@ class Scans:
             raise case.scores.error(problem, f"{option('pos_label')} chooses among probabilities, counted from 0.")
         return np.asarray(scores[channels].sum(axis=0))
 
-    def rows(self, case: Aligned, part: slice, left_out: Counter[str]) -> Predictions | None:
+    def rows(self, case: Aligned, part: slice | Array, left_out: Counter[str]) -> Predictions | None:
         """The voxels in `part` that are measured, if any. The others are counted in `left_out`."""
         scores, labels = self._scores(case, part), _whole(case.labels.scaled(case.labels.values[part]))
         if not self._has_probabilities and ((scores != 0) & (scores != 1)).any():
@@ -111,7 +111,8 @@ class Scans:
             rows = self._predictions(np.isin(labels, self._positives) if self._positives else labels, scores, case)
         except InputError as error:
             if error.row is not None:
-                voxel = part.start + (error.row if kept is None else np.flatnonzero(kept)[error.row])
+                voxels = np.arange(part.start, part.stop) if isinstance(part, slice) else part
+                voxel = (voxels if kept is None else voxels[kept])[error.row]
                 place = ", ".join(map(str, np.unravel_index(voxel, case.shape, order="F")))
                 error.problem, error.row = f"at voxel {place}, {error.problem}", None
             if error.argument == "y":
