@@ -116,7 +116,7 @@ def test_what_breaks_the_guarantee_is_refused():
     y, z = draw(300, 3)
     calibrator = cb.fit_calibrator(y, logits=z)
     for options, words in [
-        ({"calibrator": calibrator}, "fitted the calibrator"),
+        ({"calibrator": calibrator}, "fitted on these rows"),
         ({"sample_weight": np.arange(1, 301)}, "weighted"),
         ({"test": cb.Predictions(y[::-1], logits=z[::-1])}, "cannot test"),
         ({"per_group": True}, "no groups"),

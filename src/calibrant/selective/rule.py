@@ -62,8 +62,8 @@ class DecisionRule:
     ) -> "DecisionRule":
         """The rule for scores like those of `rows`, which have not been through the calibrator."""
         if isinstance(rows, Scored):
-            return cls(action, threshold, limit, delta, calibrator or _reader_of(rows.graded), rows.kind, rows.column)
-        return cls(action, threshold, limit, delta, calibrator or _reader_of(rows))
+            return cls(action, threshold, limit, delta, calibrator or reader_of(rows.graded), rows.kind, rows.column)
+        return cls(action, threshold, limit, delta, calibrator or reader_of(rows))
 
     @property
     def calibrator(self) -> Calibrator | None:
@@ -191,7 +191,7 @@ def _rank(scores: Any) -> int:
     return 1 + _rank(next(iter(scores), 0)) if isinstance(scores, Collection) and not isinstance(scores, str) else 0
 
 
-def _reader_of(rows: Predictions) -> Calibrator:
+def reader_of(rows: Predictions) -> Calibrator:
     weights = class_weights(rows)
     return Calibrator(
         method="none",

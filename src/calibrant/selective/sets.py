@@ -12,7 +12,6 @@ import numpy as np
 
 from calibrant._base.errors import InputError, check_choice, check_count, check_fraction, option, takes
 from calibrant._base.paths import write_text
-from calibrant._base.progress import Progress
 from calibrant._base.saved import SavedFormat
 from calibrant._base.types import Array, PathLike, Seed
 from calibrant._base.wording import level, quoted
@@ -22,18 +21,16 @@ from calibrant.data.multilabel import MultiLabel, single_label
 from calibrant.data.predictions import Inputs, Predictions, as_predictions, fingerprint, row_keys
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
-from calibrant.recalibration.calibrator import Calibrator, _are_fitted_rows, in_fitted_view
-from calibrant.recalibration.fitting import Recipe
+from calibrant.recalibration.calibrator import Calibrator
 from calibrant.recalibration.storage import as_text
 from calibrant.selective import layout_sets
 from calibrant.selective.conformal import ConformalScore, Method, conformal_threshold, units_needed
+from calibrant.selective.rule import check_unseen, reader_of
 from calibrant.selective.set_coverage import SetCoverage, observed_coverage
 from calibrant.selective.set_rule import Per, SetRows, SetRule
 from calibrant.stats.null import generator
 
 SETS_FORMAT = SavedFormat("sets", 1, "fit the sets again")
-
-_IN_SAMPLE = "these rows fitted the calibrator, so sets chosen on them would cover too little", "Give other rows."
 
 
 @dataclass(frozen=True, repr=False)
@@ -244,20 +241,17 @@ def _checked(given: Predictions) -> Predictions:
         problem = "no coverage can be guaranteed from weighted rows, since an unseen row may outweigh them all"
         raise InputError(problem, "Give a sample that needs no weights, with one label for each row.")
     if given.design.is_in_sample:
-        raise InputError(*_IN_SAMPLE)
+        raise InputError("these rows fitted their calibrator, so no guarantee can rest on them", "Give other rows.")
     return given
 
 
 def _reader(calibrator: Calibrator | None, given: Predictions) -> Calibrator:
-    if calibrator is None:
-        return Recipe("none", None, 0, Progress(None)).fit_one(given)
-    if not isinstance(calibrator, Calibrator) or calibrator.labels:
+    if calibrator is not None and (not isinstance(calibrator, Calibrator) or calibrator.labels):
         raise InputError("it must be a calibrator of one label per row", argument="calibrator")
-    if calibrator.groups is not None:
+    if calibrator and calibrator.groups is not None:
         raise calibrator.groups.not_carried()
-    if _are_fitted_rows(calibrator, in_fitted_view(calibrator, given)):
-        raise InputError(*_IN_SAMPLE)
-    return calibrator
+    check_unseen(calibrator, given)
+    return calibrator or reader_of(given)
 
 
 def _per(per_class: bool, per_group: bool, given: Predictions) -> Per:
