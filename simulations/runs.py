@@ -13,7 +13,7 @@ from scipy.special import expit, ndtri
 
 import calibrant as cb
 from simulations.comparisons import answers
-from simulations.runner import print_table, run_cells, seeded
+from simulations.runner import print_table, run_cells, seeded, settled
 
 REPLICATES = 200
 MEASURES = "ece", "brier", "nll", "accuracy"
@@ -71,8 +71,8 @@ def coverage(scenario, design, counts, n, replicates):
 
 
 def main(replicates=REPLICATES):
-    cells = [(scenario, *design, replicates) for design in DESIGNS for scenario in SCENARIOS]
-    shares, rows = np.reshape(run_cells(coverage, cells), (len(DESIGNS), len(SCENARIOS), -1)), []
+    cells = [(coverage, (scenario, *design), replicates) for design in DESIGNS for scenario in SCENARIOS]
+    shares, rows = np.reshape(run_cells(settled, cells), (len(DESIGNS), len(SCENARIOS), -1)), []
     for (design, counts, n), part in zip(DESIGNS, shares, strict=True):
         figures = 1 - part[:-1, 0].min(), *part.min(axis=0)
         rows.append([f"{counts[0]} and {counts[1]} runs of {n:,} rows, {design}", *(f"{100 * f:.1f}" for f in figures)])

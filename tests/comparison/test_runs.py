@@ -92,6 +92,13 @@ def test_folds_are_compared_fold_by_fold_in_any_order(has_ids):
     assert width(found.differences["b"].nll) < found.models["a"].nll.sd
 
 
+def test_a_false_alarm_in_one_of_many_folds_does_not_lift_the_lower_limit():
+    rng = np.random.default_rng(0)
+    found = cb.compare({"calibrated": [cb.Predictions(rng.random(N) < expit(Z), expit(Z)) for _ in range(80)]})
+    assert any(report.ece.low > 0 for report in found.reports["calibrated"].values())
+    assert found.models["calibrated"].ece.low == 0
+
+
 def test_a_lone_run_is_taken_to_vary_as_the_others_do():
     found = cb.compare({"once": runs(3, [9])[0], "often": runs(3, range(4))})
     assert found.models["once"].nll.sd is None and "one-run" in kinds(found)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from calibrant.evaluation.multilabel import MultiLabelReport
@@ -79,7 +79,9 @@ def _summary(runs: list[list[Report]], alpha: float, rejected: int | None = None
     ece, limits = Spread.of([fmean(report.ece.value for report in run) for run in runs]), (mean("low"), mean("high"))
     if None not in limits and ece.sd is not None:
         # However the runs share rows, their mean is no noisier than one of them.
-        low, high = widened(limits, (ece.mean, ece.mean), run_reach([Scatter.of(ece.values)], alpha))
+        # Lower limits stop at 0, so one that is above it by chance would lift their mean.
+        least = min(limits[0], median(fmean(report.ece.low or 0 for report in run) for run in runs))
+        low, high = widened((least, limits[1]), (ece.mean, ece.mean), run_reach([Scatter.of(ece.values)], alpha))
         limits = max(low, 0), min(high, 1)
     if rejected is None:
         rejected = sum(any(r.p_value is not None and r.p_value <= alpha / len(run) for r in run) for run in runs)
