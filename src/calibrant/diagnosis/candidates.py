@@ -1,6 +1,7 @@
 """Every segment that is tried, the tables from which their sums come, and how far each one stands out."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations
@@ -17,8 +18,9 @@ from calibrant.stats.totals import ratio
 
 N_UNITS = 256  # Clusters are dealt into so many units, which are as independent as they are.
 MOST_PAIRS, _MOST_CELLS = 600, 50_000
-_AMPLE_SHARE, _PAIR_PENALTY = 0.05, 2
-_LEADERS = 32  # Their variance is worked out in full. That of the others errs on the safe side.
+_AMPLE_SHARE, _PAIR_PENALTY = 0.05, 1
+_BEYOND_DOUBT = 50
+_LEADERS = 16  # Their variance is worked out in full. That of the others errs on the safe side.
 _LEAST_VARIANCE = 5.0  # About so many rows of the rarer outcome must be expected.
 
 Choice = tuple[tuple[int, Condition], ...]  # A segment, as a condition on each of one or two columns.
@@ -36,7 +38,7 @@ class Block(NamedTuple):
     def within(self, choice: Choice) -> Array:
         inside = np.ones(len(self.keys), bool)
         for column, condition in choice:
-            inside &= (self.codes[column] >= condition.levels.start) & (self.codes[column] < condition.levels.stop)
+            inside &= self.codes[column] - condition.levels.start < len(condition.levels)  # Bytes wrap around.
         return inside
 
     def without(self, choices: Sequence[Choice]) -> "Block":
@@ -118,7 +120,7 @@ class Candidates:
         self.sides = [(_Side.of(k, features[k], False), everyone) for k in columns]
         self.sides += [(paired[a], paired[b]) for a, b in pairs]
         self._cells = np.cumsum([0, *(a.masks.shape[1] * b.masks.shape[1] for a, b in self.sides)])
-        self._starts = np.cumsum([0, *(len(a.masks) * len(b.masks) for a, b in self.sides)])
+        self._starts = [0, *accumulate(len(a.masks) * len(b.masks) for a, b in self.sides)]
         places = zip(self.sides, self._cells, strict=False)
         self._tables = np.array([(a.column, b.column, b.masks.shape[1], cell) for (a, b), cell in places])
         self._wider, is_new = np.empty((2, self._starts[-1]), np.int64), []
@@ -131,9 +133,9 @@ class Candidates:
         self.is_pair = np.arange(self._starts[-1]) >= self._starts[len(columns)]
 
     def __getitem__(self, place: int) -> Choice:
-        table = int(np.searchsorted(self._starts, place, side="right")) - 1
+        table = bisect(self._starts, place) - 1
         sides = self.sides[table]
-        own = divmod(place - int(self._starts[table]), len(sides[1].masks))
+        own = divmod(place - self._starts[table], len(sides[1].masks))
         return tuple((side.column, side.conditions[k]) for side, k in zip(sides, own, strict=True) if k)
 
     def tally(self, terms: Array, blocks: Iterable[Block]) -> Sums:
@@ -180,9 +182,10 @@ class Candidates:
         off = normal_score(*(x[is_tried] for x in (raw, either, third, fourth)))
         z, (apart, off) = np.zeros(len(rows)), np.stack([apart, off]) / np.sqrt(inflation[:, is_tried])
         apart, off = np.abs(apart), off * np.sign(apart)
-        penalty = np.floor(2 * np.log(_AMPLE_SHARE / share.clip(1e-12, _AMPLE_SHARE))) + _PAIR_PENALTY * self.is_pair
-        if sample.clusters is None and len(apart):
-            leading = np.argsort(np.minimum(apart, off).clip(min=0) ** 2 - penalty[is_tried])[-_LEADERS:]
+        penalty = np.floor(3 * np.log(_AMPLE_SHARE / share.clip(1e-12, _AMPLE_SHARE))) + _PAIR_PENALTY * self.is_pair
+        evidence = np.minimum(apart, off).clip(min=0) ** 2 - penalty[is_tried]
+        if sample.clusters is None and len(apart) and evidence.max() < _BEYOND_DOUBT:
+            leading = np.argsort(evidence)[-_LEADERS:]
             inside = np.array([sample.within(self[place]) for place in np.flatnonzero(is_tried)[leading].tolist()])
             left = curve.unabsorbed(inside, sample.keys, sample.weights)
             apart *= min(left.max() ** -0.5, 1)  # Heavy rows can add to a variance. No other is to overtake these.

@@ -42,14 +42,16 @@ def _fitted(hats: Array, offset: Array, counts: Array) -> Array:
 
     def loss(beta: Array) -> float:
         log_odds = offset + hats @ beta
-        return float(total @ np.logaddexp(0, log_odds) - counts[:, 1] @ log_odds + beta @ ridge @ beta / 2)
+        return float(
+            total @ np.log1p(np.exp(log_odds.clip(max=700))) - counts[:, 1] @ log_odds + beta @ ridge @ beta / 2
+        )
 
     reached = loss(beta)
     for _ in range(100):
         mean = _logistic(offset + hats @ beta)
         slope = hats.T @ (counts[:, 1] - total * mean) - ridge @ beta
         step = np.linalg.solve((hats.T * (total * mean * (1 - mean))) @ hats + ridge, slope)
-        if step @ slope < max(1e-6, 1e-14 * reached):
+        if step @ slope < max(1e-3, 1e-14 * reached):
             break
         while (lower := loss(beta + step)) > reached and np.abs(step).max() > 1e-9:
             step /= 2

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from calibrant._base.errors import InputError
-from calibrant._base.types import Array
+from calibrant._base.types import Array, cached_property
 from calibrant._base.wording import shortened
 from calibrant.data.names import MISSING, folded
 
@@ -24,6 +24,7 @@ _MOST_LEVELS = 200
 _MOST_CODES = 32  # So few distinct numbers may stand for categories, and are also tried one by one.
 _ID_NAME = re.compile(r".*(id|key|no|nr|num|number|code|hash)")
 _DATE = r"^\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?$"
+_NO_NUMBER = [*MISSING, "none", "?", ".", "-"]
 _DAY = 86_400
 
 Form = Literal["words", "flags", "numbers", "days", "seconds"]
@@ -56,8 +57,10 @@ class Feature:
 
     def codes(self, column: pl.Series) -> Array:
         """Each row's level."""
+        if isinstance(column.dtype, pl.Enum) and not column.has_nulls():
+            return np.asarray(self.codes(column.dtype.categories)[column.to_physical().to_numpy()])
         if self.form == "words":
-            codes = self._places(column.cast(pl.String))
+            codes = self._places(column)
             if (others := np.flatnonzero(codes == len(self.words))).size:  # Only these need tidying.
                 text = _words(column.gather(others))
                 codes[others] = self._places(text) + text.is_null().to_numpy()
@@ -70,8 +73,12 @@ class Feature:
         return codes
 
     def _places(self, text: pl.Series) -> Array:
-        places = text.cast(pl.Enum(self.words), strict=False).to_physical()
-        return np.array(places.fill_null(len(self.words)), np.uint8)
+        places = pl.first().cast(pl.String).cast(self._enum, strict=False).to_physical().fill_null(len(self.words))
+        return np.array(text.to_frame().select_seq(places).to_series(), np.uint8)
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.words)
 
 
 EVERY_ROW = Feature("", "numbers", [Condition("", range(2))])
@@ -160,11 +167,14 @@ def _rounded(cut: float, values: Array) -> float:
 
 def _words(column: pl.Series) -> pl.Series:
     """Text, with null for whatever marks a missing value. NA may be a place, and so is left."""
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    text = column.cast(pl.String).str.strip_chars()
-    text = text if column.dtype.is_integer() else text.str.strip_suffix(".0")
-    return text.replace("", None)
+    cells = pl.first().fill_nan(None) if column.dtype.is_float() else pl.first()
+    text = cells.cast(pl.String).str.strip_chars().str.strip_suffix(".0")
+    return column.to_frame().select_seq(pl.when(text != "").then(text)).to_series()
+
+
+def _is_word(cell: object) -> bool:
+    """Whether one cell is enough to show that its column holds neither numbers nor dates."""
+    return (text := str(cell).strip().lower())[:1].isalpha() and text not in (*_NO_NUMBER, "inf")
 
 
 def _form(sample: pl.Series) -> Form:
@@ -175,8 +185,10 @@ def _form(sample: pl.Series) -> Form:
     if sample.dtype == pl.Boolean:
         return "flags"
     if sample.dtype not in (pl.Date, pl.Datetime):
+        if _is_word(sample[0]):
+            return "words"
         cells = _words(sample.unique()).drop_nulls()
-        cells = cells.filter(~cells.str.to_lowercase().is_in([*MISSING, "none", "?", ".", "-"]))
+        cells = cells.filter(~cells.str.to_lowercase().is_in(_NO_NUMBER))
         if cells.is_empty():
             return "words"
         if not cells.str.contains(_DATE).all():
@@ -236,9 +248,11 @@ def series_of(column: Any) -> pl.Series:
             places, cells = column.factorize()
         except (TypeError, NotImplementedError):
             return pl.Series([[]] * len(column))
-        words = pl.Series([*map(str, cells.tolist()), None], dtype=pl.String)
-        is_category = column.dtype.name == "category"
-        return (words.cast(pl.Enum(words.drop_nulls().unique())) if is_category else words).gather(places)
+        words = [*map(str, cells.tolist()), None]
+        is_category = column.dtype.name == "category" or (len(words) <= _MOST_LEVELS and _is_word(words[0]))
+        return pl.Series(words, dtype=pl.Enum(list(dict.fromkeys(words[:-1]))) if is_category else pl.String).gather(
+            places
+        )
     array = np.fromiter(column, object) if isinstance(column, (list, tuple)) else np.asarray(column)
     if array.dtype.kind in "mM":
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))

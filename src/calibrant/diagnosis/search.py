@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from calibrant._base.errors import InputError, option
+from calibrant._base.types import Array
 from calibrant._kernels.jit import blocks, map_spans
 from calibrant.data.names import is_index, is_usual
 from calibrant.data.predictions import Predictions
@@ -24,7 +25,7 @@ from calibrant.streaming.state import cluster_keys
 
 GIVES_AWAY = "gives the outcome away"
 _BLOCK_ROWS = 1 << 16  # A block is summed in single precision.
-_SAMPLE_ROWS = 1 << 15
+_SAMPLE_ROWS, _FEW_ROWS = 1 << 15, 1 << 12  # To choose levels, and to see how segments lie along the curve.
 _MOST_SPANS = 4  # Each has tables of its own.
 _ROLES = dict.fromkeys(["label", "correct"], "outcome") | dict.fromkeys(["id", "cluster"], AN_ID)
 _ROLES |= dict.fromkeys(["probs", "logits", "confidence"], "score") | {"weight": "weight"}
@@ -103,7 +104,7 @@ class Search:
 
     def __init__(self, sample: Predictions, columns: Mapping[str, pl.Series], n_rows: int, keep: Collection[str]):
         size = len(sample)
-        some = np.sort(np.random.default_rng(0).choice(size, _SAMPLE_ROWS, False)) if size > _SAMPLE_ROWS else None
+        some = _some(size, _SAMPLE_ROWS) if size > _SAMPLE_ROWS else None
         roles = {
             name: _ROLES[role]
             for role, names in sample.columns.items()
@@ -121,9 +122,8 @@ class Search:
                 self.features.append(made)
         self.unit = 1.0 if sample.weights is None else float(sample.weights.max())
         self.held = self.blocks(sample, columns)
-        few = [
-            b if some is None else b.take(some[some // _BLOCK_ROWS == k] % _BLOCK_ROWS) for k, b in enumerate(self.held)
-        ]
+        picked = _some(size, _FEW_ROWS if sample.weights is None else _SAMPLE_ROWS)
+        few = [block.take(picked[picked // _BLOCK_ROWS == k] % _BLOCK_ROWS) for k, block in enumerate(self.held)]
         self.sample = Block._make(
             None if parts[0] is None else np.concatenate(parts, axis=-1) for parts in zip(*few, strict=True)
         )
@@ -176,14 +176,14 @@ class Search:
         if "units" in whole.parts and not are_enough(whole["units"]):
             problem = f"the rows are in under {LEAST_CLUSTERS} clusters, or mostly in one, which is too few to search"
             raise InputError(problem, f"If the rows are independent, pass {option('cluster', 'none')}.")
-        first = None
+        first, needed = None, 16.0
         while len(segments) < most and census["rows"].sum() >= 2 * LEAST_ROWS:
             curve = _curve(census)
             tables = passes(partial(_on_the_rest, partial(candidates.tally, curve.terms), chosen))
             ranking = candidates.ranking(tables, curve, self.sample.without(chosen))
             if not ranking.is_tried.any():
                 break
-            evidence, needed, first = ranking.evidence, ranking.maximum.critical(alpha), first or ranking
+            evidence, needed, first = ranking.evidence, ranking.maximum.critical(alpha, needed), first or ranking
             if evidence.max() < needed:
                 break
             best = int(np.where(evidence >= needed, ranking.z**2 - price * candidates.is_pair, -np.inf).argmax())
@@ -209,9 +209,11 @@ class Search:
         noise = math.sqrt(first.variance[0] / (0.1 * 0.9)) / whole["weight"].sum()  # The first is of all the rows.
         p_value = first.maximum.p_value(float(first.evidence.max()))
         n_tried = int(np.count_nonzero(first.is_tried))
-        return Found(
-            p_value, segments, n_tried, candidates.n_pairs, first.maximum.critical(alpha) ** 0.5 * noise, whole
-        )
+        return Found(p_value, segments, n_tried, candidates.n_pairs, needed**0.5 * noise, whole)
+
+
+def _some(size: int, most: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(size, most, replace=False)) if size > most else np.arange(size)
 
 
 def _by_name(name: str) -> str | None:

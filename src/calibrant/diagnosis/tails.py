@@ -9,10 +9,10 @@ from scipy.special import log_ndtr, ndtr, ndtri
 from calibrant._base.types import Array
 from calibrant.stats.null import LEAST_P_VALUE
 
-_STEPS = 32
+_STEPS = 24
 _SLOPES = np.linspace(1e-4, 1, _STEPS + 1)[:, None]
 _CORRELATIONS = (1 - _SLOPES**2) / (1 + _SLOPES**2)
-_NODES = (np.arange(24) + 0.5) / 24
+_NODES = (np.arange(12) + 0.5) / 12
 
 
 def normal_score(total: Array, variance: Array, third: Array, fourth: Array) -> Array:
@@ -59,13 +59,13 @@ class Maximum:
         chance = 2 * np.sum(tails * (self.counts @ stays) * stays * 2 * _NODES / len(_NODES))
         return float(np.clip(chance, LEAST_P_VALUE, 1)) if square > 0 else 1.0
 
-    def critical(self, alpha: float) -> float:
-        square = 16.0
+    def critical(self, alpha: float, square: float) -> float:
+        """Where the chance is `alpha`, starting from a guess."""
         for _ in range(50):  # The chance falls about as exp(-square / 2).
             square += (step := 2 * math.log(self.p_value(square) / alpha))
-            if abs(step) < 1e-4:
+            if abs(step) < 0.02:
                 break
-        return max(square, 1e-4)
+        return max(square, 0) + 0.005  # Beyond what is left of the error, so that whatever passes has p <= alpha.
 
 
 def selected_mean(z: float, critical: float) -> float:
