@@ -127,6 +127,15 @@ def test_a_site_with_no_events_is_shrunken_and_not_dropped():
     assert any(label.get_text().startswith("8 (0/") for label in drawn(result, figure="sites").get_yticklabels())
 
 
+@pytest.mark.parametrize("count", [3, 400])
+def test_very_few_events_give_a_finite_range_or_a_refusal(count):
+    sites, risk = np.arange(len(P)) % count, P / 100
+    shift = cb.evaluate(np.arange(len(P)) < 10, risk, sites=sites).sites.intercept
+    assert -100 < shift.low < np.log(10 / risk.sum()) < shift.high < 100
+    with pytest.raises(cb.InputError, match="10 of each outcome"):
+        cb.evaluate(np.arange(len(P)) < 1, risk, sites=sites)
+
+
 def test_sites_from_a_file(run, run_json, tmp_path, report):
     pl.DataFrame({"label": Y, "prob": P, "hospital": SITE}).write_csv(path := tmp_path / "risks.csv")
     found = run_json("report", path, "--sites", "hospital")["sites"]

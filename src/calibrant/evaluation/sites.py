@@ -25,6 +25,7 @@ from calibrant.stats.totals import ratio
 
 _NEGLIGIBLE = 0.01  # Of the rows. Leaving out more for their few events would leave the sites with many.
 _ROUNDS = 30
+_WIDEST_PRIOR = 2.0  # Under a wider one, sites with no events drift off, say less, and so widen it again.
 
 
 @dataclass(frozen=True)
@@ -139,8 +140,8 @@ def with_sites(report: Report, rows: Predictions, request: Request) -> Report:
 def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) -> Sites:
     rows, alpha = _SiteRows(predictions, groups), 1 - confidence_level
     is_known = rows.sums(rows.is_inside) > 0
-    if np.count_nonzero(is_known) < FEWEST_SITES or not rows.rarer.any():
-        problem = f"it takes {FEWEST_SITES} sites, and both outcomes at risks between 0 and 1, to say how sites vary"
+    if np.count_nonzero(is_known) < FEWEST_SITES or np.bincount(rows.y, rows.is_inside, 2).min() < FEWEST_EVENTS:
+        problem = f"it takes {FEWEST_SITES} sites, and {FEWEST_EVENTS} of each outcome in all, to say how sites vary"
         raise InputError(problem, f"Use {option('by')} for each site's own report.", argument="sites")
     is_minor = rows.sizes[~rows.is_large].sum() < _NEGLIGIBLE * len(rows.y) and rows.is_large.sum() >= FEWEST_SITES
     counted = rows.is_large if is_minor else is_known
@@ -194,9 +195,10 @@ def _fit(likelihood: Likelihood, is_large: Array, counted: Array) -> tuple[Poole
     for _ in range(_ROUNDS):
         found = linearised(likelihood, at, mean, ~is_own / tau2)
         fit = pooled(*found[:, counted])
-        if abs(fit.mean - mean) + abs(fit.cautious_tau2 / tau2 - 1) < 1e-3:
+        prior = min(fit.cautious_tau2, _WIDEST_PRIOR)
+        if abs(fit.mean - mean) + abs(prior / tau2 - 1) < 1e-3:
             break
-        mean, tau2, at = fit.mean, fit.cautious_tau2, fit.shrunken(found, 0.05)[0]
+        mean, tau2, at = fit.mean, prior, fit.shrunken(found, 0.05)[0]
     return fit, found
 
 
