@@ -137,6 +137,17 @@ def test_a_calibrator_changes_only_the_scores(save, run, run_json):
     assert "share" in run("fit", *fitted, "--test", again[0], "--test-label-file", again[2], "-o", "d.json")[2]
 
 
+def test_each_class_may_have_its_own_offset(save, run):
+    results, truth = scene(n_images=100)
+    files, names = save(results, truth), {category["id"]: category["name"] for category in truth["categories"]}
+    assert run("fit", *files, "--by", "class", "--per-group", "-o", "c.json")[0] == 0
+    assert "--label-file" in run("apply", "c.json", files[0], "-o", "new.json")[2]
+    assert run("apply", "c.json", *files, "--by", "class", "-o", "new.json")[0] == 0
+    scores, by = zip(*((result["score"], names[result["category_id"]]) for result in results), strict=True)
+    expected = cb.load("c.json").predict_proba(confidence=list(scores), by=np.array(by))
+    assert [new["score"] for new in json.loads(Path("new.json").read_text())] == expected.tolist()
+
+
 def test_a_rule_marks_the_detections_that_it_accepts(save, run, run_json):
     results, truth = scene(n_images=200)
     true_boxes = [[own["image_id"], own["category_id"], own["bbox"]] for own in truth["annotations"]]

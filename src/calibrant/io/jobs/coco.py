@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ from calibrant.io.jobs.apply import Applied
 from calibrant.io.jobs.decide import Decided, Decider, Tally, decided, new_columns
 from calibrant.io.log_options import names_scores
 from calibrant.io.options import ReadOptions
+from calibrant.io.vision.coco import groups_of
 from calibrant.io.vision.coco_files import decoded, read_results
 from calibrant.io.vision.recognition import are_detections, are_scans, refuse_other_options
 from calibrant.recalibration.calibrator import Calibrator
@@ -29,17 +31,20 @@ def apply_to_images(
         return None
     if prior is not None:
         raise InputError("detections have no class shares to adjust", "Leave it out.", argument="prior")
-    refuse_other_options(options, ["percent"], "copying COCO detections, which treats every score alike")
+    has_groups = (saved if isinstance(saved, Calibrator) else saved.reader).groups is not None
+    taken = ["percent", *(["by", "label_file"] if has_groups else [])]
+    refuse_other_options(options, taken, "copying these COCO detections")
     if out.suffix.lower() != ".json":
         raise InputError("COCO results are written as JSON", "End the name with .json.", place=str(out))
-    scores = read_results(file, options)[1]
+    results, scores = read_results(file, options)
     if not (n := len(scores)):
         raise NoRowsError.after({}, place=str(file))
+    inputs: dict[str, Any] = {"confidence": scores} | ({"by": groups_of(results, file, options)} if has_groups else {})
     records = decoded(file, list[dict[str, msgspec.Raw]], "")  # The other fields stay as they were written.
     if isinstance(saved, Calibrator):
-        _write(out, records, {"score": saved.predict_proba(confidence=scores).tolist()})
+        _write(out, records, {"score": saved.predict_proba(**inputs).tolist()})
         return Applied(str(out), saved.describe(), saved.source, n, 0, ["score"], [], None, None, 0, False)
-    columns = new_columns(saved, {"confidence": scores}, np.arange(n), n, set().union(*records))
+    columns = new_columns(saved, inputs, np.arange(n), n, set().union(*records))
     _write(out, records, {column.name: column.to_list() for column in columns})
     return decided(saved, out, [Tally.of(columns, n)], [], 0)
 

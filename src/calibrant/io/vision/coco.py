@@ -16,7 +16,7 @@ from calibrant.data.predictions import Predictions
 from calibrant.evaluation.detection import MOST_PER_IMAGE_AND_CLASS, Matches
 from calibrant.io.files import File
 from calibrant.io.options import ReadOptions
-from calibrant.io.vision.coco_files import Boxes, Truth, boxes_of, check_each, id_of, read_results, read_truth
+from calibrant.io.vision.coco_files import Boxes, Result, Truth, boxes_of, check_each, id_of, read_results, read_truth
 from calibrant.io.vision.recognition import refuse_other_options
 
 _OPTIONS = "label_file", "iou", "min_score", "by", "cluster", "percent", "drop_missing"
@@ -155,6 +155,18 @@ def _check_reading(truth: TrueBoxes, found: Boxes, hits: int, iou: float, name: 
     if more >= 5 * hits + _LEAST_EVIDENCE:
         problem = f"it has {plural(hits, 'hit')}, and {more:,} if the classes are disregarded"
         raise InputError(problem, "Number its classes as the truth's categories are numbered.", place=name)
+
+
+def groups_of(results: list[Result], file: File, options: ReadOptions) -> Array:
+    """Of detections that are not matched. Only a file of truth, which may be of other images, names the classes."""
+    if options.by is None or options.label_file is None:
+        remedy = f"Pass the fit's {option('by')}, and its {option('label_file')} for the classes' names."
+        raise InputError("the calibrator has an offset for each group", remedy)
+    truth_file = File.at(Path(options.label_file).expanduser())
+    truth = TrueBoxes.of(read_truth(truth_file), truth_file)
+    found = boxes_of(results, [], truth.classes)
+    check_each(file, found.classes >= 0, f"the category_id is not in {truth_file}", "Give the truth of the fit.")
+    return _groups(options.by, found, truth.names)
 
 
 def _groups(by: str, found: Boxes, names: list[str]) -> Array:
