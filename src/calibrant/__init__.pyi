@@ -18,6 +18,8 @@ from .comparison.paper import results_table as results_table
 from .comparison.runs import RunComparison as RunComparison
 from .data.multilabel import MultiLabel as MultiLabel
 from .data.predictions import Predictions as Predictions
+from .diagnosis.monitor import Monitor as Monitor
+from .diagnosis.monitor import monitor as monitor
 from .diagnosis.scan import Scan as Scan
 from .diagnosis.scan import scan as scan
 from .diagnosis.search import Segment as Segment

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from calibrant._version import __version__
 from calibrant.cli import process
-from calibrant.cli.commands import apply, check, compare, fit, report, scan, sets, threshold
+from calibrant.cli.commands import apply, check, compare, fit, monitor, report, scan, sets, threshold
 
 app = App(
     name="calibrant",
@@ -28,6 +28,7 @@ for command in (
     threshold.threshold,
     sets.sets,
     check.check,
+    monitor.monitor,
 ):
     app.command(command)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ Side = Literal["at most", "at least"]
 
 DEFAULT_MARGIN = 0.02
 ECE = "ECE"
+LOWERED_SHARE = 0.5  # Of the rarer outcome's rate, in place of a void limit.
 LEFT_OUT = "Share of rows left out"
 _MOST_GROWTH = 10_000  # Past this many times the rows, the truth is in effect at the limit.
 
@@ -96,6 +97,11 @@ def rarer_rate(report: Report) -> float:
     return max(min(report.observed_rate, 1 - report.observed_rate), 0.0)
 
 
+def is_void(view: str, asked: float, rarer_rate: Any) -> Any:
+    """Whether a limit on the ECE would pass a risk model that rules out the rarer outcome."""
+    return (view == "positive-class") & (asked >= rarer_rate)
+
+
 def _guess(ece: Estimate) -> float:
     """A guess at the true ECE, good enough to plan a sample size by."""
     return math.sqrt(max(ece.value**2 - (ece.noise_floor or 0) ** 2, 0))
@@ -116,10 +122,10 @@ def _figure(ece: Estimate) -> Figure:
 def ece_criteria(report: Report, asked: float) -> list[Criterion]:
     criteria = []
     for name, (own, figure) in _eces(report).items():
-        is_void = report.view == "positive-class" and asked >= rarer_rate(own)
-        limit = rarer_rate(own) / 2 if is_void else asked
+        is_lowered = is_void(report.view, asked, rarer_rate(own))
+        limit = rarer_rate(own) * LOWERED_SHARE if is_lowered else asked
         criterion = judge(ECE, "at most", limit, figure, report.n, _guess(own.ece))
-        criteria.append(replace(criterion, lowered_from=asked if is_void else None).of_group(name))
+        criteria.append(replace(criterion, lowered_from=asked if is_lowered else None).of_group(name))
     if finer := hidden_error(report):
         criteria += _if_hidden(criteria[0], finer.binning, _figure(finer.ece))
     return criteria

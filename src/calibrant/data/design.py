@@ -111,6 +111,7 @@ class Design:
     outcome: object = None  # The record of a kind of outcome that was made into these rows, such as votes.
     features: Mapping[str, Any] = {}  # Other columns that a reader kept, for `scan`. They have every row.
     named_features: Sequence[str] = ()  # Those of them that the user asked for by name.
+    waiting: Mapping[str, int] = {}  # How many rows of each group a reader left out for want of a label.
     _find_ids: Callable[[], Array | None] | None = None
 
     def __init__(

@@ -205,13 +205,13 @@ def possible_logs(folder: Path, options: ReadOptions) -> list[File]:
 def open_tables(named: Sequence[File], options: ReadOptions) -> Source:
     """Tables or arrays as one, whatever else they might be. A folder stands for the parts of a table in it."""
     open_file = partial(_open_file, options=options)
-    if len(named) == 1 and not named[0].path.is_dir():
+    if len(named) == 1 and not named[0].path.is_dir() and not (options.by and "=" in str(named[0].path.absolute())):
         return open_file(named[0])
     from calibrant.io.tables.folders import partitions_of, parts_of
 
     files = [part for f in named for part in (parts_of(f.path, options, open_file) if f.path.is_dir() else [f])]
     check_named_once(files)
-    sources = list(map(in_partition, map(open_file, files), partitions_of(files, named)))
+    sources = list(map(in_partition, map(open_file, files), partitions_of(files, named, options.by)))
     return stacked(sources, lambda name: is_wanted(name, options))
 
 

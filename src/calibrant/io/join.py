@@ -49,7 +49,9 @@ class IdIndex:
         return len(self._rows) - len(self.twins()[0]) - self.n_used
 
 
-def joined_labels(batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bool) -> tuple[Batch, list[str]]:
+def joined_labels(
+    batch: Batch, labels: Batch, names: tuple[str, str], drop_missing: bool, may_lack_all: bool = False
+) -> tuple[Batch, list[str]]:
     """The labels in the order of the scores' ids, and notes. With `drop_missing`, a row may lack a label."""
     ours, theirs = as_ids(batch.columns[names[0]], names[0]), as_ids(labels.columns[names[1]], names[1])
     if ours.equals(theirs):
@@ -63,7 +65,7 @@ def joined_labels(batch: Batch, labels: Batch, names: tuple[str, str], drop_miss
         raise InputError(problem, remedy, place=labels.place(repeats[0]), row=repeats[0], count=len(repeats))
     rows = pl.Series(index.find(ours)).replace(-1, None)
     absent, unused = rows.is_null().arg_true(), index.n_unused
-    if len(absent) and (not drop_missing or len(absent) == len(rows)):
+    if len(absent) and (not drop_missing or (len(absent) == len(rows) and not may_lack_all)):
         problem = f"the id {quoted(ours[absent[0]])} is not in the file of labels"
         example = f" Its first is {quoted(theirs[0])}." if len(theirs) else ""
         remedy = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from calibrant._base.errors import InputError, option
 from calibrant.io.log_options import LogOptions
@@ -91,6 +91,7 @@ class ReadOptions(LogOptions):
     percent: bool = False
     renormalise: bool = False
     drop_missing: bool = False
+    awaits_labels: ClassVar[bool] = False  # Whether a missing label may yet come, and so is no fault.
 
     def __post_init__(self) -> None:
         if self.sites is not None:

@@ -245,7 +245,9 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
     if label_source is not None:
         labels = label_source.load(*schema.columns(apart=True))
         if schema.join is not None:
-            labels, notes = joined_labels(batch, labels, schema.join, may_lack_ids(schema, options, labels))
+            labels, notes = joined_labels(
+                batch, labels, schema.join, may_lack_ids(schema, options, labels), options.awaits_labels
+            )
         for names in schema.shared:
             check_in_step(batch, labels, names)
     mask = _mask_in(Path(str(options.mask))) if is_mask_file else None

@@ -14,6 +14,7 @@ _LOADERS = {
     "score-calibrator": "recalibration.scores:load_score_calibrator",
     "rule": "selective.rule:load_rule",
     "sets": "selective.sets:load_sets",
+    "monitor-state": "diagnosis.monitor:load_monitor",
     "accumulator": "streaming.accumulator:Accumulator.load",
 }
 

@@ -32,6 +32,11 @@ class _UnalignedError(Exception):
 
 def accumulate(binning: Binning, inputs: dict[str, Any], classwise: bool = True) -> Accumulator:
     """The totals of `evaluate`'s inputs, of which some are Dask collections. Rows are matched by position."""
+    return added_up(Accumulator.on(binning, classwise), inputs)
+
+
+def added_up(empty: _R, inputs: dict[str, Any]) -> _R:
+    """The sum of a copy of `empty` for each partition, which is given to its `update`."""
     kind, scores = declared_scores(*(inputs.get(name) for name in ("probs", "logits", "confidence")))
     given = {name: value for name, value in inputs.items() if value is not None}
     if (ids := given.pop("ids", None)) is not None and "cluster" not in given:
@@ -39,9 +44,7 @@ def accumulate(binning: Binning, inputs: dict[str, Any], classwise: bool = True)
     factors = {} if factor_values(given.get("by")) is None else _settled_factors(given.pop("by"))
     columns = {kind: scores} | {name: given[name] for name in _PER_ROW if not isinstance(given.get(name, ""), str)}
     columns |= {f"{_FACTOR}{rule}": column for rule, column in factors.items()}
-    add_up = partial(
-        _add_up, Accumulator.on(binning, classwise), list(columns), {k: given[k] for k in given.keys() - columns}
-    )
+    add_up = partial(_add_up, empty, list(columns), {k: given[k] for k in given.keys() - columns})
     if all(_is_frame(column) and column.npartitions == scores.npartitions for column in columns.values()):
         try:
             return summed_in_a_tree(_of_frames(add_up, list(columns.values())), dask.compute)  # type: ignore[no-any-return]

@@ -29,6 +29,7 @@ from calibrant.data.names import (
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import Role, Schema
 from calibrant.data.scores import FLOAT64, Scores
+from calibrant.data.waiting import NO_LABEL_YET, LeftOut, waiting_by_group
 from calibrant.io.log_options import GRADING_RULE
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables import evidence
@@ -83,12 +84,15 @@ class Assembly:
         self._notes: list[str] = [schema.pointer] if schema.pointer else []
         self._outcome_role: Role = "label" if "label" in schema.roles else "correct"
         self._label_names = schema.roles[self._outcome_role].names
+        self._waiting: dict[str, int] = {}
         self._as_written: tuple[Labels, ReadScores] | None = None
 
     def predictions(self, name: str, notes: Sequence[str] = (), mask: Any = None) -> Predictions | MultiLabel:
         try:
             return self._build(name, notes, mask)
         except InputError as error:
+            if isinstance(error, NoRowsError):
+                error.left_out = LeftOut(error.left_out, self._waiting)
             if not error.retry and self._as_written is not None:
                 from calibrant.io.tables.remedies import cell_options
 
@@ -144,15 +148,22 @@ class Assembly:
             # Letters name the options of a question, not classes.
             is_choice = keywords["classes"] == ["A", "B"] and scores.classes is None and keywords["pos_label"] is None
             keywords["view"] = self.options.view or ("top-label" if is_choice and scores.values.ndim > 1 else None)
+        asked = [rows for _, rows in self._leave_out]
+        if self.options.awaits_labels and not is_multilabel and y.ndim == 1:
+            self._leave_out.append((NO_LABEL_YET, missing(y)))
         if self.options.drop_missing:
             self._drop_missing(scores, y, is_multilabel)
         has_cases = (
             scores.values.ndim > 2 or self.class_axis is not None or (scores.kind == "confidence" and y.ndim > 1)
         )
         keywords |= {"mask": mask, **self._side_columns(has_cases), "_leave_out": self._leave_out}
+        if len(self._leave_out) > len(asked) and "by" in self.schema.roles and y.shape == (self.batch.n_rows,):
+            self._waiting = waiting_by_group(y, keywords["by"], keywords["mask"], asked)
         made = (MultiLabel if is_multilabel else Predictions)(
             y, notes=[spelled(text, "command line") for text in (*notes, *self._notes)], **keywords
         )
+        if isinstance(made, Predictions):
+            made.design.waiting = self._waiting
         if isinstance(made, Predictions) and any(self.schema.features):
             self._keep_features(made)
         if is_table and isinstance(made, Predictions):
@@ -437,7 +448,7 @@ def _only_label(column: Column) -> str | None:
 
 def may_lack_ids(schema: Schema, options: ReadOptions, labels: Batch) -> bool:
     """Whether ids that a file of labels lacks are left to `Assembly`, as where it lists one class alone."""
-    if options.drop_missing or options.absent_label is not None:
+    if options.drop_missing or options.awaits_labels or options.absent_label is not None:
         return True
     names = (schema.roles.get("label") or schema.roles["correct"]).names
     return len(names) == 1 and all(_only_label(labels.columns[names[0]][:rows]) for rows in (100, None))

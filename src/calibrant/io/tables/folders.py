@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from calibrant._base.errors import InputError
 from calibrant._base.wording import listed, natural
-from calibrant.data.names import are_numbered
+from calibrant.data.names import are_numbered, comma_list, folded
 from calibrant.io.files import File
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Source, is_wanted
@@ -77,13 +78,18 @@ def _has_columns(file: File, names: Sequence[str], open_file: Callable[[File], S
     return False
 
 
-def partitions_of(files: Sequence[File], named: Sequence[File]) -> list[dict[str, str | None]]:
-    """The cells that folders such as site=north give to each file's rows, below the folder that holds all of them."""
+def partitions_of(files: Sequence[File], named: Sequence[File], by: Any = None) -> list[dict[str, str | None]]:
+    """The cells that folders such as site=north give to each file's rows, below the folder that holds all of them.
+
+    A folder above counts only if `by` names it, as when one day's partition is read alone.
+    """
+    asked = {folded(item.partition(":")[0]) for item in comma_list(by or [])}
     folders = [os.path.abspath(file.path if file.path.is_dir() else file.path.parent) for file in named]
     depth = len(Path(os.path.commonpath(folders)).parts)
     found = []
     for file in files:
-        pairs = (re.fullmatch(r"([^=]+)=(.*)", name) for name in Path(os.path.abspath(file.path)).parts[depth:-1])
+        every = (re.fullmatch(r"([^=]+)=(.*)", name) for name in Path(os.path.abspath(file.path)).parts[:-1])
+        pairs = (pair for k, pair in enumerate(every) if pair and (k >= depth or folded(unquote(pair[1])) in asked))
         found.append({unquote(pair[1]): unquote(pair[2]) for pair in pairs if pair and pair[2] != _NO_VALUE})
     keys = dict.fromkeys(key for cells in found for key in cells)
     return [{key: cells.get(key) for key in keys} for cells in found]

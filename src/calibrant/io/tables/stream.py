@@ -135,7 +135,7 @@ class Stream:
             read = Assembly(self.schema, self.options, *rows).predictions(self.name)
             return cast(Predictions, read) if self.options.multilabel else single_label(read)
         except NoRowsError as error:
-            return dict(error.left_out)
+            return cast(dict[str, int], error.left_out)
 
     def _contents(self, rows: Rows, n_rows: int) -> Contents:
         return contents_of(self.schema, self.options, rows) + id_contents(self.schema, rows[0], n_rows)
