@@ -31,8 +31,10 @@ def main(folder, quick):
         clean, rng = trained.images.numpy(), np.random.default_rng(seed)
         images = torch.cat([torch.tensor(CORRUPTIONS[kind](clean, level, rng)).float() for kind, level in CELLS])
         by = pl.DataFrame(CELLS, ["corruption", "level"], orient="row")[np.arange(len(images)) // len(clean)]
-        for name, scaled in product(networks, (False, True)):
-            runs.setdefault(name + ", scaled" * scaled, []).append(networks[name][seed].predict(scaled, images, by))
+        for name, seeds in networks.items():
+            predictions = seeds[seed].predict(False, images, by)
+            runs.setdefault(name, []).append(predictions)
+            runs.setdefault(f"{name}, scaled", []).append(seeds[seed].calibrator.apply(predictions))
 
     drawn = cb.compare({name: runs[name] for name in DRAWN})
     print(drawn)
