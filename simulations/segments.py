@@ -9,7 +9,7 @@ import calibrant as cb
 from simulations.clusters import draw_clusters, shared_normal
 from simulations.runner import print_table, run_cells, seeded
 
-REPLICATES = 500
+REPLICATES = 200
 CURVES = {
     "calibrated": lambda p: p,
     "shifted": lambda p: expit(logit(p) + 0.5),
@@ -98,7 +98,7 @@ def main(replicates=REPLICATES):
         [[design, f"{n:,}", *(f"{100 * rate:.1f}" for rate in row)] for (design, _, n), row in rows],
     )
     cells = [*PLANTED, (10_000, 0.05)]
-    results = np.array(run_cells(planted, [(*cell, replicates) for cell in cells]))
+    results = np.array(run_cells(planted, [(*cell, 2 * replicates) for cell in cells]))
     print_table(
         ["Rows", "Gap", "Found %", "Named %", "Interval covers %", "Bias of the gap", "Bias of the effect"],
         [

@@ -13,7 +13,7 @@ from calibrant._base.types import Array
 from calibrant._kernels.segments import N_SUMS, add_to_cells, add_to_units
 from calibrant.diagnosis.curve import Curve
 from calibrant.diagnosis.features import EVERY_ROW, LEAST_ROWS, Condition, Feature
-from calibrant.diagnosis.tails import Maximum, normal_score
+from calibrant.diagnosis.tails import Maximum, normal_score, passing_both
 from calibrant.stats.totals import ratio
 
 N_UNITS = 256  # Clusters are dealt into so many units, which are as independent as they are.
@@ -194,7 +194,8 @@ class Candidates:
         wider = np.where(is_tried[self._wider] | ~self._is_new[self._wider], share[self._wider], 1)
         wider[1, ~self.is_pair] = 1  # One condition has one neighbour.
         overlap = np.sqrt(ratio(share * (1 - wider), wider * (1 - share)).clip(0, 1))
-        return Ranking(z, penalty, either * inflation[1], is_tried, Maximum.of(overlap[:, is_tried], penalty[is_tried]))
+        maximum = Maximum.of(overlap[:, is_tried], penalty[is_tried], passing_both(share[is_tried]))
+        return Ranking(z, penalty, either * inflation[1], is_tried, maximum)
 
     def _design_effects(self, by_unit: Array, share: Array, independent: Array) -> Array:
         """How many times clusters raise the variance of each centred sum, and of each plain one.

@@ -57,8 +57,6 @@ class Feature:
 
     def codes(self, column: pl.Series) -> Array:
         """Each row's level."""
-        if isinstance(column.dtype, pl.Enum) and not column.has_nulls():
-            return np.asarray(self.codes(column.dtype.categories)[column.to_physical().to_numpy()])
         if self.form == "words":
             codes = self._places(column)
             if (others := np.flatnonzero(codes == len(self.words))).size:  # Only these need tidying.
@@ -248,11 +246,9 @@ def series_of(column: Any) -> pl.Series:
             places, cells = column.factorize()
         except (TypeError, NotImplementedError):
             return pl.Series([[]] * len(column))
-        words = [*map(str, cells.tolist()), None]
-        is_category = column.dtype.name == "category" or (len(words) <= _MOST_LEVELS and _is_word(words[0]))
-        return pl.Series(words, dtype=pl.Enum(list(dict.fromkeys(words[:-1]))) if is_category else pl.String).gather(
-            places
-        )
+        words = list(map(str, cells.tolist()))
+        dtype = pl.Enum(list(dict.fromkeys(words))) if column.dtype.name == "category" else pl.String
+        return pl.Series([*words, None], dtype=dtype).gather(places)
     array = np.fromiter(column, object) if isinstance(column, (list, tuple)) else np.asarray(column)
     if array.dtype.kind in "mM":
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))

@@ -44,11 +44,11 @@ class Maximum:
     counts: Array
 
     @classmethod
-    def of(cls, correlations: Array, penalties: Array) -> "Maximum":
+    def of(cls, correlations: Array, penalties: Array, weights: Array | float = 1.0) -> "Maximum":
         """From `correlations[neighbour, sum]`, 0 for none, and whole penalties, no less than the neighbours'."""
         steps = np.ceil(_STEPS * np.sqrt((1 - correlations) / (1 + correlations))).astype(np.intp)
         counts = np.zeros((int(penalties.max(initial=0)) + 1, _STEPS + 1, _STEPS + 1))
-        np.add.at(counts, (penalties.astype(np.intp), *steps), 1)
+        np.add.at(counts, (penalties.astype(np.intp), *steps), weights)
         return cls(counts)
 
     def p_value(self, square: float) -> float:
@@ -66,6 +66,15 @@ class Maximum:
             if abs(step) < 0.02:
                 break
         return max(square, 0) + 0.005  # Beyond what is left of the error, so that whatever passes has p <= alpha.
+
+
+def passing_both(share: Array) -> Array:
+    """At most what part of a segment's chance of passing against the curve is left, if it must against the model too.
+
+    For a calibrated model the two sums have a correlation of at most sqrt(1 - share). For any other, one side is lost.
+    """
+    correlation = np.sqrt(1 - share)
+    return np.asarray(np.maximum(2 * ndtr(-3 * np.sqrt((1 - correlation) / (1 + correlation))), 0.7))
 
 
 def selected_mean(z: float, critical: float) -> float:
