@@ -9,7 +9,6 @@ from calibrant.data.arrays import factor_values, is_lazy
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.data.predictions import Predictions, as_predictions
 from calibrant.evaluation.builder import Request
-from calibrant.evaluation.multilabel import report_on_labels
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
@@ -95,6 +94,8 @@ def evaluate(
     if isinstance(y, MultiLabel):
         if classwise is not None:
             raise InputError("each of several labels is always measured alone", "Leave it out.", argument="classwise")
+        from calibrant.evaluation.multilabel import report_on_labels
+
         return report_on_labels(as_multilabel(y, **inputs), request)  # type: ignore[return-value]
     if not any(map(is_lazy, (y, *inputs.values(), *(factor_values(by) or ())))):
         return report_on(as_predictions(y, **inputs), request)

@@ -74,6 +74,8 @@ class OutputFlags:
 
     def look(self) -> dict[str, Any]:
         """How figures are drawn, checked, as `plot` takes it."""
+        if (self.axis, self.limits, self.size) == ("auto", None, None):
+            return {}
         from calibrant.output.canvas import checked_size, checked_zoom
 
         zoom = checked_zoom(self.axis, numbers_in(self.limits, "limits"))

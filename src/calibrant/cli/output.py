@@ -13,8 +13,6 @@ from calibrant._base.progress import note
 from calibrant._base.wording import reason_of
 from calibrant._kernels.numba_internals import listen
 from calibrant.cli.options import OutputFlags, PaperFlags
-from calibrant.comparison.paper import METHODS_ENDINGS, TABLE_ENDINGS, Reports, ending_of, results_table
-from calibrant.output.canvas import file_format
 from calibrant.output.result import Result
 
 
@@ -52,8 +50,12 @@ def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targ
         raise InputError("--json and --markdown both replace the summary", "Choose one.")
     output.look()
     if output.plot is not None:
+        from calibrant.output.canvas import file_format
+
         file_format(output.plot)
-    if isinstance(output, PaperFlags):
+    if isinstance(output, PaperFlags) and (output.table or output.methods):
+        from calibrant.comparison.paper import METHODS_ENDINGS, TABLE_ENDINGS, ending_of
+
         for path, endings in ((output.table, TABLE_ENDINGS), (output.methods, METHODS_ENDINGS)):
             if path is not None:
                 ending_of(path, endings)
@@ -67,6 +69,8 @@ def emit(result: Result, output: OutputFlags, figure: str | None = None) -> None
         (output.plot, partial(result.plot, figure=figure, **output.look())),
     ]
     if isinstance(output, PaperFlags) and (output.table or output.methods):
+        from calibrant.comparison.paper import Reports, results_table
+
         table = results_table(cast(Reports, result))
         files += [(output.table, table.save), (output.methods, table.save_methods)]
     # Files come first, so that a closed pipe cannot lose them.

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from calibrant._base.types import Kind
@@ -43,7 +44,6 @@ _USUAL = {
     "time": r"time|t|duration|tte|aval|follow_?up|event_?time|days|months|years|(time|days|months|years)_.+",
     "label matrix": r"(label|target|true|y)_(?!(prob|logit|pred)).+",
 }
-_PATTERNS = {role: re.compile(f"{_SPLIT}({pattern})") for role, pattern in _USUAL.items()}
 _INDEX = re.compile(r"|unnamed:_\d+(_\d+)?|index|__index_level_\d+__")
 _CLASS_PREFIX = re.compile(rf"(p|pr|score|class|_pred|prediction_score|{_PREDICTED}({_PROBABILITY}|{_LOGIT}))[_(\[]?")
 _WHOLE, _DECIMAL = re.compile(r"([+-]?\d{1,30})([.,]0*)?"), re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
@@ -133,8 +133,13 @@ def label_value(text: str) -> Hashable:
     return int(value) if (value := float(text)).is_integer() else value
 
 
+@cache
+def _pattern(role: str) -> re.Pattern[str]:
+    return re.compile(f"{_SPLIT}({_USUAL[role]})")
+
+
 def is_usual(name: str, role: str) -> bool:
-    return _PATTERNS[role].fullmatch(folded(name)) is not None
+    return _pattern(role).fullmatch(folded(name)) is not None
 
 
 def usual_names(names: Iterable[str], role: str) -> list[str]:

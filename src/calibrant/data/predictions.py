@@ -168,7 +168,8 @@ class Predictions:
         self.columns = dict(columns or {})
         self.kind, given = declared_scores(probs, logits, confidence)
         check_row_order(y=y, **{self.kind: given}, sample_weight=sample_weight, by=by, cluster=cluster, mask=mask)
-        given = in_order_of(classes, given)
+        if classes is not None and hasattr(given, "columns"):
+            given = in_order_of(classes, given)
         read_scores = to_scores if getattr(given, "is_cpu", True) else scores_in_place
         scores, labels = read_scores(given, self.kind), to_labels(y)
         self.cases = None

@@ -62,10 +62,11 @@ _MOST_ROWS = 200
 _DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mixed": "mixed"}
 
 
-def report_summary(report: Report) -> Document:
+def report_summary(report: Report, *charts: Chart) -> Document:
     details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
     measures, sites = Section(None, [_measures(report), *details]), sites_summary(report) if report.sites else []
-    return _document(report, [measures, *sites, *_outcome_section(report, in_full=False), *_sources_section(report)])
+    sections = [measures, *sites, *_outcome_section(report, in_full=False), *_sources_section(report)]
+    return _document(report, sections, *charts)
 
 
 def report_page(report: Report) -> Document:
@@ -83,15 +84,13 @@ def report_page(report: Report) -> Document:
         *(unbinned_sections(report) if report.unbinned else []),
         Section("How to read this", _reading_notes(report)),
     ]
-    return _document(report, sections, curve_chart(report) if clinical else None)
+    return _document(report, sections, curve_chart(report) if clinical else report_chart(report))
 
 
-def _document(report: Report, sections: Sequence[Section], chart: Chart | None = None) -> Document:
+def _document(report: Report, sections: Sequence[Section], *charts: Chart) -> Document:
     title = "Calibration report" if report.name is None else f"Calibration of {report.name}"
     findings = Bullets([finding.text for finding in report.findings])
-    opening = Section(
-        None, [findings, Notes([*report.notes, *approximation_words(report)]), chart or report_chart(report)]
-    )
+    opening = Section(None, [findings, Notes([*report.notes, *approximation_words(report)]), *charts])
     return Document(title, subtitle(report), [opening, *sections], report.columns)
 
 
@@ -175,7 +174,9 @@ def _measures(report: Report, in_full: bool = False) -> Table:
         limits = {name: getattr(report.intervals, name.lower()) for name in ("Accuracy", "AUROC", "Brier", "NLL")}
         words = {name: f"{interval} {interval_words(own)}; " for name, own in limits.items()}
         cells = [(name, value, words.get(name, "") + note) for name, value, note in cells]
-    return Table(None, cells + (summary_rows(report) if report.unbinned and not in_full else []), "lrl")
+    elif not in_full and report.unbinned and report.unbinned.risk:
+        cells += summary_rows(report)
+    return Table(None, cells, "lrl")
 
 
 def _bins_across(report: Report) -> list[Block]:

@@ -127,6 +127,9 @@ class Report(Result):
     def _summary(self) -> Document:
         return layout.report_summary(self)
 
+    def _in_notebook(self) -> Document:
+        return layout.report_summary(self, self._chart())
+
     def _page(self) -> Document:
         return layout.report_page(self)
 

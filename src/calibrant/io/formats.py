@@ -2,8 +2,9 @@
 
 import errno
 import pkgutil
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,12 +19,17 @@ from calibrant._base.types import Paths
 from calibrant._base.wording import reason_of
 from calibrant.data.predictions import Predictions
 from calibrant.io.files import File, check_columns, expand, size_of
+from calibrant.io.log_options import is_for_logs, names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Source, in_partition, is_wanted, stacked
 
 _JSON, _JSON_STARTS = (".json", ".jsonl", ".ndjson"), (b"{", b"[")
 Log = dict[str, Predictions]  # By kind of confidence, the default first.
 _WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
+REPLY_FIELDS = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
+SAMPLE_FIELDS = ("samples", "responses", "replies", "completions", "generations")
+LOGPROB_FIELDS = ("token_logprobs", "top_logprobs", "logprobs")
+_SCORE = re.compile(r"(?:^|_)(?:conf|confidence|prob[as]?|probabilit(?:y|ies)|logits?)(?![a-z])", re.I)
 
 
 class Format(Protocol):
@@ -246,3 +252,18 @@ def _blaming(path: Path) -> Iterator[None]:
         remedy = "Check that it is whole, and in the format that its ending names."
         remedy += " If so, memory ran out." * (not isinstance(error, Exception))  # Polars then panics too.
         raise InputError(f"it cannot be read ({reason})", remedy, place=str(path)) from error
+
+
+def has_scores(names: Iterable[str], options: Any) -> bool:
+    """Whether records with these fields hold their own numbers, by their names or by the options."""
+    return names_scores(options) or any(map(_SCORE.search, names))
+
+
+def may_hold_replies(names: Sequence[str], options: Any) -> bool:
+    """Whether a table with these columns may be a log. Only its cells can tell."""
+    if options.reply or options.samples or options.logprobs:
+        return True
+    has_replies = any(
+        re.sub(r"[\s.-]+", "_", name.strip().lower()) in (*REPLY_FIELDS, *SAMPLE_FIELDS) for name in names
+    )
+    return has_replies and (is_for_logs(options) or not has_scores(names, options))

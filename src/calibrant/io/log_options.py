@@ -1,15 +1,9 @@
-"""The options that only a language model's log takes, and the names that tell a log from a table."""
+"""The options that only a language model's log takes."""
 
-import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 GRADING_RULE = "An answer is right if it equals the true one after normalising case, markup and numbers."
-REPLY_FIELDS = ("response", "reply", "completion", "output", "generation", "model_output", "model_response")
-SAMPLE_FIELDS = ("samples", "responses", "replies", "completions", "generations")
-LOGPROB_FIELDS = ("token_logprobs", "top_logprobs", "logprobs")
-_SCORE = re.compile(r"(?:^|_)(?:conf|confidence|prob[as]?|probabilit(?:y|ies)|logits?)(?![a-z])", re.I)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,18 +48,3 @@ def is_for_logs(options: LogOptions) -> bool:
 
 def names_scores(options: Any) -> bool:
     return any(getattr(options, name) for name in ("confidence", "probs", "logits", "kind", "score", "uncertainty"))
-
-
-def has_scores(names: Iterable[str], options: Any) -> bool:
-    """Whether records with these fields hold their own numbers, by their names or by the options."""
-    return names_scores(options) or any(map(_SCORE.search, names))
-
-
-def may_hold_replies(names: Sequence[str], options: Any) -> bool:
-    """Whether a table with these columns may be a log. Only its cells can tell."""
-    if options.reply or options.samples or options.logprobs:
-        return True
-    has_replies = any(
-        re.sub(r"[\s.-]+", "_", name.strip().lower()) in (*REPLY_FIELDS, *SAMPLE_FIELDS) for name in names
-    )
-    return has_replies and (is_for_logs(options) or not has_scores(names, options))

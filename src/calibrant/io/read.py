@@ -19,13 +19,14 @@ from calibrant.io.formats import (
     check_named_once,
     check_sheet,
     format_of,
+    may_hold_replies,
     named_files,
     open_table,
     open_tables,
     possible_logs,
 )
 from calibrant.io.join import check_in_step, joined_labels
-from calibrant.io.log_options import LogOptions, may_hold_replies
+from calibrant.io.log_options import LogOptions
 from calibrant.io.options import WHERE_LOGS_ARE_READ, FeatureOptions, ReadOptions
 from calibrant.io.tables.assembly import Assembly, Table, may_lack_ids
 from calibrant.io.tables.columns import check_distinct, find_schema, follow_up_pointer, score_columns
@@ -256,9 +257,9 @@ def _read_table(table: Table) -> Predictions | MultiLabel:
         from calibrant.io.tables.outcomes import assembly_for
 
         assembly = assembly_for(options)
-    return assembly(schema.having_seen(id_contents(schema, batch)), options, batch, labels).predictions(
-        name, notes, mask
-    )
+    if schema.cluster_candidates:
+        schema = schema.having_seen(id_contents(schema, batch))
+    return assembly(schema, options, batch, labels).predictions(name, notes, mask)
 
 
 def _mask_in(path: Path) -> Column:

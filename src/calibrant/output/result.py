@@ -16,7 +16,6 @@ from calibrant._base.types import PathLike
 from calibrant._version import __version__
 from calibrant.output.canvas import checked_size, checked_zoom, draw_chart, zoomed
 from calibrant.output.document import Chart, Document, Scale, plain_text
-from calibrant.output.markup import html_fragment, html_page, markdown
 
 if TYPE_CHECKING:
     import polars as pl
@@ -62,6 +61,9 @@ class Result(ABC):
     @abstractmethod
     def _chart(self) -> Chart: ...
 
+    def _in_notebook(self) -> Document:
+        return self._summary()
+
     def _figures(self) -> Mapping[str, Callable[[], Chart]]:
         """The figures that can be asked for by name."""
         return {"main": self._chart}
@@ -88,10 +90,14 @@ class Result(ABC):
 
     def to_markdown(self, path: PathLike | None = None) -> str:
         """The summary as Markdown, also written to `path` if one is given."""
+        from calibrant.output.markup import markdown
+
         return written(markdown(self._summary()), path)
 
     def to_html(self, path: PathLike | None = None) -> str:
         """One self-contained page that works offline, also written to `path` if one is given."""
+        from calibrant.output.markup import html_page
+
         return written(html_page(self._page()), path)
 
     def plot(
@@ -129,7 +135,9 @@ class Result(ABC):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return html_fragment(self._summary())
+        from calibrant.output.markup import html_fragment
+
+        return html_fragment(self._in_notebook())
 
 
 def written(plain_text: str, path: PathLike | None) -> str:

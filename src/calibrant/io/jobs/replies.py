@@ -13,7 +13,7 @@ import polars as pl
 from calibrant._base.errors import InputError, option, spelled, takes
 from calibrant._base.wording import quoted
 from calibrant.io.files import File
-from calibrant.io.formats import LogFormat, format_of, named_files, open_tables, possible_logs
+from calibrant.io.formats import LogFormat, format_of, may_hold_replies, named_files, open_tables, possible_logs
 from calibrant.io.jobs.apply import refuse_idle_options
 from calibrant.io.jobs.decide import (
     RAW,
@@ -26,7 +26,7 @@ from calibrant.io.jobs.decide import (
     is_per_group,
     new_columns,
 )
-from calibrant.io.log_options import LogOptions, may_hold_replies, names_scores
+from calibrant.io.log_options import LogOptions, names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.source import Source
 from calibrant.recalibration.calibrator import Calibrator

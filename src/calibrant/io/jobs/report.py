@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calibrant._base.errors import option
 from calibrant._base.types import Paths
@@ -15,9 +15,12 @@ from calibrant.io.files import expand
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import all_rows, may_be_images, open_input
 from calibrant.io.tables.assembly import Table
-from calibrant.io.tables.stream import Summing, streamed, summing_here
+from calibrant.io.tables.pieces import surely_fits
 from calibrant.stats.binning import Binning
-from calibrant.streaming.accumulator import Accumulator
+
+if TYPE_CHECKING:
+    from calibrant.io.tables.stream import Summing
+    from calibrant.streaming.accumulator import Accumulator
 
 
 def report_on_files(
@@ -27,7 +30,7 @@ def report_on_files(
     *,
     classwise: bool | None,
     needs_one_label: bool,
-    workers: Summing | None,
+    workers: "Summing | None",
     **settings: Any,
 ) -> Report:
     """The report on some files. `workers` add up their pieces elsewhere; `bins` and `settings` go to `evaluate`."""
@@ -51,13 +54,13 @@ def report_on_files(
             return f"{option('strategy', 'quantile')} with clusters"
         return "the classwise part" if classwise else None
 
-    if (
-        stream := streamed(
-            opened, obstacle, workers is not None, takes_labels=not needs_one_label and classwise is None
-        )
-    ) is not None:
-        add_up = partial(_accumulated, binning, classwise is None)
-        return stream.total(add_up, workers or summing_here(stream)).report(**settings)
+    if workers is not None or (isinstance(opened, Table) and not surely_fits(opened.source, options)):
+        from calibrant.io.tables.stream import streamed, summing_here
+
+        takes_labels = not needs_one_label and classwise is None
+        if (stream := streamed(opened, obstacle, workers is not None, takes_labels)) is not None:
+            add_up = partial(_accumulated, binning, classwise is None)
+            return stream.total(add_up, workers or summing_here(stream)).report(**settings)
     rows = all_rows(opened)
     report = evaluate(single_label(rows) if needs_one_label else rows, classwise=classwise, **settings, **bins)
     if isinstance(opened, Table) or len(opened) < 2:
@@ -67,7 +70,9 @@ def report_on_files(
     return with_best_source(*with_sources(report, opened, settings["rng"]), settings["rng"])
 
 
-def _accumulated(binning: Binning, classwise: bool, batches: Iterable[Predictions | dict[str, int]]) -> Accumulator:
+def _accumulated(binning: Binning, classwise: bool, batches: Iterable[Predictions | dict[str, int]]) -> "Accumulator":
+    from calibrant.streaming.accumulator import Accumulator
+
     total = Accumulator.on(binning, classwise)
     for batch in batches:
         total.leave_out(batch) if isinstance(batch, dict) else total.update(batch)

@@ -12,8 +12,9 @@ from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
 from calibrant.data.names import cluster_candidates, folded, usual_names
 from calibrant.io.files import File
+from calibrant.io.formats import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, has_scores
 from calibrant.io.json_records import Block, dig, record_blocks, typical_record
-from calibrant.io.log_options import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, has_scores, is_for_logs
+from calibrant.io.log_options import is_for_logs
 from calibrant.io.logs.answer_key import AnswerKey
 from calibrant.io.logs.grading import as_truths
 from calibrant.io.logs.ledger import OTHER_IDS, Columns, Ledger, picked

@@ -10,8 +10,9 @@ from calibrant._base.errors import InputError
 from calibrant.data.names import MISSING, folded
 from calibrant.data.predictions import Predictions
 from calibrant.io.files import File
+from calibrant.io.formats import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS
 from calibrant.io.json_records import UNREADABLE, decode
-from calibrant.io.log_options import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, is_for_logs
+from calibrant.io.log_options import is_for_logs
 from calibrant.io.logs import plain
 from calibrant.io.logs.reading import read_log
 from calibrant.io.logs.statements import StatementReader

@@ -116,6 +116,12 @@ def can_be_sliced(source: Source) -> bool:
     return all(file.slicing is not None for file in source.parts or (source,))
 
 
+def surely_fits(source: Source, options: ReadOptions) -> bool:
+    """Whether the files are so small that they are loaded whole, whichever columns are read."""
+    size = sum(file.path.stat().st_size for file in source.parts or (source,)) if can_be_sliced(source) else None
+    return size is not None and size * 1000 < MOST_IN_MEMORY and not Pieces(source, options, (), ()).is_large
+
+
 def in_order(
     work: Callable[[Piece], _R], pieces: Iterable[Piece], done: Callable[[int], object], most: int = MOST_THREADS
 ) -> Generator[_R, None, None]:
