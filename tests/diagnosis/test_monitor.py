@@ -165,6 +165,31 @@ def test_files_tell_rows_apart_where_scores_are_tied(run_json):
     assert run_json("monitor", "compacted.parquet", *DAILY, "--state", "state.json")["n"] == 900
 
 
+def test_a_file_of_tied_scores_that_is_written_afresh_is_not_taken_for_a_grown_one(run):
+    frame = table(days([0], 900)).with_columns(prob=0.5)
+    for rows, code in ((frame[:300], 0), (frame[300:], 2)):
+        rows.write_csv("today.csv")
+        assert run("monitor", "today.csv", *DAILY, "--state", "state.json")[0] == code
+
+
+def test_unlabelled_rows_are_known_by_their_scores():
+    first, second, third = (some(ROWS, slice(k, k + 300)) for k in (0, 300, 600))
+    kept(first)
+    for rows in (second, third):
+        result = kept(rows | {"y": [None] * 300})
+    assert counts(result) == [("pending", 300, 600)]
+    assert counts(kept(third)) == [("pending", 600, 300)]
+    assert counts(kept(some(ROWS, slice(1000)))) == [("counted", 1000, 0)]
+
+
+def test_the_rows_that_lacked_a_label_may_come_alone():
+    day, is_late = some(ROWS, slice(1000)), np.arange(1000) % 9 == 0
+    early = day | {"y": np.where(is_late, np.nan, day["y"])}
+    kept(early)
+    for rows in (some(day, is_late), early, day):
+        assert figures(kept(rows)) == approx(figures(cb.monitor(**day, max_ece=0.02)))
+
+
 def test_clusters_that_span_parts_never_give_more_evidence_and_are_not_kept():
     rows = days([0.2], 3000, design="clusters")
     rows["cluster"] = np.char.add("patient-", rows["cluster"].astype(str))

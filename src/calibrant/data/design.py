@@ -15,6 +15,7 @@ from calibrant.data.names import MISSING
 
 if TYPE_CHECKING:
     from calibrant.data.grouping import Grouping
+    from calibrant.data.waiting import Waiting
 
 _R = TypeVar("_R")
 _WEIGHT_RANGE = 1e-70, 1e70  # Products of four weights stay finite.
@@ -111,7 +112,7 @@ class Design:
     outcome: object = None  # The record of a kind of outcome that was made into these rows, such as votes.
     features: Mapping[str, Any] = {}  # Other columns that a reader kept, for `scan`. They have every row.
     named_features: Sequence[str] = ()  # Those of them that the user asked for by name.
-    waiting: Mapping[str, int] = {}  # How many rows of each group a reader left out for want of a label.
+    waiting: "Waiting | None" = None  # The rows of groups that a reader left out for want of a label.
     _find_ids: Callable[[], Array | None] | None = None
 
     def __init__(

@@ -1,35 +1,43 @@
-"""Rows whose labels have not come yet, counted by group."""
+"""Rows whose labels have not come yet."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibrant._base.errors import NoRowsError
 from calibrant._base.types import Array
-from calibrant.data.arrays import missing, numbered
-from calibrant.data.levels import name_of
+from calibrant.data.arrays import missing
+from calibrant.data.predictions import Predictions
 
 NO_LABEL_YET = "no label yet"
+_NEEDED = "probs", "logits", "confidence", "classes", "pos_label", "view", "by", "mask"
 
 
-def count_by_group(groups: Array) -> dict[str, int]:
-    if not len(groups):
-        return {}
-    values, numbers = numbered(groups, "by")
-    return dict(zip(map(name_of, values), np.bincount(numbers).tolist(), strict=True))
+class Waiting(NamedTuple):
+    """Labels of which some may be missing, the other keywords of `Predictions`, and rows to leave out all the same."""
 
+    y: Array
+    inputs: Mapping[str, Any]
+    unwanted: Sequence[Array] = ()
 
-def waiting_by_group(y: Array, grouped: Any, mask: Any, ignored: Sequence[Array]) -> dict[str, int]:
-    """Of a table's rows, those that would be measured if they had a label."""
-    is_waiting = missing(y) & ~grouped.is_missing
-    for rows in (*ignored, *([] if mask is None else [np.ravel(mask) == 0])):
-        is_waiting = is_waiting & ~rows if rows.shape == y.shape else is_waiting
-    return count_by_group(grouped.names[is_waiting]) if is_waiting.any() else {}
+    def rows(self) -> Predictions | None:
+        """Those that lack only a label, with one that stands in for it; None if there are none."""
+        if not (is_waiting := missing(self.y)).any():
+            return None
+        inputs = {name: self.inputs.get(name) for name in _NEEDED}
+        stand_ins = self.y[~is_waiting], [inputs["pos_label"]], inputs["classes"], [0]
+        label = next(label for labels in stand_ins if labels is not None for label in labels if label is not None)
+        leave_out = [("", rows) for rows in (~is_waiting, *self.unwanted)]
+        try:
+            return Predictions(np.full(len(self.y), label), **inputs, _leave_out=leave_out, _is_batch=True)
+        except NoRowsError:
+            return None
 
 
 class LeftOut(dict[str, int]):
-    """The counts, by reason, of a batch that has no row to measure. `waiting` counts its unlabelled rows by group."""
+    """The counts, by reason, of a batch that has no row to measure; and any rows that wait for a label."""
 
-    def __init__(self, counts: Mapping[str, int], waiting: Mapping[str, int]) -> None:
+    def __init__(self, counts: Mapping[str, int], waiting: Waiting | None) -> None:
         super().__init__(counts)
         self.waiting = waiting

@@ -24,7 +24,7 @@ from calibrant.stats.totals import BinTotals
 FORMAT = SavedFormat("monitor-state", 1, "delete it and read all the periods again")
 Overlap = Literal["auto", "add", "replace"]
 _Count, _Sum = Annotated[int, msgspec.Meta(ge=0)], Annotated[float, msgspec.Meta(ge=0)]
-_LOCK_SECONDS = 600
+_LOCK_SECONDS, _START_BYTES = 600, 512
 _TELLING = 8  # So many untied scores do not all turn up in other rows by chance.
 
 
@@ -38,17 +38,19 @@ class Part(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     products: list[float] = []
     interval: tuple[float, float] | None = None
     digest: str = "0"
+    scores: str = "0"
+    awaited: str = "0"
     sketch: dict[str, _Count] = {}
     run: str = ""
 
     @classmethod
     def of(cls, own: PeriodTotals, binning: Binning, confidence_level: float, run: str) -> "Part":
+        part = cls(0, own.waiting, sketch={f"{key:x}": count for key, count in own.print.sketch.items()}, run=run)
+        part.digest, part.scores, part.awaited = (f"{total:x}" for total in own.print[:3])
         if own.sums is None:
-            return cls(0, own.waiting, run=run)
-        sketch = {f"{key:x}": count for key, count in own.print.sketch.items()}
+            return part
         totals = BinTotals(binning.fixed_edges, own.sums)
-        part = cls(int(totals.rows.sum()), own.waiting, own.sums.ravel().tolist(), own.heaviest)
-        part.digest, part.sketch, part.run = f"{own.print.total:x}", sketch, run
+        part.n, part.sums, part.heaviest = int(totals.rows.sum()), own.sums.ravel().tolist(), own.heaviest
         if own.units is not None and len(own.units.keys) < part.n:  # Clusters of one row each are independent rows.
             sums = own.units.sums
             weights = sums[:, -2:].sum(axis=1)
@@ -87,52 +89,63 @@ class History(msgspec.Struct, forbid_unknown_fields=True):
         if on_overlap != "auto":
             self.periods[name] = [*parts, new] if on_overlap == "add" else [new]
             return
-        theirs = [self.runs.get(old.run, []) for old in parts]
-        found = [
-            _relation(new, old, not set(files).isdisjoint(own) if files and own else None)
-            for old, own in zip(parts, theirs, strict=True)
-        ]
+        lagging = next((old for old in parts if old.n and old.awaited == new.scores), None)
+        if lagging is not None and not new.waiting:
+            lagging.waiting, lagging.awaited = 0, "0"  # These are just the rows that it waited for.
+            parts.append(new)
+            return
+        found = [_relation(new, old, _share_a_file(files, self.runs.get(old.run, []))) for old in parts]
         if "unclear" in found or ("within" in found and "holds" in found):
             remedy = (
                 f"Pass {option('on_overlap', 'replace')} if they are all of its rows, "
                 f"or {option('on_overlap', 'add')} if they are further ones."
             )
             raise InputError(f"the period {quoted(name)} has come before, and some of these rows may have too", remedy)
-        if "within" not in found:
-            self.periods[name] = [old for old, how in zip(parts, found, strict=True) if how == "apart"] + [new]
+        others = [old for old, how in zip(parts, found, strict=True) if how == "apart"]
+        is_stale = new.n + sum(old.n for old in others) < sum(old.n for old in parts)
+        if not ("within" in found or is_stale):
+            self.periods[name] = [*others, new]
 
 
 def _are_same(new: Part, parts: list[Part]) -> bool:
-    digest = sum(int(part.digest, 16) for part in parts) % 2**64
-    return int(new.digest, 16) == digest and new.waiting == sum(part.waiting for part in parts)
+    each = np.array([(int(part.digest, 16), int(part.awaited, 16)) for part in (new, *parts)], np.uint64)
+    return bool((each[0] == each[1:].sum(axis=0)).all())
 
 
-def _relation(new: Part, old: Part, share_files: bool | None) -> Literal["holds", "within", "apart", "unclear"]:
+def _relation(new: Part, old: Part, share_a_file: bool | None) -> Literal["holds", "within", "apart", "unclear"]:
     """How new rows stand to earlier ones. Their scores tell, or else their files. Labels may come or be mended."""
-    rows, earlier = new.n + new.waiting, old.n + old.waiting
-    if not (new.n and old.n):  # There are only counts to go by.
-        if rows == earlier:
-            return "within" if old.n else "holds"
-        return "holds" if not old.n and (share_files or (share_files is None and rows > earlier)) else "apart"
     mine, theirs = ({int(key, 16): count for key, count in part.sketch.items()} for part in (new, old))
     last = min(max(own) if len(own) == SKETCHED else 2**64 for own in (mine, theirs))
     counts = np.array([(mine.get(key, 0), theirs.get(key, 0)) for key in mine.keys() | theirs.keys() if key <= last])
     shared, ties = counts.min(axis=1).sum(), (counts - 1).clip(min=0).sum()
-    is_untied = 4 * ties <= counts.sum()
-    holds, is_within = shared == counts[:, 1].sum() and new.n >= old.n, shared == counts[:, 0].sum() and new.n <= old.n
-    is_telling = is_untied and shared >= min(_TELLING, new.n, old.n)
-    if holds and (is_telling or share_files or (old.waiting and rows == earlier)):
+    is_untied, growth = 4 * ties <= counts.sum(), new.n + new.waiting - old.n - old.waiting
+    holds, is_within = shared == counts[:, 1].sum() and growth >= 0, shared == counts[:, 0].sum() and growth <= 0
+    is_telling = is_untied and shared >= (_TELLING if ties else 1)
+    is_relabelled = new.scores == old.scores and (new.n != old.n or len(mine) >= _TELLING)
+    if is_relabelled or (holds and (is_telling or share_a_file)):
         return "holds"
-    if is_within and (is_telling or (new.waiting and rows == earlier)):
-        return "unclear" if new.n < old.n and old.waiting and rows < earlier else "within"
+    if is_within and is_telling:
+        return "unclear" if old.waiting and new.n else "within"
     if is_untied and not (holds or is_within):
         return "apart" if shared <= 2 + 4 * ties else "unclear"
-    return "apart" if share_files is False or (share_files is None and not (holds or is_within)) else "unclear"
+    return "apart" if share_a_file is False or (share_a_file is None and not (holds or is_within)) else "unclear"
+
+
+def _share_a_file(files: list[str], others: list[str]) -> bool | None:
+    """None where that is not known, as where a file of the same name has been written afresh."""
+    if not set(files).isdisjoint(others):
+        return True
+    mine, theirs = ({key.partition(":")[0] for key in own} for own in (files, others))
+    return False if mine and theirs and mine.isdisjoint(theirs) else None
 
 
 def file_keys(paths: Iterable[Path]) -> list[str]:
-    """Paths may name people, so only their hashes are kept."""
-    return sorted({short_hash(os.fsencode(path.resolve())) for path in paths})
+    """A hash of each path, which may name a person, and one of the file's start, which appending leaves alone."""
+    keys = set()
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            keys.add(f"{short_hash(os.fsencode(path.resolve()))}:{short_hash(file.read(_START_BYTES))}")
+    return sorted(keys)
 
 
 def short_hash(data: bytes) -> str:
@@ -152,7 +165,7 @@ def _decoded(text: bytes) -> History:
 
 def _encoded(history: History) -> bytes:
     used = {part.run for parts in history.periods.values() for part in parts}
-    history.runs = {run: files for run, files in history.runs.items() if run in used}
+    history.runs = {run: files for run, files in history.runs.items() if files and run in used}
     history.periods = {name: history.periods[name] for name in in_order(history.periods)}
     plain = msgspec.to_builtins(history)
     return msgspec.json.encode(plain | {"checksum": short_hash(msgspec.json.encode(plain))}) + b"\n"

@@ -13,13 +13,12 @@ from calibrant._base.errors import InputError, NoRowsError, by_route, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, natural
 from calibrant.data.arrays import missing, numbered
-from calibrant.data.design import Design
 from calibrant.data.labels import to_labels
 from calibrant.data.levels import as_bands, as_numbers, as_times
 from calibrant.data.multilabel import MultiLabel, given_rows, single_label
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Pairs
-from calibrant.data.waiting import NO_LABEL_YET, count_by_group
+from calibrant.data.waiting import NO_LABEL_YET, Waiting
 from calibrant.evaluation.builder import Context
 from calibrant.evaluation.groups import check_group_count, group_names, many_numbers
 from calibrant.stats.binning import Binning, check_size
@@ -46,13 +45,21 @@ def in_order(names: Collection[str]) -> list[str]:
 
 
 class Print(NamedTuple):
-    """What tells rows that come again from new ones: the sum of their hashes, and the least hashes of their scores."""
+    """What tells rows that come again from new ones.
 
-    total: int = 0
+    Attributes:
+        labelled: The sum of the hashes of the labelled rows.
+        scores, awaited: That of the scores alone: of all the rows, and of those with no label yet.
+        sketch: The least hashes of all the rows' scores, and how often each comes.
+    """
+
+    labelled: int = 0
+    scores: int = 0
+    awaited: int = 0
     sketch: Mapping[int, int] = {}
 
     @classmethod
-    def of(cls, pairs: Pairs) -> "Print":
+    def of(cls, pairs: Pairs, is_waiting: bool) -> "Print":
         # At single precision, so that a copy in another format is known.
         bits = (pairs.values.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
         keys, rows = cluster_keys(bits), bits << np.uint64(1) | pairs.outcomes
@@ -63,11 +70,13 @@ class Print(NamedTuple):
         if len(least) < SKETCHED:
             least, counts = np.unique(keys, return_counts=True)
         sketch = dict(zip(least[:SKETCHED].tolist(), counts[:SKETCHED].tolist(), strict=True))
-        return cls(int(cluster_keys(rows).sum()), sketch)
+        scores = int(keys.sum())
+        return cls(0, scores, scores, sketch) if is_waiting else cls(int(cluster_keys(rows).sum()), scores, 0, sketch)
 
     def joined(self, other: "Print") -> "Print":
         counts = Counter(self.sketch) + Counter(other.sketch)
-        return Print((self.total + other.total) % 2**64, dict(sorted(counts.items())[:SKETCHED]))
+        labelled, scores, awaited = ((mine + theirs) % 2**64 for mine, theirs in zip(self[:3], other[:3], strict=True))
+        return Print(labelled, scores, awaited, dict(sorted(counts.items())[:SKETCHED]))
 
 
 class UnitSums(NamedTuple):
@@ -111,12 +120,12 @@ class PeriodTotals:
     print: Print = field(default_factory=Print)
 
     def __add__(self, other: "PeriodTotals") -> "PeriodTotals":
-        waiting = self.waiting + other.waiting
+        waiting, both = self.waiting + other.waiting, self.print.joined(other.print)
         if self.sums is None or other.sums is None:
-            return replace(other if self.sums is None else self, waiting=waiting)
+            return replace(other if self.sums is None else self, waiting=waiting, print=both)
         units = None if self.units is None or other.units is None else self.units.joined(other.units)
         heaviest = max(self.heaviest, other.heaviest)
-        return PeriodTotals(waiting, self.sums + other.sums, heaviest, units, self.print.joined(other.print))
+        return PeriodTotals(waiting, self.sums + other.sums, heaviest, units, both)
 
 
 class Tally:
@@ -137,11 +146,9 @@ class Tally:
         if isinstance(y, (Predictions, MultiLabel)) or hasattr(type(y), "sureness"):
             self.add(single_label(given_rows(y, probs, **inputs)))
             return
-        is_waiting, waiting = missing(to_labels(y)), dict[str, int]()
-        if is_waiting.ndim == 1 and is_waiting.any() and inputs.get("by") is not None:
-            design = Design(len(is_waiting), by=inputs["by"], mask=inputs.get("mask"))
-            waiting = count_by_group(np.asarray(design.by)[is_waiting[design.measured]])
-            inputs["_leave_out"] = [(NO_LABEL_YET, is_waiting)]
+        labels, waiting = to_labels(y), None
+        if labels.ndim == 1 and (is_waiting := missing(labels)).any() and inputs.get("by") is not None:
+            waiting, inputs["_leave_out"] = Waiting(labels, {"probs": probs, **inputs}), [(NO_LABEL_YET, is_waiting)]
         try:
             self.add(Predictions(y, probs, **inputs, _is_batch=True))
         except NoRowsError as error:
@@ -152,7 +159,7 @@ class Tally:
         """Add checked rows, or the counts of a batch in which all were left out."""
         if not isinstance(rows, Predictions):
             self.context = joined_context(self.context, Context(left_out=dict(rows)))
-            self._wait(getattr(rows, "waiting", {}))
+            self._wait(getattr(rows, "waiting", None))
             return
         if rows.design.outcome is not None:
             problem = "a monitor needs one plain label per row, not votes, times, members, scans or detections"
@@ -173,8 +180,9 @@ class Tally:
             raise InputError(problem, f"Give fewer periods at a time, with {option('state', 'FILE')}.")
         return self
 
-    def _wait(self, counts: Mapping[str, int]) -> None:
-        self._join({name: PeriodTotals(count) for name, count in counts.items()}, None, Context(), None)
+    def _wait(self, waiting: Waiting | None) -> None:
+        if waiting is not None and (rows := waiting.rows()) is not None:
+            self._join(_totals_of(rows, self.binning, self.is_kept, is_waiting=True), None, Context(), None)
 
     def _join(
         self, periods: Mapping[str, PeriodTotals], row_type: RowType | None, context: Context, spans: list[str] | None
@@ -187,7 +195,9 @@ class Tally:
         check_group_count(len(self.periods))
 
 
-def _totals_of(rows: Predictions, binning: Binning, has_print: bool) -> dict[str, PeriodTotals]:
+def _totals_of(
+    rows: Predictions, binning: Binning, has_print: bool, is_waiting: bool = False
+) -> dict[str, PeriodTotals]:
     values, numbers = numbered(np.asarray(rows.by), "by")
     names, pairs = group_names(values), rows.pairs
     many_numbers(names)
@@ -196,6 +206,8 @@ def _totals_of(rows: Predictions, binning: Binning, has_print: bool) -> dict[str
     if pairs.weights is not None:
         np.maximum.at(heaviest := np.zeros(len(names)), numbers, pairs.weights)
     found = {name: PeriodTotals(0, sums[k], float(heaviest[k])) for k, name in enumerate(names)}
+    if is_waiting:
+        found = dict(zip(names, map(PeriodTotals, np.bincount(numbers).tolist()), strict=True))
     if rows.cluster is None and not has_print:
         return found
     keys = None if rows.cluster is None else cluster_keys(rows.cluster)
@@ -203,5 +215,5 @@ def _totals_of(rows: Predictions, binning: Binning, has_print: bool) -> dict[str
     for name, own in zip(names, np.split(order, np.bincount(numbers).cumsum()[:-1]), strict=True):
         part = pairs.take(own)
         units = None if keys is None else UnitSums.of(part, keys[own], binning)
-        found[name] = replace(found[name], units=units, print=Print.of(part) if has_print else Print())
+        found[name] = replace(found[name], units=units, print=Print.of(part, is_waiting) if has_print else Print())
     return found

@@ -53,7 +53,7 @@ def monitor_files(
         except NoRowsError as error:
             tally = add_up([error.left_out])
     files = [part.path for part in opened.source.parts or [opened.source]] if isinstance(opened, Table) else None
-    return monitored(tally, settings, state, on_overlap, [path for path in files or expand(paths) if path.exists()])
+    return monitored(tally, settings, state, on_overlap, files or expand(paths))
 
 
 def _tallied(binning: Binning, is_kept: bool, batches: Iterable[Predictions | Any]) -> Tally:

@@ -29,7 +29,7 @@ from calibrant.data.names import (
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import Role, Schema
 from calibrant.data.scores import FLOAT64, Scores
-from calibrant.data.waiting import NO_LABEL_YET, LeftOut, waiting_by_group
+from calibrant.data.waiting import NO_LABEL_YET, LeftOut, Waiting
 from calibrant.io.log_options import GRADING_RULE
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables import evidence
@@ -84,7 +84,7 @@ class Assembly:
         self._notes: list[str] = [schema.pointer] if schema.pointer else []
         self._outcome_role: Role = "label" if "label" in schema.roles else "correct"
         self._label_names = schema.roles[self._outcome_role].names
-        self._waiting: dict[str, int] = {}
+        self._waiting: Waiting | None = None
         self._as_written: tuple[Labels, ReadScores] | None = None
 
     def predictions(self, name: str, notes: Sequence[str] = (), mask: Any = None) -> Predictions | MultiLabel:
@@ -157,8 +157,9 @@ class Assembly:
             scores.values.ndim > 2 or self.class_axis is not None or (scores.kind == "confidence" and y.ndim > 1)
         )
         keywords |= {"mask": mask, **self._side_columns(has_cases), "_leave_out": self._leave_out}
-        if len(self._leave_out) > len(asked) and "by" in self.schema.roles and y.shape == (self.batch.n_rows,):
-            self._waiting = waiting_by_group(y, keywords["by"], keywords["mask"], asked)
+        if is_table and "by" in self.schema.roles and len(self._leave_out) > len(asked) and missing(y).any():
+            has_no_score = np.isnan(scores.values).reshape(len(y), -1).any(axis=1)
+            self._waiting = Waiting(y, keywords, [*asked, has_no_score, keywords["by"].is_missing])
         made = (MultiLabel if is_multilabel else Predictions)(
             y, notes=[spelled(text, "command line") for text in (*notes, *self._notes)], **keywords
         )
