@@ -4,12 +4,13 @@ import numpy as np
 
 from calibrant._base.types import Array, read_only
 from calibrant._kernels.jit import kernel, step
+from calibrant._kernels.lanes import on_stack
 from calibrant._kernels.simd import add_powers, like, to_bits
 
 _TILE = 512
 _SIFT = 128
 _MOST_EDGES_TO_SCAN = 128  # Up to here, comparing eight values at a time with every edge beats a search.
-_COPIES = 4  # Neighbouring rows add into different copies, so that one busy bin does not stall the loop.
+COPIES = 4  # Neighbouring rows add into different copies, so that one busy bin does not stall the loop.
 
 CELLS = 16_384
 MARK_SUMS = 4
@@ -48,16 +49,15 @@ def tally(
     equal_width: bool,
     table: Array,
 ) -> bool:
-    """Add each row's miss, a = |outcome - value|, into `table[bin, outcome, group]`. `groups` may be empty.
+    """Add each row's miss, a = |outcome - value|, into `table[bin, outcome, group]`.
 
+    If `groups` is empty, the rows take turns among `COPIES` groups.
     A cell holds the sums of (w, w a, w a^2, 1) and, with weights, of (w^2, w^2 a, w^2 a^2, 1).
     `equal_width` promises that the edges are m / M in the values' precision. Returns False, leaving
     the table unusable, at a value outside [0, 1] or an outcome that is neither 0 nor 1.
     """
-    n_bins, _, n_groups, width = table.shape
-    flat, copies = table.reshape(-1), n_groups if groups.size else _COPIES
-    sums = flat if groups.size else np.zeros(n_bins * 2 * copies * width)
-    cells, misses = np.empty(_TILE, np.int32), np.empty(_TILE)
+    n_bins, _, copies, width = table.shape
+    cells, misses = on_stack(_TILE, np.int32), on_stack(_TILE, np.float64)
     for start in range(0, values.size, _TILE):
         size, base = np.uint64(min(_TILE, values.size - start)), np.uint64(start)
         valid = True
@@ -83,20 +83,15 @@ def tally(
             for j in range(size):
                 cells[j] += 2 * bin_of(values[base + j], inner_edges)
         for j in range(size):
-            copy = groups[base + j] if groups.size else np.int32(j & np.uint64(_COPIES - 1))
+            copy = groups[base + j] if groups.size else np.int32(j & np.uint64(COPIES - 1))
             cells[j] = (cells[j] * copies + copy) * width
         for j in range(size):
             if weights is None:
-                add_powers(sums, cells[j], 1.0, misses[j])
+                add_powers(table, cells[j], 1.0, misses[j])
             else:
                 weight = weights[base + j]
-                add_powers(sums, cells[j], weight, misses[j])
-                add_powers(sums, cells[j] + 4, weight * weight, misses[j])
-    if not groups.size:
-        for cell in range(n_bins * 2):
-            for copy in range(_COPIES):
-                for lane in range(width):
-                    flat[cell * width + lane] += sums[(cell * _COPIES + copy) * width + lane]
+                add_powers(table, cells[j], weight, misses[j])
+                add_powers(table, cells[j] + 4, weight * weight, misses[j])
     return True
 
 

@@ -249,6 +249,26 @@ def store(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     return None
 
 
+def _on_stack(_: Any, size: Any, dtype: Any) -> Any:
+    """A work array of a constant size, not cleared, that lasts until its kernel returns."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    result = types.Array(element(dtype), 1, "C")
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        array, item = context.make_array(result)(context, builder), context.get_data_type(result.dtype)
+        data, step = cgutils.alloca_once(builder, item, size.literal_value), context.get_abi_sizeof(item)
+        data.align = 64
+        length, stride = (context.get_constant(types.intp, number) for number in (size.literal_value, step))
+        context.populate_array(array, data=data, shape=[length], strides=[stride], itemsize=stride, meminfo=None)
+        return array._getvalue()
+
+    return result(size, dtype), generate
+
+
+on_stack = numba_intrinsic(prefer_literal=True)(_on_stack)
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to fetch the memory at an index, which may lie past the array's end."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant._kernels.jit import kernel, step
-from calibrant._kernels.lanes import LANES, as_lanes, larger, load, smaller, store, where
+from calibrant._kernels.lanes import LANES, as_lanes, larger, load, on_stack, smaller, store, where
 from calibrant._kernels.simd import exp_below_zero, multiply_add
 
 _TILE = 1024
@@ -42,11 +42,15 @@ def concordant_weight(zeros: Array, ones: Array) -> float:
     return total
 
 
-@kernel
 def pool_adjacent_violators(zeros: Array, ones: Array) -> tuple[Array, Array, Array]:
     """Isotonic regression: each block's end (exclusive), and its weights of 0s and of 1s."""
-    ends = np.empty(zeros.size, np.int64)
-    lows, highs = np.empty(zeros.size), np.empty(zeros.size)
+    ends, lows, highs = np.empty(zeros.size, np.int64), np.empty(zeros.size), np.empty(zeros.size)
+    count = _pool_blocks(zeros, ones, ends, lows, highs)
+    return ends[:count], lows[:count], highs[:count]
+
+
+@kernel
+def _pool_blocks(zeros: Array, ones: Array, ends: Array, lows: Array, highs: Array) -> int:
     count: Any = np.int64(0)  # A literal would have its callee compiled twice.
     for start in range(0, zeros.size, _TILE):
         size = min(_TILE, zeros.size - start)
@@ -63,7 +67,7 @@ def pool_adjacent_violators(zeros: Array, ones: Array) -> tuple[Array, Array, Ar
                 high += highs[count]
             ends[count], lows[count], highs[count] = end, low, high
             count += 1
-    return ends[:count], lows[:count], highs[:count]
+    return int(count)
 
 
 @step
@@ -99,7 +103,7 @@ def summed_precision(zeros: Array, ones: Array) -> float:
 @kernel
 def walk_residuals(values: Array, zeros: Array, ones: Array, bandwidth: float) -> tuple[float, float, float]:
     """The running sum of residuals at its least and greatest, and the sum of all r r' exp(-distance / bandwidth)."""
-    decays, residuals = np.empty(_TILE), np.empty(_TILE)
+    decays, residuals = on_stack(_TILE, np.float64), on_stack(_TILE, np.float64)
     running = least = greatest = decayed = pairs = 0.0
     rate = 1 / bandwidth
     for start in range(0, values.size, _TILE):

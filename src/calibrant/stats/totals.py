@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array, cached_property, read_only
-from calibrant._kernels.bins import find_bins, tally
+from calibrant._kernels.bins import COPIES, find_bins, tally
 from calibrant._kernels.jit import MOST_SPANS, blocks, map_spans
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import DoubtError, Pairs, Rows, precision_of
@@ -172,11 +172,12 @@ class BinCounter:
 
     def add(self, table: Array, values: Array, outcomes: Array, weights: Array | None, groups: Array | None) -> None:
         weights = None if weights is None else read_only(weights)
-        groups = _NO_GROUPS if groups is None else read_only(groups)
-        if not tally(
-            read_only(values), read_only(outcomes), weights, groups, self.thresholds, self.by_arithmetic, table
-        ):
+        sums = np.zeros((len(table), 2, COPIES, table.shape[3])) if groups is None else table
+        rows = read_only(values), read_only(outcomes), weights, _NO_GROUPS if groups is None else read_only(groups)
+        if not tally(*rows, self.thresholds, self.by_arithmetic, sums):
             raise DoubtError
+        if groups is None:
+            table += sums.sum(axis=2, keepdims=True)
 
     def count(self, pairs: Pairs, groups: Array | None) -> Array:
         """`table[bin, outcome, group, sum]`."""
