@@ -11,8 +11,7 @@ from scipy.special import expit, logit, rel_entr
 from calibrant import Accumulator, Binning, Predictions
 from calibrant.evaluation.builder import Context, Request, build_report
 from calibrant.evaluation.rows import report_on
-from calibrant.stats.classwise import ClassProbabilities
-from calibrant.stats.whole_vector import whole_vector
+from calibrant.stats.classwise import ClassProbabilities, whole_vector
 from calibrant.streaming.evidence import TotalsEvidence
 from simulations.clusters import SIZES, draw_clusters, shared_normal
 from simulations.false_alarms import calibrated_classifier

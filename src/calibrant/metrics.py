@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 from calibrant._base.errors import InputError, check_choice, takes
 from calibrant._base.wording import quoted
 from calibrant.data.predictions import Inputs, Predictions, as_predictions
-from calibrant.stats import binned, ranked, scoring
+from calibrant.stats import ranked, scoring
 from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy
 from calibrant.stats.classwise import TACE_THRESHOLD, ClassProbabilities, class_totals
 from calibrant.stats.curves import SPAN, curve_distance, smooth_ece_of_rows
@@ -31,7 +31,7 @@ def _rows(y: Any, probs: Any, logits: Any, confidence: Any, sample_weight: Any, 
 
 
 def _mean_over_classes(rows: Predictions, binning: Binning, above: float | None = None) -> float:
-    return float(binned.ece(class_totals(ClassProbabilities(rows.top_label()), binning, above)).mean())
+    return float(class_totals(ClassProbabilities(rows.top_label()), binning, above).ece().mean())
 
 
 @takes(_BinnedOptions)
@@ -69,7 +69,7 @@ def ece(
     0.63
     """
     binning = Binning.popped(n_bins, strategy, options)
-    return float(binned.ece(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning)))
+    return float(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning).ece())
 
 
 @takes(_BinnedOptions)
@@ -96,7 +96,7 @@ def mce(
     0.88
     """
     binning = Binning.popped(n_bins, strategy, options)
-    return float(binned.mce(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning)))
+    return float(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning).mce())
 
 
 @takes(_BinnedOptions)
@@ -125,9 +125,7 @@ def rms_error(
     0.5
     """
     binning = Binning.popped(n_bins, strategy, options)
-    return float(
-        binned.rms_error(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning), debiased)
-    )
+    return float(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning).rms_error(debiased))
 
 
 @takes(_BinnedOptions)
@@ -154,9 +152,7 @@ def overconfidence_error(
     0.32
     """
     binning = Binning.popped(n_bins, strategy, options)
-    return float(
-        binned.overconfidence_error(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning))
-    )
+    return float(totals_of(_rows(y, probs, logits, confidence, sample_weight, options), binning).overconfidence_error())
 
 
 @takes(_BinnedOptions)

@@ -7,7 +7,6 @@ import pytest
 from pytest import approx
 
 import calibrant as cb
-from calibrant.stats import binned
 from calibrant.stats.totals import totals_of
 
 
@@ -56,7 +55,7 @@ def test_logits_are_never_taken_for_probabilities():
     assert cb.ece([0, 1, 0, 1], logits=[0.3, 0.8, -2, 3], n_bins=10) == approx(0.262774, abs=1e-6)
     halves = cb.Predictions([0, 1], logits=[0.3, 0.8]), cb.Predictions([0, 1], logits=[-2, 3])
     first, second = (totals_of(half, cb.Binning(10)) for half in halves)
-    assert binned.ece(first + second) == approx(0.262774, abs=1e-6)
+    assert (first + second).ece() == approx(0.262774, abs=1e-6)
 
 
 def test_two_meanings_of_binary_ece():

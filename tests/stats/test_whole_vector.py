@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import calibrant as cb
-from calibrant.stats import whole_vector
+from calibrant.stats import classwise
 
 
 def overconfident(n, n_classes=4):
@@ -34,7 +34,7 @@ def test_the_value_is_the_mean_over_pairs_of_independent_rows(has_design):
 
 def test_a_random_part_of_many_pairs_stands_for_them_all(monkeypatch):
     y, probs = overconfident(2_000)
-    monkeypatch.setattr(whole_vector, "_MOST_WORK", 2_000 * 4 * 500)
+    monkeypatch.setattr(classwise, "_MOST_WORK", 2_000 * 4 * 500)
     found = cb.evaluate(y, probs).whole_vector
     assert not found.has_all_pairs
     assert found.value == approx(by_definition(y, probs, np.ones(2_000), np.arange(2_000)), rel=0.2)

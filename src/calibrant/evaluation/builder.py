@@ -26,16 +26,15 @@ from calibrant.evaluation.parts import (
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned
-from calibrant.stats import binned, ranked, scoring
+from calibrant.stats import ranked, scoring
 from calibrant.stats.binning import Binning
-from calibrant.stats.classwise import CHEAP_CLASSES
+from calibrant.stats.classwise import CHEAP_CLASSES, WholeVector
 from calibrant.stats.null import generator
 from calibrant.stats.performance import Intervals, RowLosses, score_intervals
 from calibrant.stats.sample import Sample, stacked_totals, uncertainty_of
 from calibrant.stats.scoring import LossSums
 from calibrant.stats.totals import BinTotals
 from calibrant.stats.verdict import Cells, curve_tests, joint_p_value, own_p_value
-from calibrant.stats.whole_vector import WholeVector
 
 # A class that the model all but never predicts, such as padding, can be left out with no harm.
 _LEAST_EXPECTED_ROWS, _LEAST_EXPECTED_SHARE = 5, 1e-4
@@ -292,23 +291,23 @@ def binned_fields(
 ) -> Iterator[dict[str, Any]]:
     """For each sample, the fields of `Report` that its totals decide. `totals` are the samples', stacked."""
     noise = uncertainty_of(samples, totals, confidence_level, rng)
-    ece = binned.ece(totals), noise.low, noise.high, noise.noise_floor, noise.p_value
+    ece = totals.ece(), noise.low, noise.high, noise.noise_floor, noise.p_value
     columns = {
         "n": totals.rows.sum(axis=-1).astype(np.int64).tolist(),
         "effective_n": totals.effective_rows.tolist(),
         "mean_confidence": (totals.expected_hits.sum(axis=-1) / totals.total).tolist(),
         "observed_rate": (totals.hits.sum(axis=-1) / totals.total).tolist(),
-        "signed_gap": binned.signed_gap(totals).tolist(),
+        "signed_gap": totals.signed_gap().tolist(),
         "ece": map(Estimate, *with_nones(np.array(ece))),
         "rms_error": map(
             RmsError,
             noise.rms.tolist(),
             with_nones(noise.rms_low),
             with_nones(noise.rms_high),
-            binned.rms_error(totals).tolist(),
+            totals.rms_error().tolist(),
         ),
-        "mce": binned.mce(totals).tolist(),
-        "overconfidence_error": binned.overconfidence_error(totals).tolist(),
+        "mce": totals.mce().tolist(),
+        "overconfidence_error": totals.overconfidence_error().tolist(),
         "bins": reliability_tables(totals, noise.band_low, noise.band_high),
     }
     return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))

@@ -19,7 +19,6 @@ from calibrant.evaluation.parts import Estimate, Finding, untested_estimates
 from calibrant.evaluation.phrases import interval_words
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Block, Section, Table
-from calibrant.stats import binned
 from calibrant.stats.binning import Binning, common_binning
 from calibrant.stats.clusters import ClusterSums
 from calibrant.stats.sample import Sample
@@ -173,8 +172,8 @@ def with_cases(report: Report, cases: Mapping[str, CaseTotals], binning: Binning
     each = {}
     for name, own in cases.items():
         in_region = int(own.region.rows.sum())
-        region_ece = float(binned.ece(own.region)) if in_region else None
-        each[name] = Case(int(own.whole.rows.sum()), float(binned.ece(own.whole)), in_region, region_ece)
+        region_ece = float(own.region.ece()) if in_region else None
+        each[name] = Case(int(own.whole.rows.sum()), float(own.whole.ece()), in_region, region_ece)
     region = pooled_region(cases.values(), binning, report.settings.confidence_level) if min_score is None else None
     spread = Spread.of([case.ece for case in each.values()])
     report = Cases(len(each), report.n, min_score, spread, region, each).added_to(report)
@@ -201,7 +200,7 @@ def pooled_region(cases: Collection[CaseTotals], binning: Binning, confidence_le
     clusters = ClusterSums.of(pooled, stacked.residual, stacked.total / pooled.total)
     (estimate,) = untested_estimates(Sample(binning, pooled, clusters), confidence_level)
     foreground, found = sum(own.foreground for own in cases), sum(own.found for own in cases)
-    spread = Spread.of(binned.ece(stacked).tolist())
+    spread = Spread.of(stacked.ece().tolist())
     return Region(REGION_CUT, int(pooled.total), estimate, spread, 1 - found / foreground if foreground else None)
 
 

@@ -13,7 +13,6 @@ from calibrant.evaluation.builder import Request
 from calibrant.evaluation.outcomes import OutcomePart, with_outcome
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Block, Section, Table
-from calibrant.stats import binned
 from calibrant.stats.binning import Binning
 from calibrant.stats.totals import bin_numbers, count_groups
 
@@ -132,7 +131,7 @@ def average_precision(is_hit: Array, truths: int) -> float:
 @with_outcome.register
 def _with_detection(matches: Matches, rows: Predictions, request: Request, report: Report) -> Report:
     pairs, count, n_bins = rows.pairs, len(matches.names), _LAECE_BINS.n_bins
-    errors = binned.ece(count_groups(pairs, request.binning, matches.classes, count)).tolist()
+    errors = count_groups(pairs, request.binning, matches.classes, count).ece().tolist()
     cells = matches.classes * n_bins + bin_numbers(pairs, _LAECE_BINS)
     gaps = np.abs(np.bincount(cells, pairs.values - matches.ious, count * n_bins)).reshape(count, -1).sum(axis=1)
     order = np.argsort(matches.classes.astype(np.min_scalar_type(count)), kind="stable")

@@ -16,7 +16,7 @@ from calibrant.evaluation.builder import Request
 from calibrant.evaluation.outcomes import OutcomePart, with_outcome
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Block, Section, Table
-from calibrant.stats import binned, ranked, scoring
+from calibrant.stats import ranked, scoring
 from calibrant.stats.binning import common_binning
 from calibrant.stats.totals import totals_of
 
@@ -123,7 +123,7 @@ def _with_ensemble(ensemble: Ensemble, rows: Predictions, request: Request, repo
 
     def measures(member: Predictions) -> Measures:
         brier, nll = scoring.mean_loss(member, "brier"), scoring.mean_loss(member, "nll")
-        ece = float(binned.ece(totals_of(member, binning)))
+        ece = float(totals_of(member, binning).ece())
         return Measures(ece, brier, nll, member.pairs.mean(scoring.correct(member)))
 
     def auroc(nats: Array) -> float:

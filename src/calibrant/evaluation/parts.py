@@ -9,7 +9,6 @@ import numpy as np
 
 from calibrant._base.errors import spelled
 from calibrant._base.types import Array, Kind, View
-from calibrant.stats import binned
 from calibrant.stats.binning import Binning, Strategy
 from calibrant.stats.null import CalibratedBins
 from calibrant.stats.sample import Sample
@@ -204,15 +203,15 @@ def reliability_tables(totals: BinTotals, band_low: Array, band_high: Array) -> 
 def untested_estimates(sample: Sample, confidence_level: float) -> list[Estimate]:
     """The ECE, interval and floor of each entry on the leading axis of the sample's totals, or of its only one."""
     floor = np.where(sample.has_interval, sample.if_calibrated().noise_floor(), np.nan)
-    columns = np.array([binned.ece(sample.totals), *sample.ece_interval(confidence_level), floor]).reshape(4, -1)
+    columns = np.array([sample.totals.ece(), *sample.ece_interval(confidence_level), floor]).reshape(4, -1)
     return list(map(Estimate, *with_nones(columns), repeat(None)))
 
 
 def class_errors(names: Sequence[str], each_class: Sample, confidence_level: float) -> tuple[ClassError, ...]:
     """From a sample whose totals have the class as their leading axis."""
-    totals, errors = each_class.totals, binned.ece(each_class.totals)
+    totals, errors = each_class.totals, each_class.totals.ece()
     labels = totals.by_outcome()[0][..., 1].sum(axis=-1).astype(np.int64)
-    gaps, shares = binned.signed_gap(totals).tolist(), ratio(errors, errors.sum()).tolist()
+    gaps, shares = totals.signed_gap().tolist(), ratio(errors, errors.sum()).tolist()
     return tuple(
         map(ClassError, names, labels.tolist(), untested_estimates(each_class, confidence_level), gaps, shares)
     )

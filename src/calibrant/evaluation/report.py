@@ -12,11 +12,11 @@ from calibrant.evaluation.unbinned import Unbinned
 from calibrant.output.canvas import draw_chart
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
+from calibrant.stats.classwise import WholeVector
 from calibrant.stats.performance import Intervals
 from calibrant.stats.ranked import Decomposition
 from calibrant.stats.scoring import BaseRate
 from calibrant.stats.verdict import CurveTests
-from calibrant.stats.whole_vector import WholeVector
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

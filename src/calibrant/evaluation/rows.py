@@ -16,16 +16,23 @@ from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Classwise, Est
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import unbinned_part
-from calibrant.stats import binned, ranked
+from calibrant.stats import ranked
 from calibrant.stats.binning import Binning, check_size, common_binning
-from calibrant.stats.classwise import CHEAP_CLASSES, TACE_THRESHOLD, ClassProbabilities, class_totals, classwise_null
+from calibrant.stats.classwise import (
+    CHEAP_CLASSES,
+    TACE_THRESHOLD,
+    ClassProbabilities,
+    WholeVector,
+    class_totals,
+    classwise_null,
+    whole_vector,
+)
 from calibrant.stats.clusters import MOST_UNITS, ClusterSums, Units, jackknifed, residuals_by_unit
 from calibrant.stats.performance import RowLosses
 from calibrant.stats.sample import RowSample, Sample, sample_of, stacked_totals
 from calibrant.stats.scoring import Losses, LossSums
 from calibrant.stats.totals import count_binnings, count_groups, totals_of
 from calibrant.stats.verdict import Cells
-from calibrant.stats.whole_vector import WholeVector, whole_vector
 
 # The classwise part sorts every class's column, and draws a thousand labels for each of many rows,
 # so by default it is made only up to this size.
@@ -140,7 +147,7 @@ class RowEvidence:
 
     def top_label_ece(self) -> float | None:
         top = self._rows.top_label()
-        return None if top is self._rows else float(binned.ece(totals_of(top, self.request.binning)))
+        return None if top is self._rows else float(totals_of(top, self.request.binning).ece())
 
     def classwise(self, rng: np.random.Generator) -> Classwise | None:
         return (
@@ -165,14 +172,14 @@ def classwise_part(
     if units is not None and sample.clusters is not None:
         parts = matrix.map_classes(lambda pairs: jackknifed(*residuals_by_unit(pairs, units, fixed, totals.edges)))
         clusters = ClusterSums(totals, np.array(parts).swapaxes(0, 1), sample.clusters.shares)
-    each_class, errors = Sample(fixed, totals, clusters), binned.ece(totals)
+    each_class, errors = Sample(fixed, totals, clusters), totals.ece()
     floor, p_value = (
         classwise_null(matrix, fixed, totals, rng, clusters) if np.all(each_class.has_interval) else (None, None)
     )
     return Classwise(
         ece=Estimate(float(errors.mean()), None, None, floor, p_value),
-        ace=float(binned.ece(class_totals(matrix, equal_mass)).mean()),
-        tace=float(binned.ece(class_totals(matrix, equal_mass, TACE_THRESHOLD)).mean()),
+        ace=float(class_totals(matrix, equal_mass).ece().mean()),
+        tace=float(class_totals(matrix, equal_mass, TACE_THRESHOLD).ece().mean()),
         binning=fixed,
         classes=class_errors(predictions.class_names, each_class, confidence_level),
         _calibrated=each_class.if_calibrated(),

@@ -12,7 +12,6 @@ from calibrant._kernels.bins import add_by_unit
 from calibrant._kernels.jit import blocks
 from calibrant.data.arrays import numbered
 from calibrant.data.rows import Pairs
-from calibrant.stats.binned import gaps, rms_error
 from calibrant.stats.binning import Binning
 from calibrant.stats.intervals import (
     cautious_gap_sum,
@@ -180,12 +179,12 @@ class ClusterSums:
         t = student_quantile((1 - confidence_level) / 2, degrees_of_freedom(self.shares))
         totals, n, inflation = self.totals, float(self.totals.total), float(self.inflation)
         per_square = ratio(np.ones_like(totals.weight), totals.weight * n)
-        plug_in, bias = float(rms_error(totals)) ** 2, float(self.variance @ per_square)
+        plug_in, bias = float(totals.rms_error()) ** 2, float(self.variance @ per_square)
         observed = plug_in - float(self.observed_variance @ per_square)
         scaled = self.influence * np.sqrt(per_square)
         gram = scaled @ scaled.T if len(scaled) < scaled.shape[1] else scaled.T @ scaled
         at_zero = 2 * max(inflation**2 * float(np.sum(gram**2)), float(np.sum((self.variance * per_square) ** 2)))
-        along_gaps = inflation * float(self.variances_of(2 * gaps(totals) / n)[0]) / plug_in if plug_in else 0.0
+        along_gaps = inflation * float(self.variances_of(2 * totals.gaps() / n)[0]) / plug_in if plug_in else 0.0
         rows = n / float(self.unseen_weight)
         growth = rows * max(along_gaps, 2 * at_zero / bias if bias else 0.0)
         low, high = invert_chi_square(t, observed, bias, at_zero, growth, rows)

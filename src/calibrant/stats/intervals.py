@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant._base.types import Array
-from calibrant.stats.binned import debiased_mean_square, gaps, pair_weight
 from calibrant.stats.totals import BinTotals, ratio
 
 _AS_NORMAL = 1e8  # Degrees of freedom.
@@ -232,15 +231,15 @@ def _weighted_ece_interval(totals: BinTotals, confidence_level: float) -> tuple[
 def rms_interval(totals: BinTotals, confidence_level: float) -> tuple[Array, Array]:
     """Invert a moment-matched chi-square law of the debiased mean squared gap."""
     n = ratio(totals.total, unseen_row_weight(totals))
-    share, gap = ratio(totals.weight, totals.total[..., None]), gaps(totals)
+    share, gap = ratio(totals.weight, totals.total[..., None]), totals.gaps()
     noise = share * np.maximum(
-        ratio(totals.centred_squared_residual, pair_weight(totals)), ratio(null_variance(totals), totals.weight**2)
+        ratio(totals.centred_squared_residual, totals.pair_weight()), ratio(null_variance(totals), totals.weight**2)
     )
     effective = ratio(totals.weight**2, totals.squared_weight)
     variance_at_zero = 2 * (noise**2 * effective / np.maximum(effective - 1, 1)).sum(axis=-1)
     signal = share * gap**2 + noise
     growth = ratio((signal * (4 * n[..., None] * noise + gap**2)).sum(axis=-1), signal.sum(axis=-1))
-    moments = np.array([debiased_mean_square(totals), noise.sum(axis=-1), variance_at_zero, growth, n]).reshape(5, -1)
+    moments = np.array([totals.debiased_mean_square(), noise.sum(axis=-1), variance_at_zero, growth, n]).reshape(5, -1)
     z = normal_quantile((1 - confidence_level) / 2)
     if n.size > _FEW:
         low, high = invert_chi_square(z, *moments)

@@ -9,7 +9,6 @@ import numpy as np
 
 from calibrant._base.types import Array, cached_property
 from calibrant.data.rows import Pairs
-from calibrant.stats.binned import rms_error
 from calibrant.stats.binning import Binning
 from calibrant.stats.clusters import (
     FLIPS,
@@ -177,7 +176,7 @@ def uncertainty_of(
     null, is_known = CalibratedBins.matching(totals, np.array(effects) if effects else 1.0), _have_interval(samples)
     band_low, band_high, p_values = null.band_and_test(confidence_level)
     if samples[0].clusters is None:
-        rms = np.array([rms_error(totals, debiased=True), *rms_interval(totals, confidence_level)])
+        rms = np.array([totals.rms_error(debiased=True), *rms_interval(totals, confidence_level)])
     else:
         rms = np.full((3, len(samples)), math.nan)
         known = {k: sample.clusters for k, sample in enumerate(samples) if sample.clusters and is_known[k]}

@@ -21,6 +21,7 @@ _W, _WA, _WAA, _ROWS, _WW, _WWA, _WWAA = range(7)
 
 _MOST_TABLE_CELLS = 1 << 22  # Classes or groups times bins: 256 MB, or twice that with weights.
 _CELLS_IN_ALL_SPANS = 1 << 16  # Each span fills its own table, so large tables get few spans.
+_TINY = np.finfo(np.float64).tiny
 _NO_GROUPS = read_only(np.empty(0, np.int32))  # Not None, so that the kernel is compiled once for both.
 
 
@@ -150,6 +151,39 @@ class BinTotals:
         """The weighted sums of the miss to the powers 0, 1 and 2, each as `[..., bin, outcome]`."""
         first = _WW if of_squared_weights else _W
         return self._each(first), self._each(first + 1), self._each(first + 2)
+
+    # Each measure reduces the axis of bins, and keeps any before it.
+
+    def ece(self) -> Array:
+        return np.asarray(np.add.reduce(np.abs(self.residual), -1) / (self.total + _TINY))
+
+    def gaps(self) -> Array:
+        """Each bin's confidence minus its frequency: positive where the model says too much."""
+        return ratio(-self.residual, self.weight)
+
+    def signed_gap(self) -> Array:
+        return ratio(-self.residual.sum(axis=-1), self.total)
+
+    def mce(self) -> Array:
+        return np.asarray(np.abs(self.gaps()).max(axis=-1))
+
+    def overconfidence_error(self) -> Array:
+        return ratio((self.expected_hits * np.maximum(self.gaps(), 0)).sum(axis=-1), self.total)
+
+    def pair_weight(self) -> Array:
+        """The weight of the ordered pairs of different rows in each bin: N (N - 1) without weights."""
+        pairs = self.weight**2 - self.squared_weight
+        return np.where((self.rows > 1) & (pairs > 1e-9 * self.squared_weight), pairs, 0.0)
+
+    def debiased_mean_square(self) -> Array:
+        """An unbiased estimate of the mean squared gap, which can be negative. Bins of one row add 0."""
+        squared_gaps = ratio(self.residual**2 - self.squared_residual, self.pair_weight())
+        return ratio((self.weight * squared_gaps).sum(axis=-1), self.total)
+
+    def rms_error(self, debiased: bool = False) -> Array:
+        if debiased:
+            return np.asarray(np.sqrt(np.maximum(self.debiased_mean_square(), 0)))
+        return np.asarray(np.sqrt(ratio((self.weight * self.gaps() ** 2).sum(axis=-1), self.total)))
 
 
 class BinCounter:

@@ -15,7 +15,7 @@ from calibrant.evaluation.groups import arranged
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, SWEEP, Classwise, Estimate, class_errors, untested_estimates
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned, unbinned_part
-from calibrant.stats import binned, ranked
+from calibrant.stats import ranked
 from calibrant.stats.binning import Binning
 from calibrant.stats.clusters import MOST_UNITS, ClusterSums
 from calibrant.stats.residual_tests import DECILES, PooledRows
@@ -43,8 +43,8 @@ def point_values(state: State, binning: Binning) -> dict[str, float]:
         totals = (grid := overall.grid()).merged(grid.equal_mass_cuts(binning))
     means = _loss_sums(overall, 0, totals).means()
     return {
-        "ece": float(binned.ece(totals)),
-        "mce": float(binned.mce(totals)),
+        "ece": float(totals.ece()),
+        "mce": float(totals.mce()),
         **{name: means[name] for name in ("brier", "nll", "accuracy")},
         "mean_confidence": float(totals.expected_hits.sum() / totals.total),
     }
@@ -100,7 +100,7 @@ class TotalsEvidence:
                 cuts = grid.equal_mass_cuts(binning)
                 totals, bound = grid.merged(cuts), max(bound, grid.ece_bound(cuts))
             if self._is_clustered and binning.strategy == "quantile":
-                estimates.append(Estimate.bare(float(binned.ece(totals))))
+                estimates.append(Estimate.bare(float(totals.ece())))
             else:
                 sample = self._sample(overall, 0, binning, totals, slice(self.request.binning.n_bins, -1))
                 estimates += untested_estimates(sample, self.request.confidence_level)
@@ -121,7 +121,7 @@ class TotalsEvidence:
         each_class, level = Sample(binning, totals), self.request.confidence_level
         names = [str(name) for name in self._state.row_type.classes or range(self.subject.n_classes)]
         classes, null = class_errors(names, each_class, level), each_class.if_calibrated()
-        ece = Estimate.bare(float(binned.ece(totals).mean()))
+        ece = Estimate.bare(float(totals.ece().mean()))
         if self._is_clustered:
             classes = tuple(replace(own, ece=Estimate.bare(own.ece.value)) for own in classes)
         elif np.all(each_class.has_interval):
