@@ -1,5 +1,6 @@
 """A release gate that passes, fails, or says that the rows cannot tell."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack, cast
@@ -108,7 +109,7 @@ def check(
     >>> check(y, p, max_ece=0.05).status
     'fail'
     """
-    limits = {
+    limits: dict[str, Any] = {
         "max_ece": max_ece,
         "max_relative_ece": max_relative_ece,
         "min_accuracy": min_accuracy,
@@ -123,7 +124,9 @@ def check(
     if baseline is not None and isinstance(baseline, MultiLabel) != isinstance(rows, MultiLabel):
         problem = "only one of the model and the baseline has several labels per row"
         raise InputError(problem, "Give both in the same way.", argument="baseline")
-    check_one = partial(_checked, binning=binning, rng=rng, margin=margin, max_left_out=max_left_out, **limits)
+    check_one: Callable[..., Check] = partial(
+        _checked, binning=binning, rng=rng, margin=margin, max_left_out=max_left_out, **limits
+    )
     if isinstance(rows, MultiLabel):
         from calibrant.comparison.check_labels import check_labels
 

@@ -94,7 +94,7 @@ class MultiLabelComparison(Result):
 def compare_labels(given: Mapping[str, Model], request: Request, paired: bool | None) -> MultiLabelComparison:
     models = _in_one_order(given)
     means = compare_runs({name: [model] for name, model in models.items()}, request, paired)
-    reports = {name: cast(MultiLabelReport, *runs.values()) for name, runs in means.reports.items()}
+    reports = {name: cast(MultiLabelReport, next(iter(runs.values()))) for name, runs in means.reports.items()}
     (reference, *others), labels = models, list(next(iter(models.values())).labels)
     alpha = (1 - request.confidence_level) / (len(labels) * len(others))
     by_label: dict[str, dict[str, Difference]] = {name: {} for name in others}

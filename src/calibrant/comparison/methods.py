@@ -83,10 +83,11 @@ def _of_labels(wording: Callable[[Report], str], report: MultiLabelReport) -> st
         return f"there are too few clusters or events to give an interval for {joined(bare)}" + (
             f"; otherwise {usual}" if usual else "."
         )
-    return {
+    general: dict[object, str] = {
         _weights: "all estimates used sampling weights.",
         _grid: "predictions were summed in batches, so figures that depend on their ranks come from a fine grid.",
-    }.get(wording) or max(texts.values(), key=len)
+    }
+    return general.get(wording) or max(texts.values(), key=len)
 
 
 def _sample(report: Report) -> str:

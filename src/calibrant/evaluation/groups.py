@@ -98,7 +98,8 @@ def arranged(
         scales |= {k: scale for k, scale in reversed(list(enumerate(found))) if scale and k not in scales}
     if not scales and len(factors) == 1:
         return names, np.arange(len(names)), None
-    keys = [scales.get(k) or [[*natural(level), -1, level] for level in levels] for k, levels in enumerate(factors)]
+    by_name: list[list[Any]] = [[[*natural(level), -1, level] for level in levels] for levels in factors]
+    keys = [scales.get(k) or own for k, own in enumerate(by_name)]
     rows, positions = sorted(range(len(names)), key=list(zip(*keys, strict=True)).__getitem__), None
     if (along := next((k for k, scale in scales.items() if len(set(scale)) >= 3), None)) is not None:
         positions = np.full((len(names), len(factors)), np.nan)

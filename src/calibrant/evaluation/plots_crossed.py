@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _draw(ax: Axes, lines: Lines, steps: list[str]) -> None:
     every = -(-len(steps) // _MOST_TICKS)
     names = [short_name(step, 20) for step in steps[::every]]
     is_slanted = max(map(len, names)) * len(names) > 50
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
     ax.set_xticks(range(0, len(steps), every), names, **slant, **AS_TEXT)
     first = next(iter(next(iter(lines.values())).values()))
     ax.set_ylabel(f"ECE, with its {level(first.settings.confidence_level)} CI")

@@ -41,7 +41,7 @@ def factor_columns(grouping: Grouping, columns: Mapping[str, Column], contents: 
                 found.append(as_numbers(column, "by", is_score=False))
             else:
                 values, is_missing = as_groups(column, "by", True, contents.group_cells(factor.column))
-                found.append(np.where(is_missing, None, values) if is_missing.any() else values)
+                found.append(np.where(is_missing, np.array(None), values) if is_missing.any() else values)
         except InputError as error:
             error.column = list(dict.fromkeys(grouping.columns)).index(factor.column)
             raise
