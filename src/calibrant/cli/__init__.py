@@ -4,13 +4,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
 from calibrant._version import __version__
 from calibrant.cli import process
 from calibrant.cli.commands import apply, check, compare, fit, monitor, report, scan, sets, threshold
+from calibrant.cli.help import Commands
 
-app = App(
+app = Commands(
     name="calibrant",
     help="Whether a model's confidence can be believed, how sure that answer is, and how to fix it.",
     help_format="plaintext",
@@ -31,6 +32,7 @@ for command in (
     monitor.monitor,
 ):
     app.command(command)
+app.register_install_completion_command(help="Set up the Tab key to complete commands and options in your shell.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

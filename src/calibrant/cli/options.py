@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
 from calibrant.io.options import ReadOptions
 
-_INPUT, _BINS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Bins", "Output"))
-Reading = Annotated[ReadOptions, Parameter(name="*", group=_INPUT)]
+Reading = Annotated[ReadOptions, Parameter(name="*")]
 
 
 def numbers_in(comma_list: str | None, keyword: str) -> list[float] | None:
@@ -59,7 +58,7 @@ class OutputFlags:
         markdown: Print the summary as Markdown.
         html: Also write a self-contained page to this file.
         plot: Also write the figure to this .png, .svg, .pdf or .tiff file.
-        axis: The scale of that figure's probabilities. auto is linear unless most rows are near 0 or 1.
+        axis: The scale of the figure's probabilities. auto is linear unless most rows are near 0 or 1.
         limits: The least and the greatest probability that it shows, such as 0,0.05.
         size: Its width and height in inches, such as 3.4,3.4.
     """
@@ -104,9 +103,9 @@ def check_settings(bins: BinFlags, confidence_level: float) -> None:
     check_fraction("confidence_level", confidence_level)
 
 
-Bins = Annotated[BinFlags, Parameter(name="*", group=_BINS)]
-Output = Annotated[OutputFlags, Parameter(name="*", group=_OUTPUT)]
-PaperOutput = Annotated[PaperFlags, Parameter(name="*", group=_OUTPUT)]
+Bins = Annotated[BinFlags, Parameter(name="*")]
+Output = Annotated[OutputFlags, Parameter(name="*")]
+PaperOutput = Annotated[PaperFlags, Parameter(name="*")]
 
 DEFAULT_READING, DEFAULT_BINS, DEFAULT_OUTPUT = ReadOptions(), BinFlags(), OutputFlags()
 DEFAULT_PAPER_OUTPUT = PaperFlags()

@@ -63,10 +63,19 @@ def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targ
     check_targets([output.html, output.plot, *other_targets], inputs)
 
 
+def _plot(result: Result, figure: str | None, output: OutputFlags, path: Path) -> None:
+    try:
+        result.plot(path, figure=figure, **output.look())
+    except InputError as error:
+        if error.argument == "scale":  # On the command line, --scale is an option for logs.
+            error.argument = "axis"
+        raise
+
+
 def emit(result: Result, output: OutputFlags, figure: str | None = None) -> None:
     files: list[tuple[Path | None, Callable[[Path], object]]] = [
         (output.html, result.to_html),
-        (output.plot, partial(result.plot, figure=figure, **output.look())),
+        (output.plot, partial(_plot, result, figure, output)),
     ]
     if isinstance(output, PaperFlags) and (output.table or output.methods):
         from calibrant.comparison.paper import Reports, results_table

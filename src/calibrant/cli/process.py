@@ -81,6 +81,8 @@ def _discard(descriptor: int) -> None:
 
 def ended_by(error: BaseException, with_traceback: bool) -> int:
     """Say what stopped the command, and give an exit code that no verdict has."""
+    from cyclopts.completion.detect import ShellDetectionError
+
     from calibrant._base.errors import InputError
     from calibrant._base.progress import note
 
@@ -88,9 +90,13 @@ def ended_by(error: BaseException, with_traceback: bool) -> int:
         return 128 + (error.number if isinstance(error, Terminated) else signal.SIGINT)
     if isinstance(error, BrokenPipeError):
         return PIPE_CLOSED
+    if isinstance(error, SystemExit) and isinstance(error.__context__, BrokenPipeError):  # From printing the help.
+        return PIPE_CLOSED
     code = BAD_INPUT
     if isinstance(error, InputError):
         message = error.message("command line")
+    elif isinstance(error, SystemExit) and isinstance(error.__context__, ShellDetectionError):
+        return code  # Cyclopts has asked for --shell.
     elif isinstance(error, CycloptsError):
         message = f"{' '.join(str(error).split())} See --help."
     elif isinstance(error, (OSError, MemoryError)):

@@ -9,7 +9,7 @@ from cyclopts.types import NonNegativeInt
 
 from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, check_settings
 
-_TEST = Parameter(group=Group.create_ordered("Test set"))
+_TEST = Parameter(group=Group("Test set", sort_key=-1))
 
 
 def fit(
