@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -23,7 +23,6 @@ from calibrant.stats.totals import BinTotals
 
 FORMAT = SavedFormat("monitor-state", 1, "delete it and read all the periods again")
 Overlap = Literal["auto", "add", "replace"]
-_Count, _Sum = Annotated[int, msgspec.Meta(ge=0)], Annotated[float, msgspec.Meta(ge=0)]
 _LOCK_SECONDS, _START_BYTES = 600, 512
 _TELLING = 8  # So many untied scores do not all turn up in other rows by chance.
 
@@ -31,16 +30,16 @@ _TELLING = 8  # So many untied scores do not all turn up in other rows by chance
 class Part(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The rows of one period that one run read. docs/monitor.md describes the fields."""
 
-    n: _Count = 0
-    waiting: _Count = 0
-    sums: list[_Sum] = []
-    heaviest: _Sum = 0.0
+    n: int = 0
+    waiting: int = 0
+    sums: list[float] = []
+    heaviest: float = 0.0
     products: list[float] = []
     interval: tuple[float, float] | None = None
     digest: str = "0"
     scores: str = "0"
     awaited: str = "0"
-    sketch: dict[str, _Count] = {}
+    sketch: dict[str, int] = {}
     run: str = ""
 
     @classmethod

@@ -14,7 +14,7 @@ from calibrant._base.wording import level, listed, number, percent, plural, shor
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.phrases import left_out_words
 from calibrant.output.canvas import AS_TEXT, BAND, BLUE, GREY, INK, VERMILION, tidy
-from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
+from calibrant.output.document import Bullets, Chart, Document, Margins, Notes, Section, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,7 @@ def _alarm(monitor: Monitor, counted: list[Period], name: str, since: str) -> li
     start = "from the first period on" if since == names[0] else f"since {since}"
     words = ("predicted", "observed") if monitor.view == "positive-class" else ("sure", "right")
     text = (
-        f"Alarm in {name}: the ECE has passed {_limit(monitor)}, probably {start}. In that period it was "
+        f"Alarm in {name}: the ECE has passed {_limit(monitor)}, probably {start}. In {name} it was "
         f"{number(stretch[-1].ece)}. From the change to the alarm: {percent(predicted, 2)} {words[0]}, "
         f"{percent(observed, 2)} {words[1]}."
     )
@@ -132,7 +132,8 @@ def _row(monitor: Monitor, period: Period) -> tuple[str, ...]:
 
 def chart(monitor: Monitor) -> Chart:
     description = "The ECE with its interval and its limit, the observed rate over the predicted, and the evidence."
-    return Chart([partial(draw, monitor) for draw in (_draw_ece, _draw_ratio, _draw_evidence)], description, (7.2, 2.1))
+    panels = [partial(draw, monitor) for draw in (_draw_ece, _draw_ratio, _draw_evidence)]
+    return Chart(panels, description, (7.2, 2.2), margins=Margins(1.0, 0.28, 0.55, 0.28))
 
 
 def _values(monitor: Monitor, name: str) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, get_args
 
@@ -302,4 +302,4 @@ def _judged(history: History, context: Context) -> Monitor:
         context.columns or settings.get("columns", {}),
         context.notes,
     )
-    return Monitor(**vars(result) | {"findings": layout_monitor.findings(result)})
+    return replace(result, findings=layout_monitor.findings(result))

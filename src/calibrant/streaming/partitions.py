@@ -94,7 +94,7 @@ def _tally(ids: Array, n_rows: int) -> IdTally:
     return IdTally.of(cluster_keys(names), n_rows) if len(names) else IdTally()
 
 
-def _add_up(empty: Accumulator, names: list[str], options: dict[str, Any], *parts: Any) -> Accumulator:
+def _add_up(empty: Any, names: list[str], options: dict[str, Any], *parts: Any) -> Any:
     total = copy.copy(empty)
     columns = dict(zip(names, parts, strict=True))
     if factors := {name.removeprefix(_FACTOR): columns.pop(name) for name in names if name.startswith(_FACTOR)}:

@@ -21,7 +21,7 @@ from calibrant.io.tables.stream import Summing, streamed, summing_here
 from calibrant.stats.binning import Binning
 
 # These change what is measured, and do not show in the names of the columns.
-_KEPT_OPTIONS = "absent_label", "classes", "ignore_index", "neg_label", "percent", "renormalise"
+_KEPT_OPTIONS = "absent_label", "ignore_index", "neg_label", "percent", "renormalise"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +41,8 @@ def monitor_files(
     if options.by is None:
         raise InputError("the rows have no periods", f"Name them, as in {HOW_TO_NAME}.")
     settings = settings | {name: getattr(options, name) for name in (*_KEPT_OPTIONS, "cluster")}
+    if options.pos_label is None:  # Beside it they change nothing, and a day with no positives needs them.
+        settings["classes"] = options.classes
     settings["clusters named"] = options.cluster not in (None, "none")
     kept_history(state, settings)  # Before the files are read, which may take minutes.
     opened = open_input(paths, _Awaiting(**vars(options)))
