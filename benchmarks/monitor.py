@@ -30,15 +30,22 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         file, state = Path(folder, "log.parquet"), Path(folder, "state.json")
         pl.DataFrame({"label": y, "prob": p, "time": time}).write_parquet(file)
+        days = Path(folder, "days")  # Too many rows to hold, so both commands read them in pieces.
+        for k in range(1, 9):
+            pl.DataFrame({"label": y, "prob": p}).write_parquet(days / f"time=2025-01-0{k}" / "0.parquet", mkdir=True)
         arrays = partial(cb.monitor, y, p, by=day, max_ece=0.02)
-        files = partial(run, "monitor", file, "--by", "time:day", "--max-ece", 0.02)
+        files = partial(run, "monitor", "--by", "time:day", "--max-ece", 0.02)
         jobs = {
             "Arrays": (arrays, partial(cb.evaluate, y, p)),
             "Arrays in clusters": (partial(arrays, cluster=user), partial(cb.evaluate, y, p, cluster=user)),
-            "Parquet": (files, partial(run, "report", file)),
+            "Parquet": (partial(files, file), partial(run, "report", file)),
             "Parquet into a new state": (
-                lambda: (files("--state", state), state.unlink()),
+                lambda: (files(file, "--state", state), state.unlink()),
                 partial(run, "report", file),
+            ),
+            "8e6 rows in 8 partitions, with a state": (
+                partial(files, days, "--state", state),
+                partial(run, "report", days),
             ),
         }
         table_head(f"1e6 rows in {DAYS} days", "Monitor", "Report", "Ratio")

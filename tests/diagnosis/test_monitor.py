@@ -237,7 +237,9 @@ def test_a_stored_state_opens_and_a_damaged_or_newer_one_is_left_alone():
     # Two days of 1,000 rows at 0.5, of which 500 and 250 were 1s; the second in clusters; and a pending day.
     stored = cb.load(FIXTURE)
     assert [period.ece for period in stored.periods] == [0, 0.25, None] and stored.alarm.period == "2025-01-02"
-    text = FIXTURE.read_text()
+    Path("state.json").write_text(text := FIXTURE.read_text())
+    first = {"y": [1, 0] * 500, "probs": [0.5] * 1000, "by": {"time:day": ["2025-01-01"] * 1000}}
+    assert kept(first, cluster=np.arange(1000), n_bins=4).n == 2000  # Its hashes are still those of today.
     for bad, words in (
         (text[:200], "damaged"),
         (text.replace("1000", "100"), "checksum"),

@@ -58,9 +58,15 @@ def _series(values: Any) -> pl.Series:
     return values if is_ready else values.cast(pl.String)
 
 
+def _is_one_usual_time(cells: pl.Series) -> bool:
+    """As a partition's folder gives to all its rows. It is then read once."""
+    is_likely = cells.dtype == pl.String and len(cells) > 1 and cells[0] is not None and cells[0] == cells[-1]
+    return bool(is_likely and cells[:1].str.contains(_USUAL).all() and cells.eq_missing(cells[0]).all())
+
+
 def date_order_signs(values: Any) -> Array | None:
     """0 for a date that can only be day first, and 1 for month first. None if no date has its year last."""
-    if (cells := _series(values)).dtype != pl.String:
+    if (cells := _series(values)).dtype != pl.String or _is_one_usual_time(cells):
         return None
     cells = cells.str.strip_chars()
     fields = cells.filter(cells.str.contains(_YEAR_LAST)).str.extract_groups(_YEAR_LAST).struct.unnest().cast(pl.Int32)
@@ -145,8 +151,10 @@ def _times(cells: pl.Series, period: str, date_order: str | None) -> pl.Series:
 
 def periods(values: Any, period: str, date_order: str | None = None) -> tuple[list[str], Array]:
     """The periods' names, and each row's place among them; -1 where its time is missing. Weeks are ISO 8601's."""
+    if _is_one_usual_time(cells := _series(values)):
+        return periods(cells[:1], period)[0], np.zeros(len(cells), np.int64)
     span, form = _SPANS[period]
-    starts = _times(_series(values), period, date_order).dt.truncate(span)
+    starts = _times(cells, period, date_order).dt.truncate(span)
     places, is_known = np.full(len(starts), -1), starts.is_not_null().to_numpy()
     if not is_known.any():
         return [], places

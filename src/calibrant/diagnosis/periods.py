@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant._base.errors import InputError, NoRowsError, by_route, option
-from calibrant._base.types import Array
+from calibrant._base.types import Array, read_only
 from calibrant._base.wording import listed, natural
+from calibrant._kernels.prints import add_prints
 from calibrant.data.arrays import missing, numbered
 from calibrant.data.labels import to_labels
 from calibrant.data.levels import as_bands, as_numbers, as_times
@@ -59,19 +60,15 @@ class Print(NamedTuple):
     sketch: Mapping[int, int] = {}
 
     @classmethod
-    def of(cls, pairs: Pairs, is_waiting: bool) -> "Print":
-        # At single precision, so that a copy in another format is known.
-        bits = (pairs.values.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
-        keys, rows = cluster_keys(bits), bits << np.uint64(1) | pairs.outcomes
-        if pairs.weights is not None:
-            rows ^= pairs.weights.astype(np.float32).view(np.uint32).astype(np.uint64) << np.uint64(32)
-        share = min(4 * SKETCHED / len(keys), 0.5)
-        least, counts = np.unique(keys[keys < np.uint64(share * 2**64)], return_counts=True)
-        if len(least) < SKETCHED:
-            least, counts = np.unique(keys, return_counts=True)
-        sketch = dict(zip(least[:SKETCHED].tolist(), counts[:SKETCHED].tolist(), strict=True))
-        scores = int(keys.sum())
-        return cls(0, scores, scores, sketch) if is_waiting else cls(int(cluster_keys(rows).sum()), scores, 0, sketch)
+    def of_each(cls, pairs: Pairs, groups: Array, n_groups: int, is_waiting: bool) -> list["Print"]:
+        least, counts = np.full((n_groups, SKETCHED), 2**64 - 1, np.uint64), np.zeros((n_groups, SKETCHED), np.int64)
+        sums, weights = np.zeros((n_groups, 2), np.uint64), None if pairs.weights is None else read_only(pairs.weights)
+        add_prints(read_only(pairs.values), read_only(pairs.outcomes), weights, groups, sums, least, counts)
+        prints = []
+        for (rows, scores), keys, times in zip(sums.tolist(), least, counts, strict=True):
+            sketch = dict(zip(keys[times > 0].tolist(), times[times > 0].tolist(), strict=True))
+            prints.append(cls(0, scores, scores, sketch) if is_waiting else cls(rows, scores, 0, sketch))
+        return prints
 
     def joined(self, other: "Print") -> "Print":
         counts = Counter(self.sketch) + Counter(other.sketch)
@@ -195,25 +192,21 @@ class Tally:
         check_group_count(len(self.periods))
 
 
-def _totals_of(
-    rows: Predictions, binning: Binning, has_print: bool, is_waiting: bool = False
-) -> dict[str, PeriodTotals]:
+def _totals_of(rows: Predictions, binning: Binning, is_kept: bool, is_waiting: bool = False) -> dict[str, PeriodTotals]:
     values, numbers = numbered(np.asarray(rows.by), "by")
-    names, pairs = group_names(values), rows.pairs
+    names, pairs, numbers = group_names(values), rows.pairs, read_only(np.ascontiguousarray(numbers, np.int32))
     many_numbers(names)
-    check_size(len(names), "periods", binning)
-    sums, heaviest = count_groups(pairs, binning, numbers, len(names)).sums, np.ones(len(names))
-    if pairs.weights is not None:
-        np.maximum.at(heaviest := np.zeros(len(names)), numbers, pairs.weights)
-    found = {name: PeriodTotals(0, sums[k], float(heaviest[k])) for k, name in enumerate(names)}
+    check_size(count := len(names), "periods", binning)
+    prints = Print.of_each(pairs, numbers, count, is_waiting) if is_kept else [Print()] * count
     if is_waiting:
-        found = dict(zip(names, map(PeriodTotals, np.bincount(numbers).tolist()), strict=True))
-    if rows.cluster is None and not has_print:
-        return found
-    keys = None if rows.cluster is None else cluster_keys(rows.cluster)
-    order = np.argsort(numbers.astype(np.int16), kind="stable")
-    for name, own in zip(names, np.split(order, np.bincount(numbers).cumsum()[:-1]), strict=True):
-        part = pairs.take(own)
-        units = None if keys is None else UnitSums.of(part, keys[own], binning)
-        found[name] = replace(found[name], units=units, print=Print.of(part, is_waiting) if has_print else Print())
-    return found
+        sizes = np.bincount(numbers).tolist()
+        return {name: PeriodTotals(sizes[k], print=prints[k]) for k, name in enumerate(names)}
+    sums, heaviest = count_groups(pairs, binning, numbers, count).sums, np.ones(count)
+    if pairs.weights is not None:
+        np.maximum.at(heaviest := np.zeros(count), numbers, pairs.weights)
+    units: list[UnitSums | None] = [None] * count
+    if rows.cluster is not None:
+        keys, order = cluster_keys(rows.cluster), np.argsort(numbers.astype(np.int16), kind="stable")
+        each = np.split(order, np.bincount(numbers).cumsum()[:-1])
+        units = [UnitSums.of(pairs.take(own), keys[own], binning) for own in each]
+    return {name: PeriodTotals(0, sums[k], float(heaviest[k]), units[k], prints[k]) for k, name in enumerate(names)}
