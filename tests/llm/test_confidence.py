@@ -196,9 +196,24 @@ LINES = [
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from([*PIECES, *LINES]), max_size=20).map("".join))
 def test_reading_many_replies_at_once_changes_no_result(text):
-    texts = [text, "Some working.\n" * 10 + text, "Déjà vu. " * 15 + text.replace("85", "12")]
+    texts = [
+        text,
+        text,
+        "A short first line\n" + text,
+        "Some working.\n" * 10 + text,
+        "Déjà vu. " * 15 + text.replace("85", "12"),
+    ]
     together = list(zip(*StatementReader("last").read(texts), strict=True))
     assert together == [placed(read_reply(own), own) for own in texts]
+
+
+@pytest.mark.parametrize(
+    ("written", "answer"),
+    [("St. Petersburg", "St. Petersburg"), ("J. Smith", "J. Smith"), ("No. It is odd", "No"), ("12. It is even", "12")],
+)
+def test_a_full_stop_ends_an_answer_unless_it_abbreviates(written, answer):
+    reply = f"Answer: {written}\nConfidence: 80%"
+    assert StatementReader("last").read([reply]).answers[0] == cb.llm.extract_answer(reply) == answer
 
 
 def test_a_statement_is_found_however_far_from_the_end():

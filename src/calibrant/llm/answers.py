@@ -39,7 +39,8 @@ _CONFIDENCE = re.compile(
     re.I,
 )
 _CONFIDENCE_WORDS = ("confidence", "certainty", "probability", "%")  # Far quicker to rule out than the pattern.
-_SENTENCE_END = re.compile(r"\.(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z]\.)\s+[A-Z]| (?:because|since)\b")
+FULL_STOP = r"\.(?<!\b(?!No)[A-Z][a-z]\.)(?<!\b[A-Z]\.)"  # Not that of "St. Louis" or of an initial.
+_SENTENCE_END = re.compile(rf"{FULL_STOP}\s+[A-Z]| (?:because|since)\b")
 # "My confidence in this answer is 90%" names no answer.
 _ABOUT_CONFIDENCE = re.compile(r"(?:onfidence (?:in|for)|robability that) (?:[\w*]+ ){0,3}[\w*]+$")
 # What may stand before the word "answer" in a label. Any other word, as in "Alternative answer:", makes it a remark.
