@@ -31,7 +31,7 @@ MOST_RECORD_CELLS = 1 << 27
 FREELY_UNPACKED = 1 << 30  # Bytes. Above this, a file may unpack to MOST_RATIO times its size.
 MOST_RATIO = 200
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 22  # Enough records to repay the fixed cost of each call to Polars.
 LONGEST_RECORD = 200 << 20
 
 
@@ -98,7 +98,7 @@ class File:
     def __str__(self) -> str:
         return "standard input" if str(self.path) == "-" else str(self.path)
 
-    @property
+    @cached_property
     def name(self) -> Path:
         """Without the folder, and without .gz."""
         return Path(re.sub(r"(?i)\.gz$", "", Path(str(self)).name))
