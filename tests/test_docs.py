@@ -1,42 +1,31 @@
-"""The code in the README and the manual runs as it stands."""
+"""The code in the README and the manual runs as it stands, and their links and pictures exist."""
 
 import re
-import shlex
-import shutil
-from pathlib import Path
 
 import pytest
-from matplotlib import pyplot
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from examples.manual import PAGES, ROOT, blocks, run_page
+
 _EXTRAS = re.compile(r"^\s*(import|from) .*\b(torch|torchmetrics|transformers|dask|distributed|netcal)\b", re.MULTILINE)
-
-
-def blocks(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+_SAMPLE_OUTPUT = re.compile(r"^```sh\n[^`]*```\n\n```text\n([^`]*)```", re.MULTILINE)
 
 
 def marked(page):
     needs_extras = any(_EXTRAS.search(code) for _, code in blocks(page))
-    return pytest.param(page, id=page.name, marks=[pytest.mark.frameworks] * needs_extras)
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.frameworks] * needs_extras)
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page)])
-def test_the_code_runs(page, run, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("calibrant "):
-                command, *_ = re.split(r" [>|] ", line)
-                exit_code, _, err = run(*shlex.split(command, comments=True)[1:])
-                assert exit_code in ((0, 1, 3) if line.startswith("calibrant check") else (0,)), f"{line}\n{err}"
-    pyplot.close("all")
+def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path):
+    printed = " ".join(run_page(page, tmp_path).split())
+    for sample in _SAMPLE_OUTPUT.findall(page.read_text(encoding="utf-8")):
+        for line in sample.splitlines():
+            assert " ".join(line.split()) in printed
+
+
+def test_no_page_installs_calibrant_from_a_package_index():
+    by_name = re.compile(r"""pip install ([^\n`#]* )?['"]?calibrant\b""")
+    assert [page.name for page in PAGES if by_name.search(page.read_text(encoding="utf-8"))] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
