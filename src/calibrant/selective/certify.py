@@ -1,6 +1,6 @@
 """Answers that can be accepted or declined, and the widest threshold whose risk is provably under a limit.
 
-The test is a betting martingale; docs/abstention.md has the argument. An accepted right answer gains
+The test is a betting martingale; docs/abstention-methods.md has the argument. An accepted right answer gains
 limit / (1 - limit) times the stake, and a wrong one loses the stake. The bet is fair when the error rate is at the
 limit, so if it is above, wealth reaches 1 / delta with chance at most delta.
 """
