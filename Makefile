@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-all test-data test-install test-oldest lint format simulate benchmark
+.PHONY: demo docs test test-all test-data test-install test-oldest lint format simulate benchmark
 
 demo: $(VENV)/.core
 	@mkdir -p build
 	$(BIN)/calibrant report examples/digits.csv --html build/demo.html --plot build/demo.png
+
+# The manual as a site, in build/site. A broken link or a page outside the navigation fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -m "not frameworks and not real_data and not install"
