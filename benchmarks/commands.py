@@ -4,9 +4,13 @@ A command is a new process. It is set against our start-up, which is a report on
 `apply`, the plain write. `cb.read` runs in this process, and is set against the read alone.
 
 `python -m benchmarks.commands apply wide` runs the rows whose names hold every one of those words.
+`python -m benchmarks.commands start-up` runs only the races on small files, where loading and compiling are the work.
 """
 
 import gzip
+import os
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -142,6 +146,19 @@ answers.csv answers.parquet answers.json patients.jsonl ten.csv ten.arrow wide.p
 listtext.csv maps.jsonl maps.parquet maptext.csv sheet.xlsx k2.safetensors k1000.npz
 """
 
+DIGITS = Path(__file__).parents[1] / "examples" / "digits.csv"
+FIRST_RUNS = [
+    "report answers.csv",
+    "report digits.csv",
+    "check answers.csv --max-ece 0.5",
+    "check digits.csv --max-ece 0.5",
+]
+LIBRARIES = "cyclopts, numba, numpy, polars"
+BESIDE_IMPORTS = [
+    ("report digits.csv", LIBRARIES, 1.5),
+    ("report digits.csv --html out.html", f"{LIBRARIES}, jinja2, matplotlib.figure", 1.7),
+]
+
 
 def read_workbook(path):
     return CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
@@ -239,7 +256,45 @@ def sizes(work):
     return sorted({1_000, usual, 10 * usual})
 
 
+def process_times(*arguments, **variables):
+    """Wall and processor seconds of a new Python process. As in an installed package, modules have their bytecode."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
+    start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([sys.executable, *arguments], env=variables, capture_output=True, check=True)
+    return np.array([time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used])
+
+
+def start_up_races():
+    """Each race's name, our times, what they are set against, its times, and the highest ratio allowed."""
+    made(Path("answers.csv"), 2_000)
+    shutil.copy(DIGITS, "digits.csv")
+    for work in FIRST_RUNS:
+        command, cache = ["-m", "calibrant", *work.split()], tempfile.mkdtemp(dir=Path.cwd())
+        process_times(*command)  # For the bytecode.
+        first, *later = (process_times(*command, NUMBA_CACHE_DIR=cache) for _ in range(3))
+        yield f"First `{work}`", first, "a later run", np.min(later, axis=0), 4
+    for work, libraries, most in BESIDE_IMPORTS:
+        pair = ["-m", "calibrant", *work.split()], ["-c", f"import {libraries}"]
+        ours, imports = np.min([[process_times(*command) for command in pair] for _ in range(4)], axis=0)
+        yield f"`{work}`", ours, "its imports", imports, most
+
+
+def race_start_up():
+    table_head("Work", "Calibrant", "Against", "Ratio", "In processor time", "Limit")
+    missed = []
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for work, ours, name, other, most in start_up_races():
+            wall, processor = ours / other
+            missed.append(bool(wall > most))
+            ratios = f"{wall:.2f}x" + " (missed)" * missed[-1], f"{processor:.2f}x", f"{most:g}x"
+            table_row(work, duration(ours[0]), f"{name}, {duration(other[0])}", *ratios)
+    print()
+    return int(any(missed))
+
+
 def main(*words):
+    if words == ("start-up",):
+        return race_start_up()
     works = [*COMMANDS.strip().splitlines(), *(f"cb.read {name}" for name in READS.split())]
     jobs = [(work, n) for work in works for n in sizes(work) if all(word in f"{work} n={n}." for word in words)]
     rows, warmed = [], set()
