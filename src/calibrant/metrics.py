@@ -10,8 +10,8 @@ from calibrant.data.predictions import Inputs, Predictions, as_predictions
 from calibrant.stats import ranked, scoring
 from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy
 from calibrant.stats.classwise import TACE_THRESHOLD, ClassProbabilities, class_totals
-from calibrant.stats.curves import SPAN, curve_distance, smooth_ece_of_rows
 from calibrant.stats.flexible import LOESS_SPAN, loess_distance
+from calibrant.stats.ranked import SPAN, curve_distance, smooth_ece_of_rows
 from calibrant.stats.totals import count_pairs, totals_of
 
 

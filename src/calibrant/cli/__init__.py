@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Literal
 
 from cyclopts import Parameter
 
@@ -32,7 +33,12 @@ for command in (
     monitor.monitor,
 ):
     app.command(command)
-app.register_install_completion_command(help="Set up the Tab key to complete commands and options in your shell.")
+
+
+@app.command(name="--install-completion")
+def install_completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+    """Let the Tab key complete commands and options in bash, zsh, fish or powershell."""
+    print(f"Wrote {app.install_completion(shell=shell)}, which each new shell will load.", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -81,8 +81,6 @@ def _discard(descriptor: int) -> None:
 
 def ended_by(error: BaseException, with_traceback: bool) -> int:
     """Say what stopped the command, and give an exit code that no verdict has."""
-    from cyclopts.completion.detect import ShellDetectionError
-
     from calibrant._base.errors import InputError
     from calibrant._base.progress import note
 
@@ -95,8 +93,6 @@ def ended_by(error: BaseException, with_traceback: bool) -> int:
     code = BAD_INPUT
     if isinstance(error, InputError):
         message = error.message("command line")
-    elif isinstance(error, SystemExit) and isinstance(error.__context__, ShellDetectionError):
-        return code  # Cyclopts has asked for --shell.
     elif isinstance(error, CycloptsError):
         message = f"{' '.join(str(error).split())} See --help."
     elif isinstance(error, (OSError, MemoryError)):

@@ -16,11 +16,10 @@ from calibrant.data.rows import Levels, Pairs
 from calibrant.data.scores import rounded
 from calibrant.stats import ranked
 from calibrant.stats.bands import Band, SmoothCurve, isotonic_band, smooth_band, smooth_curve
-from calibrant.stats.curves import CurveDistance, curve_distance, smooth_ece
 from calibrant.stats.flexible import CalibrationCurve, calibration_curve, loess_distance
 from calibrant.stats.influence import compacted
 from calibrant.stats.performance import BoundedReferral, bounded_referrals
-from calibrant.stats.ranked import coarsened
+from calibrant.stats.ranked import CurveDistance, coarsened, curve_distance, smooth_ece
 from calibrant.stats.residual_tests import PooledRows, Tests, residual_tests
 from calibrant.stats.risk import Coefficient, Confusion, confusion, observed_over_expected, slope_and_intercepts
 

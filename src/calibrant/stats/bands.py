@@ -8,8 +8,7 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels
-from calibrant.stats.curves import kernel_weights, smooth_ece
-from calibrant.stats.ranked import isotonic_fit
+from calibrant.stats.ranked import isotonic_fit, kernel_weights, smooth_ece
 from calibrant.stats.totals import ratio
 
 _DRAWS = 399

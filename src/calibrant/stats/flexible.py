@@ -6,10 +6,10 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels
-from calibrant.stats.curves import CurveDistance, distance_from
 from calibrant.stats.influence import balanced_quantiles, by_outcome, spread_of, typical_weights
 from calibrant.stats.intervals import normal_quantile
 from calibrant.stats.performance import has_events
+from calibrant.stats.ranked import CurveDistance, distance_from
 from calibrant.stats.residual_tests import PooledRows, log_odds_design
 from calibrant.stats.risk import calibration_line, fit_logistic, inner_levels, sigmoid
 from calibrant.stats.totals import ratio
