@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
@@ -54,3 +55,20 @@ def run_json(run):
         return json.loads(out, parse_constant=refuse)
 
     return command
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """A context in which small files count as large."""
+    from calibrant.io.tables import pieces, stream
+
+    @contextmanager
+    def lowered():
+        with monkeypatch.context() as patch:
+            patch.setattr(pieces, "MOST_IN_MEMORY", 200_000)
+            patch.setattr(pieces, "PIECE_BYTES", 50_000)
+            patch.setattr(pieces, "_MOST_PIECE_ROWS", 512)
+            patch.setattr(stream, "_ROWS_IN_CACHE", 300)
+            yield
+
+    return lowered

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
@@ -16,7 +15,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from totals import assert_agree, risks
 
-from calibrant.io.tables import pieces, stream
+from calibrant.io.tables import pieces
 from calibrant.io.write import write_table
 
 N = 2400
@@ -30,20 +29,6 @@ MATRIX = pl.DataFrame({"id": ROW, "label": Y, **{f"logit_{k}": Z[:, k] for k in 
 
 def words(*names):
     return pl.Series(np.array(names)[BINARY["label"]])
-
-
-@pytest.fixture
-def in_pieces(monkeypatch):
-    @contextmanager
-    def lowered():
-        with monkeypatch.context() as patch:
-            patch.setattr(pieces, "MOST_IN_MEMORY", 200_000)
-            patch.setattr(pieces, "PIECE_BYTES", 50_000)
-            patch.setattr(pieces, "_MOST_PIECE_ROWS", 512)
-            patch.setattr(stream, "_ROWS_IN_CACHE", 300)
-            yield
-
-    return lowered
 
 
 @pytest.fixture
@@ -195,9 +180,11 @@ def test_the_temperature_is_that_of_all_the_rows(frame, name, run_json, in_piece
 def test_other_methods_are_fitted_on_all_the_rows(run, in_pieces, tmp_path):
     path = saved(BINARY.with_columns(label=words("benign", "malignant")), tmp_path / "a.parquet")
     with in_pieces():
-        _, out, err = run("fit", path, "--pos-label", "malignant", "-o", tmp_path / "c.json", "--json")
-    assert (json.loads(out)["method"], json.loads(out)["n_fitted"]) == ("beta", N)
-    assert "Loading all the rows, because beta" in err
+        _, out, err = run(
+            "fit", path, "--pos-label=malignant", "--method=isotonic", "-o", tmp_path / "c.json", "--json"
+        )
+    assert (json.loads(out)["method"], json.loads(out)["n_fitted"]) == ("isotonic", N)
+    assert "Loading all the rows, because isotonic" in err
 
 
 def test_a_test_set_is_sampled_and_the_fit_is_not(run_json, in_pieces, tmp_path):
@@ -276,3 +263,16 @@ def test_pieces_gathered_into_row_groups_keep_their_order(name, read, tmp_path, 
     monkeypatch.setattr("calibrant.io.write._GROUP_BYTES", MATRIX.estimated_size() // 7)
     write_table(MATRIX.iter_slices(53), tmp_path / name)
     assert read(tmp_path / name).equals(MATRIX)
+
+
+@pytest.mark.parametrize("n", [0, 5, 400])
+def test_a_wide_parquet_file_is_joined_from_its_row_groups(n, tmp_path, monkeypatch):
+    import pyarrow.parquet
+
+    monkeypatch.setattr("calibrant.io.write._GROUP_BYTES", 20_000)
+    odd = {"text": [None, "a", "é"] * 200, "list": [[1, 2], [], None] * 200, "flag": [True, False] * 300}
+    frame = pl.DataFrame(np.random.default_rng(0).random((600, 101))).hstack(pl.DataFrame(odd))[:n]
+    write_table([frame[:150], frame[150:]], path := tmp_path / "o.parquet", {"made": "here"})
+    assert pl.read_parquet(path).equals(frame) and pl.from_arrow(pyarrow.parquet.read_table(path)).equals(frame)
+    assert pl.read_parquet_metadata(path)["made"] == "here" and list(tmp_path.iterdir()) == [path]
+    assert pyarrow.parquet.ParquetFile(path).num_row_groups > 15 or n < 400

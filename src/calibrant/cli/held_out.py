@@ -1,6 +1,5 @@
 """The rows that choose a rule, and those that test it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,25 @@ def read_with_test(
     output: OutputFlags,
     other_inputs: list[Path | None],
     out: Path | None,
-    read: Callable[[Path, ReadOptions], Any] = read_file,
 ) -> tuple[Any, Any]:
-    """Both files, read with the same options, once it is clear that no output would replace an input."""
+    """Both files, read with the same options."""
+    rows, *tests = sets = [
+        read_file(*own) for own in with_test(file, test, test_label_file, reading, output, other_inputs, out)
+    ]
+    check_one_scale(sets, reading)
+    return rows, tests[0] if tests else None
+
+
+def with_test(
+    file: Path,
+    test: Path | None,
+    test_label_file: Path | None,
+    reading: ReadOptions,
+    output: OutputFlags,
+    other_inputs: list[Path | None],
+    out: Path | None,
+) -> list[tuple[Path, ReadOptions]]:
+    """Each file and its options, once it is clear that no output would replace an input."""
     if test is None and test_label_file is not None:
         raise InputError("--test-label-file needs --test", "Pass the test predictions too.")
     files, test_files = expand(file), [] if test is None else expand(test)
@@ -32,9 +47,4 @@ def read_with_test(
     if test is not None and reading.label_file is not None and test_label_file is None:
         raise InputError("--label-file holds the labels of the first file only", "Pass --test-label-file too.")
     check_output(output, [*input_files([*files, *test_files], reading), test_label_file, *other_inputs], out)
-    rows = read(file, reading)
-    if test is None:
-        return rows, None
-    held_out = read(test, replace(reading, label_file=test_label_file))
-    check_one_scale([rows, held_out], reading)
-    return rows, held_out
+    return [(file, reading), *([] if test is None else [(test, replace(reading, label_file=test_label_file))])]

@@ -1,17 +1,17 @@
 """A release gate that passes, fails, or says that the rows cannot tell."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 from calibrant._base.errors import InputError, check_fraction, option, takes
 from calibrant._base.types import Seed
 from calibrant._base.wording import quoted
 from calibrant.comparison import layout_check
-from calibrant.comparison.compare import Comparison, compared
+from calibrant.comparison.compare import Comparison
 from calibrant.comparison.criteria import (
     Criterion,
+    Gated,
+    GatedRows,
     Status,
     accuracy_criterion,
     baseline_criteria,
@@ -21,10 +21,9 @@ from calibrant.comparison.criteria import (
     relative_criteria,
 )
 from calibrant.data.multilabel import MultiLabel, given_rows
-from calibrant.data.predictions import Predictions, are_other_origins
+from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.report import Report
-from calibrant.evaluation.rows import report_on
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
@@ -61,6 +60,32 @@ class Check(Result):
 
     def _chart(self) -> Chart:
         return layout_check.check_chart(self)
+
+
+class Limits(NamedTuple):
+    """What a gate asks for, as `check` describes it."""
+
+    max_ece: float | None
+    max_relative_ece: float | None
+    min_accuracy: float | None
+    max_brier: float | None
+    margin: float | None
+    max_left_out: float
+
+    def validate(self, has_baseline: bool) -> None:
+        if not has_baseline and all(limit is None for limit in self[:4]):
+            options = ", ".join(map(option, self._fields[:4]))
+            raise InputError("no limit was set", f"Pass {options} or {option('baseline')}.")
+        if not has_baseline and self.margin is not None:
+            raise InputError("it needs a baseline", argument="margin")
+        if not (isinstance(self.max_left_out, (int, float)) and 0 <= self.max_left_out <= 1):
+            problem = f"{quoted(self.max_left_out)} is not from 0 to 1"
+            raise InputError(problem, "Give 0.05 for 5%.", argument="max_left_out")
+        for name, limit in zip(self._fields, self[:5], strict=False):
+            least, most = -1 if name == "margin" else 0, 2 if name == "max_brier" else 1
+            if limit is not None and not (isinstance(limit, (int, float)) and least <= limit < most):
+                problem = f"{quoted(limit)} is not from {least} to below {most}"
+                raise InputError(problem, "Give 0.05 for 5%.", argument=name)
 
 
 @takes(BinnedInputs)
@@ -109,13 +134,11 @@ def check(
     >>> check(y, p, max_ece=0.05).status
     'fail'
     """
-    limits: dict[str, Any] = {
-        "max_ece": max_ece,
-        "max_relative_ece": max_relative_ece,
-        "min_accuracy": min_accuracy,
-        "max_brier": max_brier,
-    }
-    _check_limits(limits, baseline, margin, max_left_out)
+    limits = Limits(max_ece, max_relative_ece, min_accuracy, max_brier, margin, max_left_out)
+    if baseline is not None and not isinstance(baseline, (Predictions, MultiLabel)):
+        remedy = "Pass cb.Predictions(y, probs) or cb.read(path)."
+        raise InputError("it is not a Predictions", remedy, argument="baseline")
+    limits.validate(baseline is not None)
     check_fraction("confidence_level", confidence_level)
     binning = Binning.popped(n_bins, strategy, options)
     rows = given_rows(
@@ -124,9 +147,10 @@ def check(
     if baseline is not None and isinstance(baseline, MultiLabel) != isinstance(rows, MultiLabel):
         problem = "only one of the model and the baseline has several labels per row"
         raise InputError(problem, "Give both in the same way.", argument="baseline")
-    check_one: Callable[..., Check] = partial(
-        _checked, binning=binning, rng=rng, margin=margin, max_left_out=max_left_out, **limits
-    )
+
+    def check_one(model: Predictions, baseline: Predictions | None, level: float) -> Check:
+        return gate(GatedRows(model, baseline), baseline is not None, level, binning, rng, limits)
+
     if isinstance(rows, MultiLabel):
         from calibrant.comparison.check_labels import check_labels
 
@@ -134,42 +158,25 @@ def check(
     return check_one(rows, cast(Predictions | None, baseline), confidence_level)
 
 
-def _checked(
-    predictions: Predictions,
-    baseline: Predictions | None,
-    confidence_level: float,
-    *,
-    binning: Binning,
-    rng: Seed,
-    max_ece: float | None,
-    max_relative_ece: float | None,
-    min_accuracy: float | None,
-    max_brier: float | None,
-    margin: float | None,
-    max_left_out: float,
-) -> Check:
-    report = report_on(predictions, Request(binning, float(confidence_level), rng, has_unbinned=False))
+def gate(rows: Gated, has_baseline: bool, level: float, binning: Binning, rng: Seed, limits: Limits) -> Check:
+    report = rows.report(Request(binning, float(level), rng, has_unbinned=False))
     if report.findings[0].kind == "background":
         remedy = f"Choose a region with {option('min_score', 0.05)}, or every voxel with {option('min_score', 0)}."
         raise InputError("most voxels are plain background, which would meet almost any limit", remedy)
-    criteria, comparison, design = [], None, predictions.design
-    if max_ece is not None:
-        criteria += ece_criteria(report, max_ece)
-    if max_relative_ece is not None:
-        criteria += relative_criteria(predictions, report, max_relative_ece)
-    if min_accuracy is not None:
-        criteria.append(accuracy_criterion(predictions, min_accuracy, 1 - confidence_level))
-    if max_brier is not None:
-        criteria.append(brier_criterion(predictions, max_brier, 1 - confidence_level))
-    if baseline is not None:
-        if are_other_origins(baseline.origin, predictions.origin):
-            problem = f"its confidence is from {baseline.source}, and the model's from {predictions.source}"
-            raise InputError(problem, f"Read both with {option('source')}.", argument="baseline")
-        models, made = {"baseline": baseline, "model": predictions}, {"model": report}
-        comparison = compared(models, binning, None, confidence_level, rng, made=made)
-        criteria += baseline_criteria(predictions, baseline, comparison, margin)
+    criteria, comparison, design = [], None, rows.design
+    if limits.max_ece is not None:
+        criteria += ece_criteria(report, limits.max_ece)
+    if limits.max_relative_ece is not None:
+        criteria += relative_criteria(rows, report, limits.max_relative_ece)
+    if limits.min_accuracy is not None:
+        criteria.append(accuracy_criterion(rows, report, limits.min_accuracy, 1 - level))
+    if limits.max_brier is not None:
+        criteria.append(brier_criterion(rows, report, limits.max_brier, 1 - level))
+    if has_baseline:
+        comparison, rises = rows.against_baseline(report, rng)
+        criteria += baseline_criteria(comparison, rises, limits.margin)
     if design.unasked:
-        criteria.append(left_out_criterion(predictions, max_left_out))
+        criteria.append(left_out_criterion(design, limits.max_left_out))
     if not design.by_is_asked:
         criteria = [own for own in criteria if own.group is None or own.status == "fail"]
     if design.is_in_sample:  # Such rows flatter the model, so they can show a fault but not the lack of one.
@@ -186,19 +193,3 @@ def outcome_of(criteria: list[Criterion]) -> tuple[Status, int | None]:
         return "fail", None
     needs = [criterion.rows_needed or 0 for criterion in criteria if criterion.status == "inconclusive"]
     return ("inconclusive", max(needs) if all(needs) else None) if needs else ("pass", None)
-
-
-def _check_limits(limits: dict[str, float | None], baseline: object, margin: float | None, max_left_out: float) -> None:
-    if baseline is None and all(limit is None for limit in limits.values()):
-        raise InputError("no limit was set", f"Pass {', '.join(map(option, limits))} or {option('baseline')}.")
-    if baseline is not None and not isinstance(baseline, (Predictions, MultiLabel)):
-        remedy = "Pass cb.Predictions(y, probs) or cb.read(path)."
-        raise InputError("it is not a Predictions", remedy, argument="baseline")
-    if baseline is None and margin is not None:
-        raise InputError("it needs a baseline", argument="margin")
-    if not (isinstance(max_left_out, (int, float)) and 0 <= max_left_out <= 1):
-        raise InputError(f"{quoted(max_left_out)} is not from 0 to 1", "Give 0.05 for 5%.", argument="max_left_out")
-    for name, limit in {**limits, "margin": margin}.items():
-        least, most = -1 if name == "margin" else 0, 2 if name == "max_brier" else 1
-        if limit is not None and not (isinstance(limit, (int, float)) and least <= limit < most):
-            raise InputError(f"{quoted(limit)} is not from {least} to below {most}", "Give 0.05 for 5%.", argument=name)

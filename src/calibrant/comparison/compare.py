@@ -21,7 +21,7 @@ from calibrant.output.result import Result
 from calibrant.stats.binning import DEFAULT_BINS, Binning, BinOptions, Strategy, common_binning
 from calibrant.stats.contrasts import ece_contrast, mean_interval
 from calibrant.stats.paired import are_plainly_paired, paired_ece_difference, smooth_difference
-from calibrant.stats.sample import RowSample
+from calibrant.stats.sample import RowSample, Sample
 from calibrant.stats.scoring import Losses
 
 Model = Predictions | MultiLabel  # What `read` gives.
@@ -135,8 +135,8 @@ def compare(
         if referral_thresholds is not None:
             raise InputError("runs are not compared at thresholds", "Leave it out.", argument="referral_thresholds")
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
-        return compare_runs(_starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
-    named = _starting_with(reference, _named(models))
+        return compare_runs(starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
+    named = starting_with(reference, _named(models))
     if any(isinstance(model, MultiLabel) for model in named.values()):
         from calibrant.comparison.compare_labels import compare_labels
 
@@ -158,7 +158,7 @@ def compare(
     return with_overview(result, named, paired)
 
 
-def _starting_with(reference: str | None, models: Mapping[Any, Any]) -> dict[str, Any]:
+def starting_with(reference: str | None, models: Mapping[Any, Any]) -> dict[str, Any]:
     named = {str(name): model for name, model in models.items()}
     if reference is None:
         return named
@@ -185,17 +185,11 @@ def compared(
     pairing, n_shared, samples = matched(predictions, binning, paired)
     reference, *others = named
     differences = dict(zip(others, differences_from_first(predictions, samples, confidence_level), strict=True))
-    is_weighted = any(model.weights is not None for model in predictions)
     smooth, alpha = {}, (1 - confidence_level) / len(others)
     if has_smooth and are_plainly_paired(samples):
         for name, sample in zip(others, samples[1:], strict=True):
-            found = _difference([sample], *smooth_difference(sample, samples[0], alpha))
+            found = supported([sample], *smooth_difference(sample, samples[0], alpha))
             smooth[name] = unless_copies(found, named[name], named[reference])
-    findings = [
-        finding
-        for name in others
-        for finding in _findings(name, reference, differences[name], smooth.get(name), is_weighted)
-    ]
 
     def report_of(name: str) -> Report:
         report, model = (made or {}).get(name), named[name]
@@ -220,6 +214,25 @@ def compared(
         from calibrant.comparison.risk_models import risk_differences
 
         risks = risk_differences(reports, samples, alpha)
+    return comparison_of(reports, differences, smooth, risks, pairing, n_shared, confidence_level)
+
+
+def comparison_of(
+    reports: dict[str, Report],
+    differences: dict[str, Differences],
+    smooth: dict[str, Difference],
+    risks: Mapping[str, Mapping[str, tuple[float, float | None, float | None]]],
+    pairing: Pairing,
+    n_shared: int,
+    confidence_level: float,
+) -> Comparison:
+    """The first of the `reports` is the reference."""
+    reference, is_weighted = next(iter(reports)), any(report.settings.weighted for report in reports.values())
+    findings = [
+        finding
+        for name, own in differences.items()
+        for finding in _findings(name, reference, own, smooth.get(name), is_weighted)
+    ]
     return Comparison(
         reference=reference,
         findings=(*findings, *_pairing_findings(pairing, n_shared)),
@@ -275,7 +288,7 @@ def _on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
     return named if len(views) == 1 else {name: as_confidence(model) for name, model in named.items()}
 
 
-def _difference(samples: list[RowSample], value: float, low: float, high: float) -> Difference:
+def supported(samples: Sequence[Sample], value: float, low: float, high: float) -> Difference:
     is_supported = all(sample.can_be_compared for sample in samples)
     return Difference(value, low, high) if is_supported else Difference(value, None, None)
 
@@ -283,8 +296,8 @@ def _difference(samples: list[RowSample], value: float, low: float, high: float)
 def ece_difference(samples: list[RowSample], alpha: float) -> Difference:
     """The first sample's ECE less the second's."""
     if are_plainly_paired(samples) and samples[0].binning.is_equal_width:
-        return _difference(samples, *paired_ece_difference(samples[0], samples[1], alpha))
-    return _difference(samples, *ece_contrast(samples, (1, -1), alpha))
+        return supported(samples, *paired_ece_difference(samples[0], samples[1], alpha))
+    return supported(samples, *ece_contrast(samples, (1, -1), alpha))
 
 
 def unless_copies(difference: Difference, first: Predictions, second: Predictions) -> Difference:
@@ -297,7 +310,7 @@ def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -
         mine, theirs = (sample.pairs.mean(values) for sample, values in zip(samples, per_row, strict=True))
         if not math.isfinite(mine + theirs):
             return Difference(mine - theirs, None, None)
-        return _difference(samples, *mean_interval(samples, per_row, (1, -1), alpha, step))
+        return supported(samples, *mean_interval(samples, per_row, (1, -1), alpha, step))
 
     return Differences(
         ece=ece_difference(samples, alpha),

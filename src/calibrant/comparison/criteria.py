@@ -2,22 +2,25 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from calibrant._base.types import Array
-from calibrant.comparison.compare import Comparison, Difference, ece_difference, unless_copies
+from calibrant._base.errors import InputError, option
+from calibrant._base.types import Array, Seed, cached_property
+from calibrant.comparison.compare import Comparison, Difference, compared, ece_difference, unless_copies
 from calibrant.comparison.pairing import baseline_groups, group_rows, matched
-from calibrant.data.design import cluster_numbers
-from calibrant.data.predictions import Predictions, as_confidence
+from calibrant.data.design import Design, cluster_numbers
+from calibrant.data.predictions import Predictions, are_other_origins, as_confidence
+from calibrant.evaluation.builder import Request
 from calibrant.evaluation.findings import hidden_error
 from calibrant.evaluation.parts import Estimate
 from calibrant.evaluation.report import Report
+from calibrant.evaluation.rows import report_on
 from calibrant.stats import binned, scoring
 from calibrant.stats.binning import Binning
 from calibrant.stats.contrasts import mean_interval
-from calibrant.stats.sample import sample_of
+from calibrant.stats.sample import Sample, sample_of
 
 Status = Literal["pass", "fail", "inconclusive"]
 Side = Literal["at most", "at least"]
@@ -35,6 +38,27 @@ class Figure(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+
+class Rise(NamedTuple):
+    """The model's ECE less the baseline's, and the baseline's."""
+
+    difference: Difference
+    baseline: float | None
+
+
+class Gated(Protocol):
+    """What a gate asks of a model and any baseline. Rows in memory and their sums both supply it."""
+
+    design: Design
+
+    def report(self, request: Request) -> Report: ...
+
+    def mean(self, measure: str, group: str | None, most: float, alpha: float) -> Figure:
+        """Of a measure of `PER_ROW`, which lies from 0 to `most`."""
+
+    def against_baseline(self, report: Report, rng: Seed) -> tuple[Comparison, dict[str | None, Rise]]:
+        """The comparison, and the rise in all rows and in each group that the baseline has too."""
 
 
 @dataclass(frozen=True)
@@ -137,13 +161,13 @@ def _if_hidden(overall: Criterion, binning: Binning, finer: Figure) -> list[Crit
     return [criterion] if criterion.status == "fail" and overall.status != "fail" else []
 
 
-def relative_criteria(predictions: Predictions, report: Report, limit: float) -> list[Criterion]:
+def relative_criteria(rows: Gated, report: Report, limit: float) -> list[Criterion]:
     alpha, criteria, rates = 1 - report.settings.confidence_level, [], {}
-    rows = group_rows(predictions.by)
     for name, (own, figure) in _eces(report).items():
-        part = predictions if name is None else as_confidence(predictions, rows[name])
-        is_rarer = part.pairs.outcomes == (own.observed_rate < 0.5)
-        rates[name] = rate = _mean(part, is_rarer, 1, alpha if name is None else alpha / len(rows))
+        rate = rows.mean("outcome", name, 1, alpha if name is None else alpha / len(report.groups))
+        if own.observed_rate >= 0.5:
+            rate = Figure(1 - rate.value, *(None if end is None else 1 - end for end in (rate.high, rate.low)))
+        rates[name] = rate
         guess = _quotient(_guess(own.ece), rate.value)
         criteria.append(judge("Relative ECE", "at most", limit, _over(figure, rate), report.n, guess).of_group(name))
     if finer := hidden_error(report):
@@ -162,12 +186,12 @@ def _quotient(ece: float, rate: float) -> float:
     return ece / rate if rate else math.inf if ece else 0.0
 
 
-def accuracy_criterion(predictions: Predictions, limit: float, alpha: float) -> Criterion:
+def accuracy_criterion(rows: Gated, report: Report, limit: float, alpha: float) -> Criterion:
     """Over every scored answer, whether or not it has a confidence to measure."""
-    correct, others = scoring.correct(predictions), predictions.design.unasked_correct
-    figure = _mean(predictions, correct, 1, alpha)
-    if not len(others):
-        return judge("Accuracy", "at least", limit, figure, len(correct))
+    if not len(others := rows.design.unasked_correct):
+        return judge("Accuracy", "at least", limit, rows.mean("accuracy", None, 1, alpha), report.n)
+    assert isinstance(rows, GatedRows)  # Only a log has such answers.
+    predictions, correct = rows.model, scoring.correct(rows.model)
     # The other answers' weights and clusters are not known, so they are taken to be like the measured ones'.
     repeated, every = np.arange(len(others)) % len(correct), np.concatenate([correct, others])
     weights, cluster = (
@@ -178,28 +202,28 @@ def accuracy_criterion(predictions: Predictions, limit: float, alpha: float) -> 
     return judge("Accuracy of all answers", "at least", limit, _mean(answers, every, 1, alpha), len(correct))
 
 
-def brier_criterion(predictions: Predictions, limit: float, alpha: float) -> Criterion:
-    most = 2 if predictions.view == "top-label" else 1
-    return judge(
-        "Brier", "at most", limit, _mean(predictions, predictions.brier_losses(), most, alpha), len(predictions)
-    )
+def brier_criterion(rows: Gated, report: Report, limit: float, alpha: float) -> Criterion:
+    figure = rows.mean("brier", None, 2 if report.view == "top-label" else 1, alpha)
+    return judge("Brier", "at most", limit, figure, report.n)
 
 
-def left_out_criterion(predictions: Predictions, limit: float) -> Criterion:
+def left_out_criterion(design: Design, limit: float) -> Criterion:
     """The share is a count, and so has no noise."""
-    share = predictions.design.unasked / (predictions.design.unasked + len(predictions))
-    return judge(LEFT_OUT, "at most", limit, Figure(share, share, share), len(predictions))
+    share = design.unasked / (design.unasked + len(design))
+    return judge(LEFT_OUT, "at most", limit, Figure(share, share, share), len(design))
 
 
 def _mean(rows: Predictions, per_row: Array, most: float, alpha: float) -> Figure:
     sample = sample_of(rows.pairs, Binning(), *cluster_numbers(rows.cluster))
-    value, low, high = mean_interval([sample], [per_row], [1], alpha, step=most)
+    return within_range(mean_interval([sample], [per_row], [1], alpha, step=most), most, sample)
+
+
+def within_range(interval: tuple[float, float, float], most: float, sample: Sample) -> Figure:
+    value, low, high = interval
     return Figure(value, max(low, 0), min(high, most)) if sample.can_be_compared else Figure(value)
 
 
-def baseline_criteria(
-    model: Predictions, baseline: Predictions, comparison: Comparison, margin: float | None
-) -> list[Criterion]:
+def baseline_criteria(comparison: Comparison, rises: dict[str | None, Rise], margin: float | None) -> list[Criterion]:
     """The rise in ECE over the baseline's, in all rows and in each of the model's groups."""
     report, before = comparison.reports["model"], comparison.reports["baseline"]
 
@@ -216,20 +240,52 @@ def baseline_criteria(
         )
         return replace(judged, baseline=base, lowered_from=DEFAULT_MARGIN if is_lowered else None)
 
-    rise = unless_copies(comparison.differences["model"].ece, model, baseline)
-    criteria = [criterion(report, rise, before.ece.value, _guess(report.ece) - _guess(before.ece))]
-    groups, theirs = group_rows(model.by), baseline_groups(model, baseline, comparison.pairing)
-    for name, rows in groups.items():
-        own = report.groups[name]
-        if name not in theirs:
-            criteria.append(criterion(own, Difference(math.nan, None, None), None).of_group(name))
-            continue
-        parts = [as_confidence(model, rows), as_confidence(baseline, theirs[name])]
-        are_apart = comparison.pairing == "none" or (
-            comparison.pairing == "row" and not np.array_equal(rows, theirs[name])
+    unknown = Rise(Difference(math.nan, None, None), None)
+    return [
+        criterion(report, *rises[None], _guess(report.ece) - _guess(before.ece)),
+        *(criterion(own, *rises.get(name, unknown)).of_group(name) for name, own in report.groups.items()),
+    ]
+
+
+class GatedRows:
+    """`Gated`, from rows in memory."""
+
+    def __init__(self, model: Predictions, baseline: Predictions | None) -> None:
+        self.model, self._baseline, self.design = model, baseline, model.design
+
+    @cached_property
+    def _groups(self) -> dict[str, Array]:
+        return group_rows(self.model.by)
+
+    def report(self, request: Request) -> Report:
+        return report_on(self.model, request)
+
+    def mean(self, measure: str, group: str | None, most: float, alpha: float) -> Figure:
+        part = self.model if group is None else as_confidence(self.model, self._groups[group])
+        return _mean(part, scoring.PER_ROW[measure](part), most, alpha)
+
+    def against_baseline(self, report: Report, rng: Seed) -> tuple[Comparison, dict[str | None, Rise]]:
+        model, baseline, level = self.model, self._baseline, report.settings.confidence_level
+        assert baseline is not None
+        if are_other_origins(baseline.origin, model.origin):
+            problem = f"its confidence is from {baseline.source}, and the model's from {model.source}"
+            raise InputError(problem, f"Read both with {option('source')}.", argument="baseline")
+        binning = report.settings.binning
+        comparison = compared({"baseline": baseline, "model": model}, binning, None, level, rng, made={"model": report})
+        overall = unless_copies(comparison.differences["model"].ece, model, baseline)
+        rises: dict[str | None, Rise] = {None: Rise(overall, comparison.reports["baseline"].ece.value)}
+        theirs, binning = (
+            baseline_groups(model, baseline, comparison.pairing),
+            comparison.reports["model"].settings.binning,
         )
-        samples = matched(parts, report.settings.binning, False if are_apart else None)[2]
-        rise = ece_difference(samples, (1 - comparison.confidence_level) / len(groups))
-        base = float(binned.ece(samples[1].totals))
-        criteria.append(criterion(own, unless_copies(rise, *parts), base).of_group(name))
-    return criteria
+        for name, rows in self._groups.items():
+            if name not in theirs:
+                continue
+            parts = [as_confidence(model, rows), as_confidence(baseline, theirs[name])]
+            are_apart = comparison.pairing == "none" or (
+                comparison.pairing == "row" and not np.array_equal(rows, theirs[name])
+            )
+            samples = matched(parts, binning, False if are_apart else None)[2]
+            rise = ece_difference(samples, (1 - level) / len(self._groups))
+            rises[name] = Rise(unless_copies(rise, *parts), float(binned.ece(samples[1].totals)))
+        return comparison, rises

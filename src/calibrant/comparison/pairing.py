@@ -99,30 +99,37 @@ def _have_same_rows(models: list[Predictions], is_claimed: bool) -> bool:
     # Models differ in which answers they get right, so confidences may still be of the same rows.
     if not (has_same_labels or (first.view == "confidence" and all(len(model) == len(first) for model in models))):
         return False
-    if is_claimed or (has_same_labels and not _are_in_blocks(first.labels)):
+    if is_claimed or (has_same_labels and not are_in_blocks(*label_runs(first.labels))):
         return True
     # Files that are each sorted by their own results would seem to agree row by row, which narrows the intervals.
-    by_own_results = [
-        model
-        for model in models
-        if _is_sorted(model.pairs.values) or (first.view == "confidence" and _is_sorted(model.pairs.outcomes))
-    ]
+    by_own_results = [model for model in models if is_sorted(turns_of(model))]
     return all(are_copies(model, by_own_results[0]) for model in by_own_results[1:])
 
 
-def _are_in_blocks(labels: Array) -> bool:
+def label_runs(labels: Array, n_classes: int = 0) -> tuple[Array, int]:
+    """The rows of each label, and how often the label changes from one row to the next."""
+    return np.bincount(labels, minlength=n_classes), int(np.count_nonzero(labels[1:] != labels[:-1]))
+
+
+def are_in_blocks(counts: Array, changes: int) -> bool:
     """Whether rows are ordered by label, so that the same order does not show that they are the same rows."""
-    shares = np.bincount(labels) / len(labels)
-    if_shuffled = len(labels) * (1 - shares @ shares)
-    return bool(
-        np.count_nonzero(labels[1:] != labels[:-1]) < max(int(np.count_nonzero(shares)), float(if_shuffled) / 20)
-    )
+    shares = counts / counts.sum()
+    if_shuffled = counts.sum() * (1 - shares @ shares)
+    return changes < max(int(np.count_nonzero(shares)), float(if_shuffled) / 20)
 
 
-def _is_sorted(values: Array) -> bool:
-    """Whether they rise or fall, perhaps within blocks. Shuffled values turn at two steps in three or more."""
-    rises = (values[1:] > values[:-1])[values[1:] != values[:-1]]
-    return bool(np.count_nonzero(rises[1:] != rises[:-1]) < len(rises) / 3)
+def turns_of(model: Predictions) -> Array:
+    """`[result, turns or steps]`: how often a model's own results change direction, and how often they change."""
+    counts = []
+    for values in (model.pairs.values, model.pairs.outcomes)[: 1 + (model.view == "confidence")]:
+        rises = (values[1:] > values[:-1])[values[1:] != values[:-1]]
+        counts.append([np.count_nonzero(rises[1:] != rises[:-1]), len(rises)])
+    return np.array(counts)
+
+
+def is_sorted(turns: Array) -> bool:
+    """Whether some result rises or falls, perhaps within blocks. Shuffled values turn at two steps in three or more."""
+    return bool((turns[:, 0] < turns[:, 1] / 3).any())
 
 
 def are_copies(first: Predictions, second: Predictions) -> bool:

@@ -109,6 +109,7 @@ class Design:
     unasked = 0  # How many of the rows left out the user did not ask to leave out, such as replies with no confidence.
     unasked_correct: Array = np.empty(0, bool)  # Whether each of those was right, where it was scored.
     is_in_sample = False  # Whether these are the rows that their calibrator was fitted on.
+    worth: float | None = None  # Where a few weighted rows stand in for many, the effective number of those.
     outcome: object = None  # The record of a kind of outcome that was made into these rows, such as votes.
     features: Mapping[str, Any] = {}  # Other columns that a reader kept, for `scan`. They have every row.
     named_features: Sequence[str] = ()  # Those of them that the user asked for by name.

@@ -129,7 +129,7 @@ def unbinned_part(
 
     `pooled` is given where `pairs` only stand in for the rows.
     """
-    thresholds = _checked_thresholds(referral_thresholds, is_risk_model)
+    thresholds = checked_thresholds(referral_thresholds, is_risk_model)
     levels = pairs.levels
     passes: list[Any] = [lambda _: pooled or PooledRows.of(pairs, clusters), ranked.residual_walk, ranked.isotonic_fit]
     pooled, walk, isotonic, smooth_error, points = _side_by_side([*passes, smooth_ece, coarsened], levels)
@@ -190,7 +190,7 @@ def _risk_model(
     )
 
 
-def _checked_thresholds(given: Any, is_risk_model: bool) -> Array:
+def checked_thresholds(given: Any, is_risk_model: bool) -> Array:
     if given is None:
         return np.array(REFERRAL_THRESHOLDS)
     argument = "referral_thresholds"

@@ -36,6 +36,13 @@ from calibrant.io.tables.source import ROW_KEYS, Column, Source
 if TYPE_CHECKING:
     from calibrant.data.scored import Scored
 
+# The most bytes in memory that a byte on disk is likely to become.
+_UNPACKED = dict.fromkeys([".parquet", ".pq", ".arrow", ".feather", ".npy"], 1000) | {
+    ".csv": 40,
+    ".tsv": 40,
+    ".txt": 40,
+}
+
 
 @takes(ReadOptions)
 def read(
@@ -157,6 +164,15 @@ def name_of(paths: Sequence[Path]) -> str:
 def may_be_images(path: Path, options: ReadOptions) -> bool:
     """Whether it is worth loading the readers of scans and detections for a closer look."""
     return options.label_file is not None or path.is_dir() or File(path, path).ending in (".nii", ".json")
+
+
+def may_be_large(paths: Sequence[Path], surely: bool = False) -> bool:
+    """Whether these may be tables to read in pieces, going by their endings and sizes alone."""
+    from calibrant.io.tables.pieces import MOST_IN_MEMORY
+
+    files = [file for path in expand(paths) for file in (path.rglob("[!._]*") if path.is_dir() else [path])]
+    sizes = (file.stat().st_size * _UNPACKED.get(File(file, file).ending, 0) for file in files if file.is_file())
+    return sum(sizes) > MOST_IN_MEMORY * (100 if surely else 1)
 
 
 def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
@@ -293,10 +309,14 @@ def input_files(paths: Sequence[Path], reading: ReadOptions) -> list[Path]:
     return files
 
 
-def read_models(paths: Sequence[Sequence[Path]], reading: ReadOptions) -> list[Predictions | MultiLabel]:
-    """Each model's files, under names that tell the models apart."""
-    models = [all_rows(open_input(paths[0], reading))]
-    models += [all_rows(open_input(files, with_groups_of(models[0], reading))) for files in paths[1:]]
+def read_models(
+    paths: Sequence[Sequence[Path]], reading: ReadOptions, opened: Sequence[Table | Log]
+) -> list[Predictions | MultiLabel]:
+    """Each model's files, which are already `opened`, under names that tell the models apart."""
+    models = [all_rows(opened[0])]
+    if (banded := with_groups_of(models[0], reading)) is not reading:
+        opened = [opened[0], *(open_input(files, banded) for files in paths[1:])]
+    models += map(all_rows, opened[1:])
     if len({model.name for model in models}) < len(models):  # Such as run1/test.csv and run2/test.csv.
         for model, files in zip(models, paths, strict=True):
             model.name = str(files[0])

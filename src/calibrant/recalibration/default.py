@@ -9,7 +9,7 @@ from calibrant._base.types import Array
 from calibrant.data.predictions import Predictions, measured_scores, predictions_of
 from calibrant.data.scores import score_rows
 from calibrant.recalibration.logistic import Beta
-from calibrant.recalibration.maps import UNDERFLOW, FitContext, Map, as_logits, effective_rows, recalibrated
+from calibrant.recalibration.maps import UNDERFLOW, FitContext, Map, as_logits, recalibrated, worth_of
 from calibrant.recalibration.methods import default_method, fit_map, some_rows
 from calibrant.recalibration.temperature import Temperature
 
@@ -52,7 +52,7 @@ def _likeliest_limit(method: str, predictions: Predictions, longest: float) -> f
     """Zeros from votes or rounding are often wrong. Read as long odds, they would bend the map for every other row."""
     n = len(predictions)
     size = max(_MOST_SEARCHED // predictions.scores.width, 2_000)
-    if n > size:
+    if n > size and predictions.design.worth is None:
         predictions = some_rows(predictions, np.sort(np.random.default_rng(0).choice(n, size, replace=False)))
 
     def loss(limit: float) -> float:
@@ -70,7 +70,7 @@ def _likeliest_limit(method: str, predictions: Predictions, longest: float) -> f
 def _total_loss(fitted: Map, predictions: Predictions, enough: float = math.inf) -> float:
     """The NLL summed over effective rows. It stops at `enough`, which the first few rows usually reach."""
     n, weights, kept, labels = len(predictions), predictions.weights, predictions.kept, predictions.labels
-    unit = 1.0 if weights is None else effective_rows(weights, n) / float(weights.sum())
+    unit = 1.0 if weights is None else worth_of(predictions) / float(weights.sum())
     total, size = 0.0, max(_MOST_SEARCHED // 4 // predictions.scores.width, 1)
     for start in range(0, n, size):
         rows = slice(start, start + size)

@@ -18,9 +18,9 @@ from calibrant.recalibration.maps import (
     are_numbers,
     as_logits,
     certain_errors,
-    effective_rows,
     least_mask,
     limit_on_gaps,
+    worth_of,
 )
 
 _CERTAIN = 53 * math.log(2)  # The log-odds of the last float64 below 1.
@@ -34,7 +34,7 @@ _HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])  # Where a pass's sums go
 class Platt(Map):
     """sigmoid(slope * s + intercept), where s is the log-odds, cut at +-`limit`."""
 
-    READS_MATRIX = False
+    READS_MATRIX, FITS_IN_PASSES = False, True
 
     slope: float
     intercept: float
@@ -62,7 +62,7 @@ class Intercept(Platt):
         doubt = 0.0
         if outcomes.min() == outcomes.max():
             job.notes.append("Every row has the same outcome, so the shift allows for one row with the other.")
-            doubt = 1 / (effective_rows(predictions.weights, len(odds)) + 2)
+            doubt = 1 / (worth_of(predictions) + 2)
         regression = _Regression(odds, odds, outcomes, predictions.weights, np.array([doubt, 1 - doubt]))
         return cls(1.0, float(regression.solve(np.array([1.0, 0.0, 0.0]), [])[1][2]), limit)
 
@@ -71,7 +71,7 @@ class Intercept(Platt):
 class Beta(Map):
     """sigmoid(a ln p - b ln(1 - p) + c), where the log-odds of p are cut at +-`limit`."""
 
-    READS_MATRIX = False
+    READS_MATRIX, FITS_IN_PASSES = False, True
 
     a: float
     b: float
@@ -111,7 +111,7 @@ def _fit(
 ) -> tuple[float, float, float]:
     """The coefficients of u, v and 1. Those that `slopes` names are at least 0, and any other slope is 0."""
     outcomes, weights = predictions.pairs.outcomes, predictions.weights
-    rows, rate = effective_rows(weights, len(odds)), predictions.pairs.mean(outcomes)
+    rows, rate = worth_of(predictions), predictions.pairs.mean(outcomes)
     # Platt's targets allow for one more row of each outcome, which keeps every fit finite.
     targets = np.array([1 / (rows * (1 - rate) + 2), 1 - 1 / (rows * rate + 2)])
     mean_target = targets[0] + rate * (targets[1] - targets[0])

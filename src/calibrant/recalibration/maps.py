@@ -122,6 +122,7 @@ class FitContext:
     progress: Progress = field(default_factory=Progress)
     notes: list[str] = field(default_factory=list)
     limit: float | None = None
+    n_errors: int = 0  # The outcomes that had probability 0, where the rows only stand in for others.
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,6 +182,11 @@ def effective_rows(weights: Array | None, n: int) -> float:
     return n if weights is None else float(weights.sum() ** 2 / np.square(weights).sum())
 
 
+def worth_of(predictions: Predictions) -> float:
+    """The effective number of rows that these are, or stand in for."""
+    return predictions.design.worth or effective_rows(predictions.weights, len(predictions))
+
+
 def least_mask(typical_gap: float) -> float:
     """The gap in logits from which a score is a mask such as -1e9, which stands for a probability of 0."""
     return min(max(UNDERFLOW, 100 * typical_gap), ENDLESS)
@@ -208,7 +214,7 @@ def limit_on_gaps(n_errors: int, largest_loss: float, n_classes: int, job: FitCo
         return job.limit
     limit = job.limit or max(largest_loss + math.log(2), math.log(100 * n_classes))
     job.notes.append(
-        f"The outcome had probability 0 in {plural(n_errors, 'row')}, "
+        f"The outcome had probability 0 in {plural(job.n_errors or n_errors, 'row')}, "
         f"so odds longer than exp({limit:.3g}) to 1 are read as those odds."
     )
     return limit

@@ -225,13 +225,10 @@ class Census:
     squared_weights: float = 0.0
 
     @classmethod
-    def of(cls, batches: Iterable[Any]) -> "Census":
-        census = cls()
-        for rows in (batch for batch in batches if isinstance(batch, Predictions)):
-            extremes = masked_outcomes(in_two_columns(rows))
-            squares = 0.0 if rows.weights is None else float(rows.weights @ rows.weights)
-            census += cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes, squares)
-        return census
+    def of(cls, rows: Predictions, extremes: tuple[int, float]) -> "Census":
+        """`extremes` are as `certain_errors` gives them."""
+        squares = 0.0 if rows.weights is None else float(rows.weights @ rows.weights)
+        return cls(len(rows), int(row_keys(rows).sum()), class_weights(rows), *extremes, squares)
 
     def __add__(self, other: "Census") -> "Census":
         return Census(
@@ -242,6 +239,11 @@ class Census:
             max(self.largest_loss, other.largest_loss),
             self.squared_weights + other.squared_weights,
         )
+
+    @property
+    def worth(self) -> float:
+        """The effective number of rows."""
+        return float(np.sum(self.class_weights)) ** 2 / self.squared_weights if self.squared_weights else self.n
 
     @property
     def keys(self) -> Array:

@@ -21,6 +21,7 @@ from calibrant.data.predictions import Predictions
 from calibrant.data.rows import SATURATED, Pairs
 from calibrant.data.scored import SIGNS, Scored
 from calibrant.data.scores import rounded
+from calibrant.selective.counts import Counted, count_of
 from calibrant.stats.scoring import correct
 
 _TOP_STAKE = 0.999
@@ -88,7 +89,7 @@ class Answers:
 
     A confidence that rounds to 1 is replaced by its log-odds. Those exceed 1, so the two make one rising scale.
     For a score on any scale, `pairs` has its ranks, and thresholds are on `sureness`, which is the score times `sign`.
-    `is_event` marks a risk model's events.
+    `is_event` marks a risk model's events. With `counts`, each answer stands for so many.
     """
 
     pairs: Pairs
@@ -98,9 +99,14 @@ class Answers:
     is_event: Array | None = None
     sureness: Array | None = None
     sign: float = 1.0
+    counts: Array | None = None
 
     @classmethod
-    def of(cls, predictions: Predictions | Scored) -> "Answers":
+    def of(cls, predictions: Predictions | Scored | Counted) -> "Answers":
+        if isinstance(predictions, Counted):
+            (values, is_right, events, counts), few = predictions.rows(), cls.of(predictions.graded)
+            pairs = Pairs(values, is_right.astype(np.uint8), counts, few.pairs.precision)
+            return cls(pairs, None, None, False, None if few.is_event is None else events, counts=counts)
         if isinstance(predictions, Scored):
             return replace(cls.of(predictions.ranked), sureness=predictions.sureness, sign=SIGNS[predictions.kind])
         if predictions.by is not None:
@@ -126,6 +132,10 @@ class Answers:
         errors = np.cumsum(wrong)
         values = values if self.sureness is None else np.unique(self.sureness)[::-1]
         return Curve(values, errors + np.cumsum(right), errors)
+
+    def count(self, chosen: Array | None = None) -> int:
+        """How many rows there are, or how many of them are chosen."""
+        return count_of(np.ones(len(self.pairs), bool) if chosen is None else chosen, self.counts)
 
     def reaching(self, threshold: float) -> Array:
         """Which rows a threshold accepts."""
@@ -313,9 +323,9 @@ def _least_units(unit_gains: Array, frequencies: Array, limit: float, delta: flo
 def risk_interval(answers: Answers, threshold: float, limit: float, delta: float) -> tuple[float, float]:
     """Each end is wrong with chance at most delta / 2. With clusters, the upper end is tightest near `limit`."""
     if answers.clusters is None:
-        outcomes = answers.pairs.outcomes[answers.reaching(threshold)]
-        right = int(np.count_nonzero(outcomes))
-        wrong = outcomes.size - right
+        accepted = answers.reaching(threshold)
+        right = answers.count(accepted & (answers.pairs.outcomes != 0))
+        wrong = answers.count(accepted) - right
         return 1 - clopper_pearson(wrong, right, delta / 2), clopper_pearson(right, wrong, delta / 2)
     shares = answers.cluster_shares(threshold)
     return 1 - betting_bound(*shares[::-1], 1 - limit, delta / 2), betting_bound(*shares, limit, delta / 2)

@@ -59,7 +59,7 @@ def _findings(rule: ReferralRule) -> list[str]:
         units = "events" if rule.n_clusters is None else "clusters with an event"
         return [
             f"No threshold can be certified to refer {least} of events with {sureness} confidence, so refer all.",
-            f"That takes at least {rule.events_needed:,} {units}, and there are {len(rule._cases.missed(0)):,}.",
+            f"That takes at least {rule.events_needed:,} {units}, and there are {rule._cases.n_units:,}.",
         ]
     counted = "" if rule.n_clusters is None else ", counting equally each cluster that has one"
     findings = [
@@ -83,10 +83,12 @@ def _draw(ax: Axes, rule: ReferralRule) -> None:
     tidy(ax, 10)
     cases = rule._cases
     risks, order = np.sort(cases.risks), np.argsort(cases.event_risks)
+    counts = np.ones(len(risks)) if cases.counts is None else cases.counts[np.argsort(cases.risks)]
+    spared = np.append(0, np.cumsum(counts)) / counts.sum()
     cuts = np.append(np.unique(risks[:: max(len(risks) // _MOST_DRAWN, 1)]), np.inf)
     missed = np.append(0, np.cumsum(cases.event_weights[order]))
     found = 1 - missed[np.searchsorted(cases.event_risks[order], cuts)] / missed[-1]
-    ax.plot(100 * (1 - np.searchsorted(risks, cuts) / len(risks)), 100 * found, color=BLUE, label="Observed")
+    ax.plot(100 * (1 - spared[np.searchsorted(risks, cuts)]), 100 * found, color=BLUE, label="Observed")
     label = f"Limit, {level(rule.min_sensitivity)}" + ": nothing certified" * (rule.threshold is None)
     ax.axhline(100 * rule.min_sensitivity, color=INK, linestyle="--", linewidth=0.9, label=label)
     if rule.threshold is not None:

@@ -16,6 +16,7 @@ from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.selective import layout_referral
 from calibrant.selective.certify import BettingMartingale, betting_bound, clopper_pearson, gains, short_threshold
+from calibrant.selective.counts import Counted, count_of
 from calibrant.selective.rule import Deciding, DecisionRule
 
 _MOST_UNITS = 1 << 40
@@ -84,16 +85,20 @@ class ReferralRule(Screening, Deciding, Result):
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Each case's risk and whether it had the event; and each event's cluster, numbered among those that have one."""
+    """Each case's risk and whether it had the event; and each event's cluster, numbered among those that have one.
+
+    With `counts`, each case stands for so many.
+    """
 
     risks: Array
     is_event: Array
     clusters: Array | None
+    counts: Array | None = None
 
     @classmethod
-    def of(cls, given: Predictions | Scored, is_scored: bool) -> "Cases":
+    def of(cls, given: Predictions | Scored | Counted, is_scored: bool) -> "Cases":
         """`is_scored` says that a confidence is a calibrated score, and so the probability of the outcome."""
-        rows = given.graded if isinstance(given, Scored) else given
+        rows = given if isinstance(given, Predictions) else given.graded
         if not is_scored and rows.view != "positive-class":
             remedy = f"Give one event's probability or log-odds, or a {option('score')} that rises with its risk."
             raise InputError("a sensitivity needs each case's risk of one event", remedy, argument="min_sensitivity")
@@ -105,13 +110,17 @@ class Cases:
                 "no sensitivity can be guaranteed from censored or weighted rows, since one unseen may outweigh all"
             )
             raise InputError(problem, "Give rows with known outcomes, whose events were sampled at one rate.")
-        if not (is_event := rows.pairs.outcomes != 0).any():
+        if isinstance(given, Counted):
+            risks, _, is_event, counts = given.rows()
+        else:
+            risks = given.values if isinstance(given, Scored) else rows.pairs.values.astype(np.float64)
+            is_event, counts = rows.pairs.outcomes != 0, None
+        if not is_event.any():
             raise InputError(
                 "no row has the event, so there is no sensitivity", "Give rows with events.", place=rows.name
             )
         clusters = None if rows.cluster is None else numbered(rows.cluster[is_event], "cluster")[1].astype(np.int64)
-        risks = given.values if isinstance(given, Scored) else rows.pairs.values.astype(np.float64)
-        return cls(risks, is_event, clusters)
+        return cls(risks, is_event, clusters, counts)
 
     @cached_property
     def event_risks(self) -> Array:
@@ -119,8 +128,15 @@ class Cases:
 
     @cached_property
     def event_weights(self) -> Array:
+        if self.counts is not None:
+            return np.asarray(self.counts[self.is_event])
         clusters = self.clusters
         return np.ones(len(self.event_risks)) if clusters is None else 1 / np.bincount(clusters)[clusters]
+
+    @property
+    def n_units(self) -> int:
+        """The events, or the clusters that have one."""
+        return round(self.event_weights.sum())
 
     def missed(self, threshold: float) -> Array:
         """The share of each event, or of each cluster's events, that is not referred."""
@@ -132,24 +148,26 @@ class Cases:
         )
 
     def screening(self, threshold: float) -> Screening:
-        is_referred, events = self.risks >= threshold, len(self.event_risks)
-        missed, referred = int(np.count_nonzero(self.event_risks < threshold)), int(np.count_nonzero(is_referred))
-        n = len(self.risks)
+        is_referred = self.risks >= threshold
+        chosen = np.ones_like(is_referred), self.is_event, self.is_event & ~is_referred, is_referred
+        n, events, missed, referred = (count_of(own, self.counts) for own in chosen)
         specificity = (n - referred - missed) / (n - events) if n > events else math.nan
-        return Screening(n, events, missed, referred, 1 - float(self.missed(threshold).mean()), specificity)
+        share = missed / events if self.clusters is None else float(self.missed(threshold).mean())
+        return Screening(n, events, missed, referred, 1 - share, specificity)
 
 
 def highest_threshold(cases: Cases, min_sensitivity: float, delta: float, is_score: bool) -> float | None:
     """Misses only grow with the threshold, so no correction for the search is needed."""
     candidates, allowed = np.unique(cases.event_risks), 1 - min_sensitivity
+    events, counts = count_of(cases.is_event, cases.counts), None if cases.counts is None else cases.event_weights
 
     def fails(threshold: float) -> bool:
-        missed = cases.missed(threshold)
         if cases.clusters is None:
-            return clopper_pearson(len(missed) - int(missed.sum()), int(missed.sum()), delta) > allowed
+            missed = count_of(cases.event_risks < threshold, counts)
+            return clopper_pearson(events - missed, missed, delta) > allowed
         # Where large clusters miss more, the pooled events can be over the limit while the clusters' mean is not.
         is_over = np.mean(cases.event_risks < threshold) > allowed
-        return bool(is_over) or not _bets_certify(missed, 1, allowed, delta)
+        return bool(is_over) or not _bets_certify(cases.missed(threshold), 1, allowed, delta)
 
     if not (passed := bisect_left(candidates, True, key=fails)):
         return None

@@ -179,9 +179,19 @@ def check_unseen(calibrator: Calibrator | None, rows: Predictions | Scored) -> N
     placed = calibrator.positioned(rows) if isinstance(calibrator, ScoreCalibrator) else rows
     assert isinstance(placed, Predictions)
     keys, fitted = row_keys(in_fitted_view(calibrator, placed)), calibrator._rows
-    if fingerprint(keys) == calibrator.fingerprint or (fitted is not None and repeated_rows(fitted.keys, keys)):
-        problem = "the calibrator was fitted on these rows, so no guarantee can rest on them"
-        raise InputError(problem, "Split the rows: fit on one part, and give the other here.", place=placed.name)
+    if fitted is not None and repeated_rows(fitted.keys, keys):
+        raise _seen(placed.name)
+    check_fingerprint(calibrator, fingerprint(keys), placed.name)
+
+
+def check_fingerprint(calibrator: Calibrator | None, of_rows: str, name: str | None) -> None:
+    if calibrator is not None and calibrator.method != "none" and of_rows == calibrator.fingerprint:
+        raise _seen(name)
+
+
+def _seen(name: str | None) -> InputError:
+    problem = "the calibrator was fitted on these rows, so no guarantee can rest on them"
+    return InputError(problem, "Split the rows: fit on one part, and give the other here.", place=name)
 
 
 def _rank(scores: Any) -> int:

@@ -18,13 +18,16 @@ from calibrant.recalibration.calibrator import Calibrator, in_fitted_view
 from calibrant.recalibration.scores import ScoreCalibrator, check_score_kind
 from calibrant.selective import layout, referral
 from calibrant.selective.certify import Answers, Curve, fewest_units, risk_interval, search_thresholds, units_needed
+from calibrant.selective.counts import Counted
 from calibrant.selective.referral import ReferralRule
 from calibrant.selective.rule import Deciding, DecisionRule, check_unseen
 
 Verdict = Literal["confirmed", "consistent", "contradicted", "nothing accepted"]
 Weighting = Literal["rows", "clusters", "weights"]
+Rows = Predictions | Scored | Counted
 
 _FEW_LEVELS = 3
+_MOST_STEPS = 1 << 21  # Of coverage, at which the PRR of counted rows is worked out.
 _IN_SAMPLE = "These rows also fitted their calibrator, so the guarantee may not hold. Choose the rule on other rows."
 
 
@@ -196,8 +199,8 @@ def risk_coverage(
     """
     design = {"sample_weight": sample_weight, "by": by, "cluster": cluster, **inputs}
     given = _given(y, score, uncertainty, probs=probs, logits=logits, confidence=confidence, **design)
-    rows = _calibrated(given, calibrator)
-    return _risk_coverage(rows, Answers.of(rows), calibrator)
+    rows = calibrated(given, calibrator)
+    return curve_of(rows, Answers.of(rows), calibrator)
 
 
 class _Keywords(Inputs, total=False):
@@ -268,14 +271,19 @@ def select_threshold(
     if max_risk is None and isinstance(given, Scored) and (given.kind == "uncertainty" or given.is_of_answers):
         remedy = f"Give the events themselves, and a {option('score')} that rises with their risk."
         raise InputError("how sure an answer is says no risk of an event", remedy, argument="min_sensitivity")
-    rows, tested = _calibrated(given, calibrator), None
+    rows, tested = calibrated(given, calibrator), None
     check_unseen(calibrator, given)
     if test is not None:
-        _check_alike(test := single_label(test) if isinstance(test, MultiLabel) else test, given)
-        tested = _calibrated(test, calibrator)
+        check_alike(test := single_label(test) if isinstance(test, MultiLabel) else test, given)
+        tested = calibrated(test, calibrator)
         check_unseen(calibrator, test)
     rule = DecisionRule.on(given, calibrator, "refer" if max_risk is None else "accept", None, limit, delta)
-    return (_referral if max_risk is None else _abstention)(rule, rows, tested)
+    return certified(rule, rows, tested)
+
+
+def certified(rule: DecisionRule, rows: Rows, test: Rows | None) -> Rule | ReferralRule:
+    """The rule with its threshold, from rows that have been through its calibrator."""
+    return (_referral if rule.action == "refer" else _abstention)(rule, rows, test)
 
 
 def checked_limit(max_risk: float | None, min_sensitivity: float | None, delta: float) -> float:
@@ -291,11 +299,11 @@ def _given(y: Any, score: Any, uncertainty: Any, **inputs: Any) -> Predictions |
     return given_score(y, score, uncertainty, **inputs) or as_predictions(y, **inputs)
 
 
-def _graded(rows: Predictions | Scored) -> Predictions:
-    return rows.graded if isinstance(rows, Scored) else rows
+def _graded(rows: Rows) -> Predictions:
+    return rows if isinstance(rows, Predictions) else rows.graded
 
 
-def _calibrated(rows: Predictions | Scored, calibrator: Calibrator | None) -> Predictions | Scored:
+def calibrated(rows: Predictions | Scored, calibrator: Calibrator | None) -> Predictions | Scored:
     if calibrator is None:
         return rows
     if not isinstance(calibrator, Calibrator):
@@ -305,22 +313,22 @@ def _calibrated(rows: Predictions | Scored, calibrator: Calibrator | None) -> Pr
     if isinstance(calibrator, ScoreCalibrator):
         return calibrator.apply(rows)
     check_score_kind(None, rows.kind if isinstance(rows, Scored) else None)
-    calibrated = calibrator.apply(_graded(rows))  # It checks the scores, even if it then leaves them as they are.
-    return in_fitted_view(calibrator, _graded(rows)) if calibrator.method == "none" else calibrated
+    mapped = calibrator.apply(_graded(rows))  # It checks the scores, even if it then leaves them as they are.
+    return in_fitted_view(calibrator, _graded(rows)) if calibrator.method == "none" else mapped
 
 
 def _notes(rows: Predictions, calibrator: Calibrator | None) -> tuple[str, ...]:
     return (_IN_SAMPLE, *rows.notes) if rows.design.is_in_sample and calibrator is None else rows.notes
 
 
-def _abstention(rule: DecisionRule, rows: Predictions | Scored, test: Predictions | Scored | None) -> Rule:
+def _abstention(rule: DecisionRule, rows: Rows, test: Rows | None) -> Rule:
     answers, max_risk, delta = _unweighted_answers(rows), rule.limit, rule.delta
     if answers.clusters is not None and answers.sureness is not None:
         problem = "with clusters the thresholds are fixed in advance, which a score's unknown scale does not allow"
         raise InputError(problem, f"Fit a calibrator on other rows, and pass it with {option('calibrator')}.")
     threshold, is_certified = search_thresholds(answers, max_risk, delta)
     common: dict[str, Any] = {"max_risk": max_risk, "delta": delta}
-    common["curve"] = _risk_coverage(rows, answers, rule.calibrator)
+    common["curve"] = curve_of(rows, answers, rule.calibrator)
     if threshold is None or not is_certified:
         shortfall, nothing = _shortfall(answers, threshold, max_risk, delta), _selection(answers, math.inf)
         events = nothing.events, nothing.events_missed
@@ -331,7 +339,7 @@ def _abstention(rule: DecisionRule, rows: Predictions | Scored, test: Prediction
     return Rule(**vars(found), shortfall=None, test=held_out, _rule=rule, **common)
 
 
-def _referral(rule: DecisionRule, rows: Predictions | Scored, test: Predictions | Scored | None) -> ReferralRule:
+def _referral(rule: DecisionRule, rows: Rows, test: Rows | None) -> ReferralRule:
     least, delta, is_scored, graded = rule.limit, rule.delta, rule.score_kind is not None, _graded(rows)
     cases, tested = referral.Cases.of(rows, is_scored), None
     threshold = referral.highest_threshold(cases, least, delta, isinstance(rows, Scored))
@@ -355,7 +363,7 @@ def _referral(rule: DecisionRule, rows: Predictions | Scored, test: Predictions 
     )
 
 
-def _unweighted_answers(predictions: Predictions | Scored) -> Answers:
+def _unweighted_answers(predictions: Rows) -> Answers:
     answers = Answers.of(predictions)
     if answers.is_weighted:
         problem = "no risk can be guaranteed from censored or weighted rows, since an unseen row may outweigh them all"
@@ -365,7 +373,8 @@ def _unweighted_answers(predictions: Predictions | Scored) -> Answers:
     return answers
 
 
-def _check_alike(tested: Predictions | Scored, given: Predictions | Scored) -> None:
+def check_alike(tested: Predictions | Scored, given: Predictions | Scored, are_same: bool | None = None) -> None:
+    """`are_same` is given where these are only the first of the rows."""
     if not isinstance(tested, (Predictions, Scored)):
         raise InputError("it must be a Predictions", "Build one with Predictions(...) or read(...).", argument="test")
     check_score_kind(*(rows.kind if isinstance(rows, Scored) else None for rows in (given, tested)))
@@ -379,19 +388,20 @@ def _check_alike(tested: Predictions | Scored, given: Predictions | Scored) -> N
     if are_other_origins(test.origin, chosen_on.origin):
         problem = f"its source of confidence is {test.source}, not {chosen_on.source}"
         raise InputError(problem, f"Read both with {option('source')}.", argument="test")
-    if _are_same_rows(test, chosen_on):
+    if _are_same_rows(test, chosen_on, are_same):
         raise InputError("the rows that choose a rule cannot test it", "Give other rows.", argument="test")
     if (test.cluster is None) != (chosen_on.cluster is None):
         raise InputError("only one of the two sets has clusters", "Give them for both.", argument="test")
 
 
-def _are_same_rows(first: Predictions, second: Predictions) -> bool:
+def _are_same_rows(first: Predictions, second: Predictions, is_same: bool | None) -> bool:
     """In any order. Other rows could match by chance only if their confidences took few values."""
-    is_same = len(first) == len(second) and fingerprint(row_keys(first)) == fingerprint(row_keys(second))
+    if is_same is None:
+        is_same = len(first) == len(second) and fingerprint(row_keys(first)) == fingerprint(row_keys(second))
     return is_same and len(first.pairs.levels.values) > _FEW_LEVELS
 
 
-def _risk_coverage(rows: Predictions | Scored, answers: Answers, calibrator: Calibrator | None) -> RiskCoverage:
+def curve_of(rows: Rows, answers: Answers, calibrator: Calibrator | None) -> RiskCoverage:
     curve, predictions = answers.curve, _graded(rows)
     area, total = curve.area(), curve.accepted[-1]
     places = np.searchsorted(curve.accepted, np.arange(1, 100) * (total / 100 * (1 - 1e-11)))
@@ -401,7 +411,7 @@ def _risk_coverage(rows: Predictions | Scored, answers: Answers, calibrator: Cal
         source=predictions.source,
         columns=predictions.columns,
         notes=_notes(predictions, calibrator),
-        n=len(predictions),
+        n=answers.count(),
         n_clusters=answers.n_clusters,
         left_out=dict(predictions.left_out),
         view=predictions.view,
@@ -411,7 +421,7 @@ def _risk_coverage(rows: Predictions | Scored, answers: Answers, calibrator: Cal
         error_rate=float(curve.errors[-1] / total),
         aurc=area,
         excess_aurc=max(area - curve.least_area(), 0.0),
-        prr=curve.rejection_ratio(len(predictions)),
+        prr=curve.rejection_ratio(len(predictions) if answers.counts is None else min(answers.count(), _MOST_STEPS)),
         points=tuple(
             Point(answers.sign * float(curve.thresholds[place]), *curve.coverage_and_risk(place)) for place in places
         ),
@@ -421,11 +431,11 @@ def _risk_coverage(rows: Predictions | Scored, answers: Answers, calibrator: Cal
 
 def _selection(answers: Answers, threshold: float) -> Selection:
     accepted = answers.reaching(threshold)
-    count, right = int(np.count_nonzero(accepted)), int(np.count_nonzero(accepted & (answers.pairs.outcomes != 0)))
+    count, right = answers.count(accepted), answers.count(accepted & (answers.pairs.outcomes != 0))
     observed = answers.curve.coverage_and_risk(answers.place(threshold)) if count else (0.0, math.nan)
     events: tuple[int | None, int | None] = None, None
     if (is_event := answers.is_event) is not None:
-        events = int(is_event.sum()), int((is_event & accepted & (answers.pairs.outcomes == 0)).sum())
+        events = answers.count(is_event), answers.count(is_event & accepted & (answers.pairs.outcomes == 0))
     return Selection(answers.sign * threshold, *observed, count, count - right, *events)
 
 
@@ -438,7 +448,7 @@ def _shortfall(answers: Answers, threshold: float | None, max_risk: float, delta
     return Shortfall(closest, math.ceil(units * len(answers.pairs) / answers.n_clusters), units, fewest)
 
 
-def _held_out(rows: Predictions | Scored, threshold: float, max_risk: float, delta: float) -> HeldOut:
+def _held_out(rows: Rows, threshold: float, max_risk: float, delta: float) -> HeldOut:
     answers, test = _unweighted_answers(rows), _graded(rows)
     selection = _selection(answers, threshold)
     low, high = risk_interval(answers, threshold, max_risk, delta)
@@ -446,7 +456,7 @@ def _held_out(rows: Predictions | Scored, threshold: float, max_risk: float, del
     return HeldOut(
         **vars(selection),
         name=test.name,
-        n=len(test),
+        n=answers.count(),
         n_clusters=answers.n_clusters,
         left_out=dict(test.left_out),
         notes=test.notes,

@@ -27,9 +27,15 @@ def mean_interval(
     means, pulls = zip(*map(RowSample.influence, samples, per_row), strict=True)
     value = sum(factor * mean for factor, mean in zip(factors, means, strict=True))
     joint = _joined(samples, pulls, factors)
+    return interval_around(value, joint @ joint, max(joint.max(), -joint.min()), samples, alpha, step)
+
+
+def interval_around(
+    value: float, variance: float, extreme: float, samples: Sequence[Sample], alpha: float, step: float
+) -> tuple[float, float, float]:
+    """Of a combination of means, from its units' summed squared pulls and the largest pull."""
     t = student_quantile(alpha / 2, min(sample.degrees for sample in samples))
-    extreme = max(joint.max(), -joint.min(), step * max(sample.unseen_share for sample in samples))
-    half = float(wilson_reach(t, joint @ joint, extreme))
+    half = float(wilson_reach(t, variance, max(extreme, step * max(sample.unseen_share for sample in samples))))
     return value, value - half, value + half
 
 

@@ -101,15 +101,30 @@ def compacted(clusters: Clusters, levels: Levels, thresholds: Array) -> Clusters
     if len(clusters.values) <= MOST_ROWS:
         weights = None if clusters.weights is None else clusters.weights.copy()
         return clusters._replace(values=clusters.values.copy(), outcomes=clusters.outcomes.copy(), weights=weights)
-    ends = np.nextafter(np.append(thresholds, 1), 0)
-    cuts = read_only(np.unique(np.r_[0, 0.5, ends, balanced_quantiles(levels, _QUANTILES)]))
+    cuts = range_cuts(thresholds, balanced_quantiles(levels, _QUANTILES))
+    values, outcomes, weights, numbers = merged_rows(range_sums(clusters, cuts, int(clusters.numbers.max()) + 1), cuts)
+    return clusters._replace(values=values, outcomes=outcomes, weights=weights, numbers=numbers)
+
+
+def range_cuts(thresholds: Array, others: Array) -> Array:
+    return read_only(np.unique(np.r_[0, 0.5, np.nextafter(np.append(thresholds, 1), 0), others]))
+
+
+def range_sums(clusters: Clusters, cuts: Array, n_units: int) -> Array:
+    """`[weight or weighted value, 2 * unit + outcome, range]`."""
     values, places = read_only(clusters.values), read_only(2 * clusters.numbers + clusters.outcomes)
     weights = np.ones(len(values)) if clusters.weights is None else clusters.weights.copy()
-    weight, total = np.zeros((2, int(places.max()) + 1, len(cuts) + 1))
+    weight, total = sums = np.zeros((2, 2 * n_units, len(cuts) + 1))
     add_by_unit(values, cuts, weights, places, weight)
     add_by_unit(values, cuts, weights * values, places, total)
+    return sums
+
+
+def merged_rows(sums: Array, cuts: Array) -> tuple[Array, Array, Array, Array]:
+    """The value, outcome, weight and unit of one row for each filled cell of `range_sums`."""
+    weight, total = sums
     place, cell = np.nonzero(weight)
     means = (total[place, cell] / weight[place, cell]).clip(
         np.append(0, np.nextafter(cuts, 1))[cell], np.append(cuts, 1)[cell]
     )
-    return clusters._replace(values=means, outcomes=place % 2, weights=weight[place, cell], numbers=place // 2)
+    return means, place % 2, weight[place, cell], place // 2

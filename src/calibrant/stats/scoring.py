@@ -1,7 +1,7 @@
 """Accuracy and the proper scores, beside those of a model that knows only the class frequencies."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +28,14 @@ def correct(predictions: Predictions) -> Array:
     return (
         np.asarray((pairs.values > 0.5) == pairs.outcomes) if predictions.view == "positive-class" else pairs.outcomes
     )
+
+
+PER_ROW: dict[str, Callable[[Predictions], Array]] = {
+    "brier": Predictions.brier_losses,
+    "nll": Predictions.log_losses,
+    "accuracy": correct,
+    "outcome": lambda predictions: predictions.pairs.outcomes,
+}
 
 
 def mean_loss(predictions: Predictions, loss: Literal["brier", "nll"]) -> float:

@@ -19,6 +19,7 @@ def check(
     margin: float | None = None,
     max_left_out: float = 0.05,
     confidence_level: float = 0.95,
+    scheduler: str | None = None,
     reading: Reading = DEFAULT_READING,
     bins: Bins = DEFAULT_BINS,
     output: Output = DEFAULT_OUTPUT,
@@ -36,25 +37,18 @@ def check(
         margin: By default 0.02, or a quarter of a risk model's rate of the rarer outcome if that is less.
         max_left_out: The largest share of rows that may be left out unasked, such as replies with no confidence.
         confidence_level: Of the intervals.
+        scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
+    from calibrant.cli.commands.report import _workers
     from calibrant.cli.output import check_output, emit
-    from calibrant.comparison.check import check
-    from calibrant.io.read import input_files, read_models
+    from calibrant.comparison.check import Limits
+    from calibrant.io.jobs.compare import check_on_files
+    from calibrant.io.read import input_files
 
     check_settings(bins, confidence_level)
     check_output(output, input_files([*files, *filter(None, [baseline])], reading))
-    models = read_models([files] if baseline is None else [files, [baseline]], reading)
-    result = check(
-        models[0],
-        max_ece=max_ece,
-        max_relative_ece=max_relative_ece,
-        min_accuracy=min_accuracy,
-        max_brier=max_brier,
-        baseline=None if baseline is None else models[1],
-        margin=margin,
-        max_left_out=max_left_out,
-        confidence_level=confidence_level,
-        **bins.keywords(),
-    )
+    limits = Limits(max_ece, max_relative_ece, min_accuracy, max_brier, margin, max_left_out)
+    with _workers(scheduler) as workers:
+        result = check_on_files(files, baseline, reading, bins.keywords(), limits, confidence_level, workers)
     emit(result, output)
     return _EXIT_CODES[result.status]

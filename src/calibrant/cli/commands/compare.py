@@ -33,6 +33,7 @@ def compare(
     referral_thresholds: str | None = None,
     confidence_level: float = 0.95,
     seed: NonNegativeInt = 0,
+    scheduler: str | None = None,
     reading: Reading = DEFAULT_READING,
     bins: Bins = DEFAULT_BINS,
     output: PaperOutput = DEFAULT_PAPER_OUTPUT,
@@ -51,12 +52,14 @@ def compare(
         referral_thresholds: The risks at which risk models are compared, as a comma list.
         confidence_level: Of the intervals.
         seed: Seeds the tests.
+        scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
     from calibrant._base.errors import InputError, option
+    from calibrant.cli.commands.report import _workers
     from calibrant.cli.output import check_output, emit
-    from calibrant.comparison.compare import compare
     from calibrant.data.names import comma_list
-    from calibrant.io.models import Layout, files_of, read_stored, stored_models
+    from calibrant.io.jobs.compare import compare_on_files
+    from calibrant.io.models import Layout, files_of, stored_models
     from calibrant.io.read import input_files
 
     check_settings(bins, confidence_level)
@@ -65,14 +68,18 @@ def compare(
     layout = Layout(model, models, run)
     stored = stored_models(files, reading, layout)
     check_output(output, input_files(files_of(stored), reading))
-    result = compare(
-        read_stored(stored, reading, layout),
-        reference=reference,
-        paired=paired,
-        group_order=None if group_order is None else comma_list(group_order),
-        referral_thresholds=numbers_in(referral_thresholds, "referral_thresholds"),
-        confidence_level=confidence_level,
-        rng=seed,
-        **bins.keywords(),
-    )
+    with _workers(scheduler) as workers:
+        result = compare_on_files(
+            stored,
+            reading,
+            layout,
+            bins.keywords(),
+            workers,
+            reference=reference,
+            paired=paired,
+            group_order=None if group_order is None else comma_list(group_order),
+            referral_thresholds=numbers_in(referral_thresholds, "referral_thresholds"),
+            confidence_level=confidence_level,
+            rng=seed,
+        )
     emit(result, output, figure)

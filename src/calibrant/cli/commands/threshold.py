@@ -1,6 +1,5 @@
 """calibrant threshold"""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,11 +39,11 @@ def threshold(
     """
     from calibrant._base.errors import InputError
     from calibrant._base.progress import note
-    from calibrant.cli.held_out import read_with_test
+    from calibrant.cli.held_out import with_test
     from calibrant.cli.output import emit
-    from calibrant.io.jobs.saved import read_for
+    from calibrant.io.jobs.threshold import threshold_on_files
     from calibrant.recalibration.calibrator import load_calibrator
-    from calibrant.selective.threshold import checked_limit, risk_coverage, select_threshold
+    from calibrant.selective.threshold import checked_limit
 
     has_limit = max_risk is not None or min_sensitivity is not None
     if not has_limit and (test is not None or delta is not None or out is not None):
@@ -54,12 +53,11 @@ def threshold(
     if has_limit:
         checked_limit(**limits)
     fitted = None if calibrator is None else load_calibrator(calibrator)
-    read = partial(read_for, fitted)
-    rows, held_out = read_with_test(file, test, test_label_file, reading, output, [calibrator], out, read)
+    inputs = with_test(file, test, test_label_file, reading, output, [calibrator], out)
+    rule = threshold_on_files(inputs, fitted, limits if has_limit else None)
     if not has_limit:
-        emit(risk_coverage(rows, calibrator=fitted), output)
+        emit(rule, output)
         return 0
-    rule = select_threshold(rows, calibrator=fitted, test=held_out, **limits)
     if out is not None:
         rule.save(out)
         note(f"Wrote {out}")

@@ -1,7 +1,7 @@
 """Files of predictions into a calibrator and a verdict on it, whatever their size."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,10 +27,20 @@ from calibrant.recalibration.assessment import (
     evaluate_calibrator,
 )
 from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.condensed import Condensed
+from calibrant.recalibration.default import fit_default
 from calibrant.recalibration.fitting import Recipe
-from calibrant.recalibration.maps import FitContext, Unchanged
-from calibrant.recalibration.methods import default_method, methods_that
-from calibrant.recalibration.temperature import Census, OverBatches, fit_in_passes
+from calibrant.recalibration.maps import (
+    UNDERFLOW,
+    FitContext,
+    Map,
+    Unchanged,
+    certain_errors,
+    in_one_column,
+    in_two_columns,
+)
+from calibrant.recalibration.methods import METHODS, default_method, fit_map, methods_that
+from calibrant.recalibration.temperature import Census, OverBatches, fit_in_passes, masked_outcomes
 
 
 class Input(NamedTuple):
@@ -52,6 +62,37 @@ class _Held:
     score_class: str | None
     census: Census | None = None
     over_batches: OverBatches | None = None
+    condensed: Condensed | None = None
+
+
+@dataclasses.dataclass
+class _Survey:
+    """What the first pass finds. The rows are `condensed` for a map of one score each, which then needs no other."""
+
+    census: Census = dataclasses.field(default_factory=Census)
+    condensed: Condensed | None = None
+
+    @classmethod
+    def of(cls, recipe: Recipe | None, batches: Iterable[Any]) -> "_Survey":
+        """There is no `recipe` for rows that are only judged."""
+        total = cls()
+        for rows in (batch for batch in batches if isinstance(batch, Predictions)):
+            if recipe is None:
+                total += cls(Census.of(rows, (0, 0.0)))
+            elif METHODS[recipe.method or default_method(rows.view)].READS_MATRIX:
+                total += cls(Census.of(rows, masked_outcomes(in_two_columns(rows))))
+            else:
+                single = in_one_column(rows)
+                total += cls(Census.of(rows, certain_errors(single, UNDERFLOW)), Condensed.of(single))
+        return total
+
+    def __iadd__(self, other: "_Survey") -> "_Survey":
+        self.census += other.census
+        if self.condensed is None:
+            self.condensed = other.condensed
+        elif other.condensed is not None:
+            self.condensed += other.condensed
+        return self
 
 
 def fit_on_files(
@@ -66,7 +107,7 @@ def fit_on_files(
         return calibrator, evaluate_calibrator(calibrator, rows, cross_validate=test is None, **settings)
     with ExitStack() as stack:
         hold = partial(_held, seed=settings["rng"], scratch=scratch)
-        first = stack.enter_context(hold(fitted.path, fitted.options, obstacle=partial(_beyond_passes, recipe)))
+        first = stack.enter_context(hold(fitted.path, fitted.options, recipe=recipe))
         second = test and stack.enter_context(hold(test.path, _for_scores_like(first, test), like=first.rows))
         if second and isinstance(first.rows, Predictions) and isinstance(second.rows, Predictions):
             check_one_scale([first.rows, second.rows], fitted.options)
@@ -95,11 +136,11 @@ def _held(
     options: ReadOptions,
     seed: int,
     scratch: Path,
-    obstacle: Callable[[Any], str | None] = lambda _: None,
+    recipe: Recipe | None = None,
     like: Predictions | MultiLabel | None = None,
 ) -> Iterator[_Held]:
     """Columns that have the names of those of `like` are read in its order, which numbered labels refer to."""
-    opened = open_input(path, options)
+    opened, obstacle = open_input(path, options), partial(_beyond_passes, recipe)
     if isinstance(opened, Table) and isinstance(like, Predictions):
         scores = opened.schema.scores
         fitted = list(like.columns.get(scores.kind, ()))
@@ -111,23 +152,25 @@ def _held(
         with stream.spooled(scratch):
             summing = summing_here(stream)
             over_batches = partial(stream.total, summing=summing)
-            if not (census := over_batches(Census.of)).n:
+            if not (survey := over_batches(partial(_Survey.of, recipe))).census.n:
                 raise NoRowsError.after({}, place=str(path))
             sample = stream.sample(seed, summing)
             if (reason := obstacle(sample)) is None:  # The first rows alone may not have shown it.
-                yield _Held(sample, score_class, census, over_batches)
+                yield _Held(sample, score_class, survey.census, over_batches, survey.condensed)
                 return
         note_loading(reason)
     yield _Held(all_rows(opened), score_class)
 
 
-def _beyond_passes(recipe: Recipe, first: Predictions | None) -> str | None:
+def _beyond_passes(recipe: Recipe | None, first: Predictions | None) -> str | None:
+    if recipe is None:
+        return None
     if recipe.per_group:
         return option("per_group", True)
     method = recipe.method or default_method("top-label" if first is None else first.view)
     if method in methods_that(lambda family: family.FITS_IN_PASSES):
         return None
-    return f"{method}, unlike {option('method', 'temperature')},"
+    return f"{method}, unlike the default method,"
 
 
 def _without_harm(calibrator: Calibrator, result: Recalibration | MultiLabelRecalibration) -> Calibrator:
@@ -143,17 +186,26 @@ def _without_harm(calibrator: Calibrator, result: Recalibration | MultiLabelReca
     )
 
 
+def _map_of_all(fitted: _Held, census: Census, of_sample: Calibrator, job: FitContext) -> Map:
+    if fitted.condensed is None:
+        assert fitted.over_batches is not None
+        job.limit = of_sample.parameters["limit"] if of_sample.is_default else None
+        return fit_in_passes(fitted.over_batches, census, of_sample.temperature, job)
+    rows, job.n_errors = fitted.condensed.rows(census.worth), census.certain_errors
+    return fit_default(rows, job) if of_sample.is_default else fit_map(of_sample.method, rows, job)
+
+
 def _fit_and_judge(
     recipe: Recipe, fitted: _Held, test: _Held | None, **settings: Any
 ) -> tuple[Calibrator, Recalibration | MultiLabelRecalibration]:
     calibrator = of_sample = recipe.fit(fitted.rows)
-    if (census := fitted.census) is not None and fitted.over_batches is not None:
-        job = FitContext(None, recipe.progress, limit=of_sample.parameters["limit"] if of_sample.is_default else None)
+    if (census := fitted.census) is not None:
+        job = FitContext(None, recipe.progress)
         calibrator = dataclasses.replace(
             of_sample,
-            _map=fit_in_passes(fitted.over_batches, census, of_sample.temperature, job),
+            _map=_map_of_all(fitted, census, of_sample, job),
             n=census.n,
-            effective_n=of_sample.effective_n and float(np.sum(census.class_weights)) ** 2 / census.squared_weights,
+            effective_n=of_sample.effective_n and census.worth,
             class_shares=tuple(np.divide(census.class_weights, np.sum(census.class_weights)).tolist()),
             fingerprint=fingerprint(census.keys),
             notes=tuple(job.notes),

@@ -81,9 +81,14 @@ class Pieces:
 
     @property
     def is_large(self) -> bool:
+        return self.share_of_memory > 1
+
+    @property
+    def share_of_memory(self) -> float:
+        """What holding all the rows would take, out of the most that they may."""
         # No format packs rows a thousandfold and keeps them wide, so a small file need not be tried.
         is_small = sum(path.stat().st_size for path in self._paths) * 1000 < MOST_IN_MEMORY
-        return self.n_rows * (_WORKING_BYTES + (0 if is_small else self.row_bytes)) > MOST_IN_MEMORY
+        return self.n_rows * (_WORKING_BYTES + (0 if is_small else self.row_bytes)) / MOST_IN_MEMORY
 
     @property
     def is_text(self) -> bool:

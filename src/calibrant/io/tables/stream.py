@@ -3,7 +3,7 @@
 import operator
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -39,18 +39,18 @@ Summing = Callable[[Callable[[Piece], Any], Iterable[Piece]], Any]  # Adds up so
 
 
 @dataclass
-class _Found(Generic[_R]):
-    """What some pieces added up to, and their contents. There is no total if a piece needed another schema."""
+class Found(Generic[_R]):
+    """What some pieces added up to, and each table's contents. There is no total if one needed another schema."""
 
     total: _R | None
-    contents: Contents
+    contents: list[Contents]
 
-    def __iadd__(self, other: "_Found[_R]") -> "_Found[_R]":
+    def __iadd__(self, other: "Found[_R]") -> "Found[_R]":
         if self.total is None or other.total is None:
             self.total = None
         else:
             self.total += other.total  # type: ignore[operator]
-        self.contents += other.contents
+        self.contents = list(map(operator.add, self.contents, other.contents))
         return self
 
 
@@ -118,7 +118,7 @@ class Stream:
         except InputError as error:
             raise batch.restated(error, [str(error.argument)]) from None
 
-    def _load(self, piece: Piece) -> Rows:
+    def load(self, piece: Piece) -> Rows:
         batch = self._load_scores(piece) if self._spool is None else self._spool.get(piece, self._load_scores)
         if not self._has_label_file:
             return (batch,)
@@ -130,7 +130,7 @@ class Stream:
             return batch, *taken((self._all_labels,), slice(piece.first, piece.first + piece.span.rows))
         return batch, self._label_pieces.load(Piece(0, Span(piece.first, piece.span.rows), piece.first))
 
-    def _read(self, rows: Rows) -> Predictions | dict[str, int]:
+    def read(self, rows: Rows) -> Predictions | dict[str, int]:
         try:
             read = Assembly(self.schema, self.options, *rows).predictions(self.name)
             return cast(Predictions, read) if self.options.multilabel else single_label(read)
@@ -140,13 +140,17 @@ class Stream:
     def _contents(self, rows: Rows, n_rows: int) -> Contents:
         return contents_of(self.schema, self.options, rows) + id_contents(self.schema, rows[0], n_rows)
 
-    def _visit(self, work: Callable[[Batches], _R] | None, piece: Piece) -> _Found[Any]:
-        whole = self._load(piece)
-        starts = range(0, whole[0].n_rows, _ROWS_IN_CACHE)
-        batches = (self._read(taken(whole, slice(start, start + _ROWS_IN_CACHE))) for start in starts)
-        contents = Contents() if self._is_settled else self._contents(whole, self.pieces.n_rows)
-        is_news = self.schema.contents + contents != self.schema.contents  # Its total would not add to the others'.
-        return _Found(None if work is None or is_news else work(batches), contents)
+    def contents_in(self, rows: Rows) -> Contents:
+        return Contents() if self._is_settled else self._contents(rows, self.pieces.n_rows)
+
+    def is_news(self, contents: Contents) -> bool:
+        """Whether a piece with these contents may be read otherwise, so that its total would not add to the others'."""
+        return self.schema.contents + contents != self.schema.contents
+
+    def _visit(self, work: Callable[[Batches], _R] | None, piece: Piece) -> Found[Any]:
+        contents = self.contents_in(whole := self.load(piece))
+        batches = map(self.read, in_batches(whole))
+        return Found(None if work is None or self.is_news(contents) else work(batches), [contents])
 
     def _settle(self, contents: Contents) -> bool:
         """Take in the contents of every piece, and say whether that changed how rows are read."""
@@ -158,7 +162,7 @@ class Stream:
         """What the reader makes of the first few rows; None if it needs others to tell."""
         if (piece := next(iter(self.pieces), None)) is None:
             raise NoRowsError.after({}, place=self.name)
-        whole = self._load(piece)
+        whole = self.load(piece)
         self.schema = self.schema.having_seen(self._contents(whole, 0))
         with suppress(InputError):
             return Assembly(self.schema, self.options, *taken(whole, slice(_ROWS_IN_CACHE))).predictions(self.name)
@@ -168,13 +172,13 @@ class Stream:
         from calibrant.io.tables.groups import factor_columns
 
         chosen = self.schema.roles["by"]
-        batch = self._load(piece)[chosen.is_apart]
+        batch = self.load(piece)[chosen.is_apart]
         try:
             return grouping.survey(factor_columns(grouping, batch.columns, self.schema.contents))
         except InputError as error:
             raise batch.restated(error, chosen.names) from None
 
-    def _settle_groups(self, summing: Summing) -> None:
+    def settle_groups(self, summing: Summing) -> None:
         """Bands of equal mass, and dates with the year last, take a pass of their own."""
         if (grouping := self.schema.grouping) is None or grouping.is_plain:
             return
@@ -183,32 +187,51 @@ class Stream:
 
     def total(self, work: Callable[[Batches], _R], summing: Summing) -> _R:
         """The sum of `work` on each piece's batches."""
-        _ = self.first  # It starts the schema.
-        self._settle_groups(summing)
-        try:
-            found = summing(partial(self._visit, work), self.pieces)
-            if not self._settle(found.contents) and found.total is not None:
-                return found.total  # type: ignore[no-any-return]
-        except InputError:  # The schema may be at fault, if anything was in doubt.
-            if self._is_settled or self.schema.contents == Contents():
-                raise
-            if not self._settle(summing(partial(self._visit, None), self.pieces).contents):
-                raise
-        return summing(partial(self._visit, work), self.pieces).total  # type: ignore[no-any-return]
+        return settled_total([self], self._visit, self.pieces, work, summing)
 
     def sample(self, seed: int, summing: Summing) -> Predictions:
         """A random sample of the rows, as large as memory allows. Call it after `total` has checked them."""
         share = self.pieces.share_that_fits
 
         def drawn(piece: Piece) -> list[Rows]:
-            rows = self._load(piece)
+            rows = self.load(piece)
             chosen = np.flatnonzero(np.random.default_rng([seed, piece.first]).random(rows[0].n_rows) < share)
             return [tuple(map(_detached, taken(rows, chosen)))]
 
         rows = tuple(map(concatenated, zip(*summing(drawn, self.pieces), strict=True)))
-        if isinstance(predictions := self._read(rows), dict):
+        if isinstance(predictions := self.read(rows), dict):
             raise NoRowsError.after(predictions, place=f"a sample of {self.name}")
         return predictions
+
+
+def settled_total(
+    streams: Sequence[Stream],
+    visit: Callable[[Any, Piece], Found[Any]],
+    pieces: Iterable[Piece],
+    work: Callable[[Any], _R],
+    summing: Summing,
+) -> _R:
+    """The sum of `visit(work, piece)`. The pass is made again if it changes how any stream's rows are read."""
+
+    def changes(found: Found[Any]) -> bool:
+        return any(list(map(Stream._settle, streams, found.contents)))
+
+    for stream in streams:
+        _ = stream.first  # It starts the schema.
+        stream.settle_groups(summing)
+    try:
+        if not changes(found := summing(partial(visit, work), pieces)) and found.total is not None:
+            return found.total  # type: ignore[no-any-return]
+    except InputError:  # The schema may be at fault, if anything was in doubt.
+        if all(stream._is_settled or stream.schema.contents == Contents() for stream in streams):
+            raise
+        if not changes(summing(partial(visit, None), pieces)):
+            raise
+    return summing(partial(visit, work), pieces).total  # type: ignore[no-any-return]
+
+
+def in_batches(rows: Rows) -> Iterator[Rows]:
+    return (taken(rows, slice(start, start + _ROWS_IN_CACHE)) for start in range(0, rows[0].n_rows, _ROWS_IN_CACHE))
 
 
 def taken(rows: Rows, which: slice | Array) -> Rows:
@@ -242,20 +265,35 @@ def streamed(
     `obstacle` is given the first rows, and names whatever needs all of them at once. They are then loaded, with a note.
     `takes_labels` says that the work can be given each piece as a `MultiLabel`.
     """
-    if not isinstance(table, Table) or not can_be_sliced(table.source):
-        if not is_shared:
-            return None
+    streams = streamed_together([table], lambda firsts: obstacle(firsts[0]), is_shared, takes_labels)
+    return streams[0] if streams else None
+
+
+def streamed_together(
+    tables: Sequence[Table | Log],
+    obstacle: Callable[[list[Any]], str | None],
+    is_shared: bool = False,
+    takes_labels: bool = False,
+) -> list[Stream]:
+    """As `streamed`, for tables that would be held at once: a stream for each, or for none."""
+    streams = [Stream(table) for table in tables if isinstance(table, Table) and can_be_sliced(table.source)]
+    if is_shared and len(streams) < len(tables):
         problem = "only plain Parquet, Arrow, NPY and UTF-8 CSV files can be shared among workers"
         raise InputError(problem, "Convert the files, or leave it out.", argument="scheduler")
-    stream = Stream(table)
-    if not (is_shared or stream.pieces.is_large):
-        return None
-    if (reason := stream.obstacle(takes_labels) or obstacle(stream.first)) is None:
-        return stream
+    if not (is_shared or sum(stream.pieces.share_of_memory for stream in streams) > 1):
+        return []
+    reasons = ["the other file's format"] if len(streams) < len(tables) else (s.obstacle(takes_labels) for s in streams)
+    if (reason := next(filter(None, reasons), None) or obstacle([stream.first for stream in streams])) is None:
+        return streams
+    give_way(reason, is_shared)
+    return []
+
+
+def give_way(reason: str, is_shared: bool) -> None:
+    """Say that all the rows will be loaded; or refuse, if they were to be shared among workers."""
     if is_shared:
         raise InputError(f"{reason} needs all the rows at once", "Leave one of them out.", argument="scheduler")
     note_loading(reason)
-    return None
 
 
 def summing_here(stream: Stream) -> Summing:
