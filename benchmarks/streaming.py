@@ -1,8 +1,10 @@
 """Large files: `report` beside Polars' own streaming group-by, and each command's peak memory. Linux only.
 
 `python -m benchmarks.streaming 1e9` sets the rows, which take 4 bytes each in the temporary folder.
+`python -m benchmarks.streaming decisions` runs only the other commands' races against `report`.
 """
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -74,6 +76,36 @@ def other_commands(folder, answers):
         yield memory
 
 
+DECISIONS = {  # And the most that each may take, in times `report`.
+    "check a.parquet --max-ece 0.05 --min-accuracy 0.7": 1.5,
+    "threshold a.parquet --max-risk 0.1": 2,
+    "compare a.parquet b.parquet": 3,
+    "check b.parquet --baseline a.parquet": 3,
+    "fit a.parquet -o a.json": 3,
+}
+
+
+def decisions(n=20_000_000):
+    """Returns whether a target was missed. The first round, on fewer rows, compiles."""
+    rng, is_missed = np.random.default_rng(0), False
+    log_odds = rng.normal(-1, 1.5, n)
+    labels = (rng.logistic(size=n) < log_odds).astype(np.int8)
+    models = {"a": 1.2 * log_odds, "b": 1.1 * log_odds + rng.normal(0, 0.2, n)}
+    table_head(f"Command, on {n:,} binary rows", "Time", "Times `report`", "Target", "Peak memory")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for rows in (5_000_000, n):
+            for name, own in models.items():
+                frame = pl.DataFrame({"label": labels[:rows], "prob": 1 / (1 + np.exp(-own[:rows]))})
+                frame.write_parquet(f"{name}.parquet")
+            found = {command: measured(CALIBRANT, *command.split()) for command in ["report a.parquet", *DECISIONS]}
+    for command, (elapsed, memory, _) in found.items():
+        ratio, most = elapsed / found["report a.parquet"][0], DECISIONS.get(command, 1)
+        table_row(f"`{command}`", duration(elapsed), f"{ratio:.2f}", f"{most:g}", f"{memory:.0f} MB")
+        is_missed |= ratio > most or memory > MOST_MB
+    print()
+    return is_missed
+
+
 def small_batches():
     labels, logits = classifier(256, 1_000)
     total = cb.Accumulator()
@@ -94,8 +126,10 @@ def main(n=200_000_000):
         pl.concat([answers] * (n // BLOCK)).sink_parquet(folder / "large.parquet")
         peaks = [race(folder / "large.parquet"), *other_commands(folder, answers)]
     print()
-    return int(max(peaks) > MOST_MB)
+    return int(decisions() or max(peaks) > MOST_MB)
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["decisions"]:
+        sys.exit(int(decisions()))
     sys.exit(main(*(int(float(rows)) for rows in sys.argv[1:])))

@@ -172,3 +172,17 @@ def test_the_brier_score_of_censored_outcomes_has_risk_regression_s_interval(dat
     rows = cb.read(data / "gbsg_5_year.csv", label="status", probs="risk_5y", time="time", horizon=5)
     limits = cb.evaluate(rows).intervals.brier
     assert (limits.low, limits.high) == approx((0.208, 0.239), abs=0.0015)
+
+
+def test_sorting_many_rows_does_not_narrow_a_difference():
+    rng = np.random.default_rng(0)
+    risks = rng.random(40_000)
+    y, others = rng.random(len(risks)) < risks, risks ** np.exp(rng.normal(0, 0.05, len(risks)))
+
+    def width(order):
+        result = cb.compare(
+            {"a": cb.Predictions(y[order], risks[order]), "b": cb.Predictions(y[order], others[order])}, paired=True
+        )
+        return (found := result.risk_differences["b"]["slope"]).high - found.low
+
+    assert width(np.lexsort((others - risks, y))) == pytest.approx(width(slice(None)), rel=0.15)

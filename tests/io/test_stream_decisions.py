@@ -83,8 +83,14 @@ def assert_same_comparison(streamed, whole):
     assert_same(streamed, whole, ["risk_differences"])
     for path in (path.removesuffix("value") for path in whole if path.startswith("risk_d") and path.endswith("value")):
         assert streamed[f"{path}value"] == pytest.approx(whole[f"{path}value"], abs=1e-3)
-        if streamed[f"{path}low"] is not None or streamed[f"reports.{whole['reference']}.n_clusters"] is None:
-            widths = [own[f"{path}high"] - own[f"{path}low"] for own in (streamed, whole)]
+        if streamed[f"reports.{whole['reference']}.n_clusters"] is not None:
+            assert streamed[f"{path}low"] is None
+            continue
+        widths = [own[f"{path}high"] - own[f"{path}low"] for own in (streamed, whole)]
+        if path.endswith("auroc."):  # It is widened by the grid's bound.
+            assert streamed[f"{path}low"] <= whole[f"{path}value"] <= streamed[f"{path}high"]
+            assert 0.8 * widths[1] <= widths[0] < 1.2 * widths[1] + 1e-3, path
+        else:
             assert widths[0] == pytest.approx(widths[1], rel=0.2), path
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import time
@@ -127,3 +128,25 @@ def test_the_command_line_shares_files_among_workers(client, run, run_json, tmp_
     code, _, err = run(*arguments, *there)
     assert code == 2
     assert "b.csv, row 3002 " in err
+
+
+def test_gates_and_comparisons_share_files_among_workers(client, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("calibrant.io.tables.pieces._MOST_PIECE_ROWS", 512)
+    monkeypatch.chdir(tmp_path)
+    frame = FRAME[["y", "probs", "site"]].assign(id=np.arange(len(FRAME)))
+    frame.to_csv("a.csv", index=False)
+    frame.assign(probs=frame["probs"] ** 1.3).to_parquet("b.parquet", index=False)
+    frame[::-1].to_csv("c.csv", index=False)
+    there = "--scheduler", client.scheduler.address
+    for command, part in (
+        ("check b.parquet --baseline a.csv --max-brier 0.3", "criteria"),
+        ("compare a.csv b.parquet", "differences"),
+    ):
+        arguments = *command.split(), "--by", "site", "--json"
+        (code, out, _), (shared_code, shared, err) = run(*arguments), run(*arguments, *there)
+        assert shared_code == code != 2, err
+        assert '"accumulated":true' in shared.replace(" ", "")
+        found, expected = (leaves(json.loads(own)[part]) for own in (shared, out))
+        assert found == {path: pytest.approx(x) if isinstance(x, float) else x for path, x in expected.items()}
+    code, _, err = run("compare", "a.csv", "c.csv", *there)
+    assert code == 2 and "needs all the rows at once" in " ".join(err.split())

@@ -17,7 +17,7 @@ from calibrant.evaluation.findings import hidden_error
 from calibrant.evaluation.parts import Estimate
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
-from calibrant.stats import binned, scoring
+from calibrant.stats import scoring
 from calibrant.stats.binning import Binning
 from calibrant.stats.contrasts import mean_interval
 from calibrant.stats.sample import Sample, sample_of
@@ -287,5 +287,5 @@ class GatedRows:
             )
             samples = matched(parts, binning, False if are_apart else None)[2]
             rise = ece_difference(samples, (1 - level) / len(self._groups))
-            rises[name] = Rise(unless_copies(rise, *parts), float(binned.ece(samples[1].totals)))
+            rises[name] = Rise(unless_copies(rise, *parts), float(samples[1].totals.ece()))
         return comparison, rises

@@ -60,7 +60,9 @@ def _units(samples: Sequence[RowSample]) -> list[Array]:
     if max(map(len, units)) <= MOST_ROWS:
         return [own.astype(np.intp, copy=False) for own in units]
     # Unrelated models' units may be merged too: unions of independent units are independent.
-    return [(own % MOST_UNITS).astype(np.intp, copy=False) for own in units]
+    # They are dealt at random, since in turn every unit of a sorted file would be alike.
+    deal = np.random.default_rng(0).permutation(max(int(own.max()) for own in units) + 1) % MOST_UNITS
+    return [deal[own] for own in units]
 
 
 def _threshold_keys(report: Report) -> list[str]:

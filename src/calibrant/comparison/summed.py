@@ -17,7 +17,6 @@ from calibrant.comparison.sums import ModelSums
 from calibrant.data.design import Design
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.report import Report
-from calibrant.stats import binned
 from calibrant.stats.clusters import MOST_UNITS
 from calibrant.stats.contrasts import ece_contrast
 from calibrant.stats.intervals import have_equal_weights
@@ -97,18 +96,21 @@ class SummedModels:
             from calibrant.comparison.risk_models import risk_differences
 
             risks = risk_differences(reports, [self._merged(name) for name in reports], alpha)
+        for name, own in risks.items():
+            value, low, high = own.get("auroc", (0.0, None, None))
+            if low is not None and high is not None:  # Or the grid alone could tell a model from its recalibrated self.
+                slack = sum(reports[each].approximate.get("auroc") or 0.0 for each in (name, reference))
+                own["auroc"] = value, low - slack, high + slack
         first = reports[reference]
         n_shared = 0 if self.pairing == "none" else (self._ids_repeat and first.n_clusters) or first.n
         return comparison_of(reports, differences, smooth, risks, self.pairing, n_shared, confidence_level)
 
     def _merged(self, name: str) -> RowSample:
-        """Its units are dealt by position, so clustered rows get no interval from them."""
+        """Its units are dealt row by row, so clustered rows get no interval from them."""
         (sums, k), other = self._place(name), next(own for own in self.names if own != name)
         sample, (pairs, units) = self._samples(name, other)[0], sums.merged(k)
-        before = 0 if self._is_joint else sum(own.n for own in self._sums[: self.names.index(name)])
         is_sound = sample.clusters is None
-        places = (units + before) % MOST_UNITS
-        return RowSample(sample.binning, sample.totals, None, places, MOST_UNITS, is_sound, pairs=pairs)
+        return RowSample(sample.binning, sample.totals, None, units, MOST_UNITS, is_sound, pairs=pairs)
 
     def compare(self, request: Request) -> Comparison:
         """As `compare`."""
@@ -131,7 +133,7 @@ class SummedModels:
         rises: dict[str | None, Rise] = {None: Rise(overall, before.ece.value)}
         for group in (group for group in report.groups if group in before.groups):
             rise = self.difference(model, baseline, (1 - level) / len(report.groups), "ece", group)
-            base = float(binned.ece(self._samples(model, baseline, group)[1].totals))
+            base = float(self._samples(model, baseline, group)[1].totals.ece())
             rises[group] = Rise(self.unless_copies(rise, model, baseline, group), base)
         return comparison, rises
 

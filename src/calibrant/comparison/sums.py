@@ -67,7 +67,7 @@ class ModelSums:
         order: Counts that tell whether rows are sorted: of labels that differ between models, the first model's
             `label_runs`, and each one's `turns_of`.
         hats: For each model after the first, its `hat_products` with the first.
-        ranges: For each model, its `range_sums`, with the rows dealt in turn into units.
+        ranges: For each model, its `range_sums`, with the rows dealt into units.
     """
 
     plan: Plan
@@ -137,7 +137,9 @@ class ModelSums:
                     self.unlike.add(((mine, theirs), group))
 
     def _add_ranges(self, models: list[Pairs], thresholds: Array) -> None:
-        units = np.arange(self.n - len(models[0]), self.n) % MOST_UNITS
+        # At random, or every unit of a sorted file would be alike. A batch seeds its own deal, wherever it is read.
+        seed = self.n, int(models[0].values.sum(dtype=np.float64).view(np.uint64))
+        units = np.random.default_rng(seed).integers(MOST_UNITS, size=len(models[0]))
         self.cuts = self.cuts or [
             range_cuts(rounded(thresholds, own.precision).astype(float), _RANGES) for own in models
         ]
@@ -151,7 +153,7 @@ class ModelSums:
         for mine, theirs in zip(self.totals, other.totals, strict=True):
             mine += theirs
         self.cuts = self.cuts or other.cuts
-        self.ranges = _added(self.ranges, [np.roll(own, 2 * (self.n % MOST_UNITS), axis=1) for own in other.ranges])
+        self.ranges = _added(self.ranges, other.ranges)
         self._add(other)
         return self
 

@@ -76,6 +76,8 @@ _ROLES_OF: dict[str, tuple[Role, ...]] = {
 class Assembly:
     """One batch on its way in. `labels` holds the second file's columns, row for row, where there is one."""
 
+    is_piece = False  # Of a table that is read in pieces.
+
     def __init__(self, schema: Schema, options: ReadOptions, batch: Batch, labels: Batch | None = None) -> None:
         self.schema, self.options, self.batch, self.labels = schema, options, batch, labels or batch
         axis = options.class_axis
@@ -169,7 +171,9 @@ class Assembly:
             self._keep_features(made)
         if is_table and isinstance(made, Predictions):
             self._as_written = None
-            evidence.check_outcomes(made, self.schema, self.options, is_order_assumed=outcome.note is not None)
+            # Where a sorted table turns from one outcome to the other, its scores start again, and so seem reversed.
+            if not (self.is_piece and np.count_nonzero(np.diff(made.pairs.outcomes)) == 1):
+                evidence.check_outcomes(made, self.schema, self.options, is_order_assumed=outcome.note is not None)
         return made
 
     def _keep_features(self, made: Predictions) -> None:

@@ -130,9 +130,14 @@ class Stream:
             return batch, *taken((self._all_labels,), slice(piece.first, piece.first + piece.span.rows))
         return batch, self._label_pieces.load(Piece(0, Span(piece.first, piece.span.rows), piece.first))
 
+    def _assembled(self, rows: Rows) -> Predictions | MultiLabel:
+        assembly = Assembly(self.schema, self.options, *rows)
+        assembly.is_piece = True
+        return assembly.predictions(self.name)
+
     def read(self, rows: Rows) -> Predictions | dict[str, int]:
         try:
-            read = Assembly(self.schema, self.options, *rows).predictions(self.name)
+            read = self._assembled(rows)
             return cast(Predictions, read) if self.options.multilabel else single_label(read)
         except NoRowsError as error:
             return cast(dict[str, int], error.left_out)
@@ -165,7 +170,7 @@ class Stream:
         whole = self.load(piece)
         self.schema = self.schema.having_seen(self._contents(whole, 0))
         with suppress(InputError):
-            return Assembly(self.schema, self.options, *taken(whole, slice(_ROWS_IN_CACHE))).predictions(self.name)
+            return self._assembled(taken(whole, slice(_ROWS_IN_CACHE)))
         return None
 
     def _survey(self, grouping: "Grouping", piece: Piece) -> "Survey":
