@@ -29,7 +29,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options: {returns_multiple_items: false, returns_named_value: false, warn_missing_types: false, warn_unknown_params: false}
             docstring_section_style: list
             extensions: ["docs/site/hooks.py:Docstrings"]
             filters: ["!^_"]

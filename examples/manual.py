@@ -50,7 +50,7 @@ def redraw(page):
             run_page(page, Path(folder))
             for name in drawn:  # At half the resolution, and in few colours, to keep the files small.
                 picture = Image.open(Path(folder, name)).convert("RGB").reduce(2)
-                picture.quantize(128, Image.Quantize.FASTOCTREE).save(ROOT / "docs/images" / name, optimize=True)
+                picture.quantize(128, Image.Quantize.MAXCOVERAGE).save(ROOT / "docs/images" / name, optimize=True)
                 print(f"docs/images/{name}")
 
 

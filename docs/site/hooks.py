@@ -26,12 +26,20 @@ _INDEX = "<!-- The site lists every name here. -->"
 
 
 class Docstrings(griffe.Extension):
-    """Shows a docstring's doctests as code, and makes links of the pages that it names."""
+    """Shows doctests as code, the pages that docstrings name as links, and signatures as a caller sees them."""
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:
             text = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value, flags=re.MULTILINE)
             obj.docstring.value = re.sub(r"docs/([\w-]+\.md)", r"[The manual](../\1)", text)
+
+    def on_function(self, *, func, **_):
+        func.parameters = griffe.Parameters(*(each for each in func.parameters if not each.name.startswith("_")))
+        for parameter in func.parameters:
+            if str(parameter.annotation) == "Any" or parameter.kind is griffe.ParameterKind.var_keyword:
+                parameter.annotation = None
+            if str(parameter.default).isupper() and str(parameter.default) in func.module.members:
+                parameter.default = func.module[str(parameter.default)].value
 
 
 def _public_names():

@@ -229,6 +229,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator): 
         return np.concatenate([test for _, test in splits]), np.concatenate(scores)
 
     def predict_proba(self, X: Any) -> Array:
+        """The recalibrated probabilities, with a column for each of `classes_`."""
         check_is_fitted(self)
         scores = _scores(self.estimator_, X, self.classes_)
         probs = self.calibrator_.predict_proba(**{self.calibrator_.kind: scores})  # type: ignore[arg-type]
