@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from calibrant._version import __version__
 from calibrant.cli import process
 from calibrant.cli.commands import apply, check, compare, fit, monitor, report, scan, sets, threshold
-from calibrant.cli.help import Commands
+from calibrant.cli.options import Commands
 
 app = Commands(
     name="calibrant",

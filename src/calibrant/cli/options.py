@@ -1,13 +1,15 @@
-"""Options that several commands share."""
+"""Options that several commands share, and how their help lists them."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter
+from cyclopts import App, ArgumentCollection, Group, Parameter
+from cyclopts.validators import Number
 
 from calibrant.io.options import ReadOptions
 
+NonNegativeInt = Annotated[int, Parameter(validator=Number(gte=0))]  # Loading all of cyclopts.types would slow --help.
 Reading = Annotated[ReadOptions, Parameter(name="*")]
 
 
@@ -109,3 +111,55 @@ PaperOutput = Annotated[PaperFlags, Parameter(name="*")]
 
 DEFAULT_READING, DEFAULT_BINS, DEFAULT_OUTPUT = ReadOptions(), BinFlags(), OutputFlags()
 DEFAULT_PAPER_OUTPUT = PaperFlags()
+
+
+# Every option that commands share, in the order of the help. A command's own options come before them all.
+_GROUPS = {
+    "Columns": "label probs logits confidence correct by weight cluster label-file drop-missing",
+    "Output": "json markdown html plot table methods",
+    "Figure": "figure plot-classes plot-groups axis limits size",
+    "Labels and classes": "predicted classes pos-label neg-label absent-label ignore-index view multilabel",
+    "Other tables and scores": "id sheet kind percent renormalise score uncertainty",
+    "Risk models and survival": "sites referral-thresholds time horizon",
+    "Raters, counts and ensembles": "votes raters trials member-axis",
+    "Images and sequences": "class-axis mask min-score iou",
+    "Language models' logs": "source tokens choices scale statement metric pass-mark task filter reply samples "
+    "logprobs equivalent",
+    "Bins": "bins strategy edges closed ties",
+    "Statistics and computing": "confidence-level seed group-order scheduler",
+}
+
+_RANKINGS, _DETECTIONS, _ZOOM = "score uncertainty", "min-score iou", "axis limits"
+_OUTCOMES = "time horizon votes raters trials member-axis"
+
+# What a command refuses whatever its input. It still parses these, so that it can say why it does not take them.
+_REFUSED = {
+    "report": _RANKINGS,
+    "scan": f"{_RANKINGS} {_OUTCOMES} {_DETECTIONS} {_ZOOM} multilabel",
+    "apply": f"{_OUTCOMES} {_DETECTIONS} cluster mask",
+    "compare": _RANKINGS,
+    "threshold": f"{_ZOOM} multilabel by sites",
+    "sets": f"{_RANKINGS} {_DETECTIONS} {_ZOOM} weight time horizon multilabel confidence correct predicted",
+    "check": f"{_RANKINGS} {_ZOOM}",
+    "monitor": f"{_RANKINGS} {_OUTCOMES} {_DETECTIONS} {_ZOOM} multilabel sites strategy ties",
+}
+
+
+class Commands(App):
+    """An `App` whose commands list the everyday options first, the rest by kind of data, and none that they refuse."""
+
+    def assemble_argument_collection(self, *, parse_docstring: bool = False, **others: Any) -> ArgumentCollection:
+        arguments = super().assemble_argument_collection(parse_docstring=parse_docstring, **others)
+        if not parse_docstring:  # They are to be parsed, not shown.
+            return arguments
+        groups = {title: Parameter(group=Group(title, sort_key=k)) for k, title in enumerate(_GROUPS)}
+        group_of = {f"--{name}": groups[title] for title, names in _GROUPS.items() for name in names.split()}
+        refused = {f"--{name}" for name in _REFUSED.get(self.name[0], "").split()}
+        named = [(argument.name, argument) for argument in arguments]
+        shown = [argument for name, argument in named if name not in group_of]
+        shared = dict(named)
+        for name, group in group_of.items():
+            if name in shared and name not in refused:
+                shared[name].parameter = Parameter.combine(shared[name].parameter, group)
+                shown.append(shared[name])
+        return ArgumentCollection(shown)

@@ -3,13 +3,13 @@
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
-from cyclopts.types import NonNegativeInt
 
 from calibrant.cli.options import (
     DEFAULT_BINS,
     DEFAULT_PAPER_OUTPUT,
     DEFAULT_READING,
     Bins,
+    NonNegativeInt,
     PaperOutput,
     Reading,
     check_settings,

@@ -5,9 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
-from cyclopts.types import NonNegativeInt
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, check_settings
+from calibrant.cli.options import (
+    DEFAULT_BINS,
+    DEFAULT_OUTPUT,
+    DEFAULT_READING,
+    Bins,
+    NonNegativeInt,
+    Output,
+    Reading,
+    check_settings,
+)
 
 _TEST = Parameter(group=Group("Test set", sort_key=-1))
 

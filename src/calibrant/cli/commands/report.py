@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from cyclopts.types import NonNegativeInt
 
 from calibrant.cli.options import (
     DEFAULT_BINS,
     DEFAULT_PAPER_OUTPUT,
     DEFAULT_READING,
     Bins,
+    NonNegativeInt,
     PaperOutput,
     Reading,
     check_settings,

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
-from cyclopts.types import NonNegativeInt
 
-from calibrant.cli.options import DEFAULT_OUTPUT, DEFAULT_READING, Output, Reading
+from calibrant.cli.options import DEFAULT_OUTPUT, DEFAULT_READING, NonNegativeInt, Output, Reading
 
 
 def sets(
