@@ -38,7 +38,7 @@ def diagram(panel: Zoomable, description: str) -> Chart:
 
 def small_multiples(panels: Sequence[Callable[[Axes], object]], description: str) -> Chart:
     columns = 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3
-    return Chart(panels, description, (3.2, 3.85), columns, Margins(0.7, 0.42, 0.2, 0.6))
+    return Chart(panels, description, (3.2, 3.85), columns, Margins(0.7, 0.42, 0.2, 0.6), are_alike=True)
 
 
 def estimate_caption(ece: Estimate, confidence_level: float) -> str:

@@ -115,13 +115,22 @@ def draw_chart(
     return figure
 
 
-def svg(chart: Chart) -> bytes:
-    """For a page, where the browser sets the text and so supplies any script's glyphs."""
-    buffer = io.BytesIO()
+def svgs(chart: Chart) -> list[bytes]:
+    """Each panel alone, for a page, where the browser sets the text and so supplies any script's glyphs."""
+    images, figure = [], None
     with _DRAWING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        _save(_new_figure(chart, with_pyplot=False), buffer, "svg", svg_text="none")
-    return buffer.getvalue()
+        for panel in chart.panels:
+            if figure is None or not chart.are_alike:
+                figure = _new_figure(dataclasses.replace(chart, panels=[panel]), with_pyplot=False)
+            else:  # Making axes and their ticks takes as long as drawing on them.
+                (ax,) = figure.axes
+                for mark in (*ax.lines, *ax.collections, *ax.patches, *ax.texts):
+                    mark.remove()
+                panel(ax)
+            _save(figure, buffer := io.BytesIO(), "svg", svg_text="none")
+            images.append(buffer.getvalue())
+    return images
 
 
 def _new_figure(chart: Chart, with_pyplot: bool, size: tuple[float, float] | None = None) -> "Figure":

@@ -75,6 +75,7 @@ class Chart:
     """Panels, each drawn by a function of its axes. `size` is one panel's, in inches.
 
     Where its labels always take the same room, `margins` save measuring them, which takes as long as drawing.
+    Panels that `are_alike` each set all of their axes' frame, so a page can draw them on one pair of axes in turn.
     """
 
     panels: Sequence[Callable[["Axes"], object]]
@@ -82,6 +83,7 @@ class Chart:
     size: tuple[float, float]
     columns: int = 1
     margins: Margins | None = None
+    are_alike: bool = False
 
 
 Block = str | Table | Bullets | Notes | Chart

@@ -1,14 +1,13 @@
 """A document as Markdown, LaTeX or HTML that needs no script and no network."""
 
 import base64
-import dataclasses
 import re
 from functools import cache
 from typing import Any
 
 from calibrant._base.wording import printable
 from calibrant._version import __version__
-from calibrant.output.canvas import svg
+from calibrant.output.canvas import svgs
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Table
 
 # Markup, formulas, entities, and what a site would turn into a link, a mention or an emoji.
@@ -95,8 +94,7 @@ def latex_float(table: Table, caption: str) -> str:
 
 def _images(chart: Chart) -> list[str]:
     """Each panel as an image of its own, so that panels reflow on a narrow screen."""
-    alone = (dataclasses.replace(chart, panels=[panel], columns=1) for panel in chart.panels)
-    return [f"data:image/svg+xml;base64,{base64.b64encode(svg(panel)).decode()}" for panel in alone]
+    return [f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}" for image in svgs(chart)]
 
 
 def _finalize(value: Any) -> Any:
