@@ -3,6 +3,7 @@
 import multiprocessing
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -351,6 +352,20 @@ def test_auto_shows_what_it_chose_from():
     temperatures = np.array([cb.fit_calibrator(y[folds != k], logits=z[folds != k]).temperature for k in range(5)])
     assert table["temperature"] == approx(cb.nll(y, logits=z / temperatures[folds, None]))
     assert all(method in str(fitted) for method in METHODS)
+
+
+@pytest.mark.parametrize(("clusters", "folds_of_rivals"), [(None, 1), (50, 5)])
+def test_auto_stops_comparing_once_ample_rows_are_held_out(clusters, folds_of_rivals, monkeypatch):
+    rng, n = np.random.default_rng(0), 130_000
+    z = rng.normal(0, 3, n)
+    y = rng.random(n) < expit(z / 2 + 1)
+    monkeypatch.setattr(METHODS["histogram"], "fit", fit := Mock(wraps=METHODS["histogram"].fit))
+    fitted = cb.fit_calibrator(y, logits=z, method="auto", cluster=clusters and np.arange(n) % clusters)
+    assert fit.call_count == folds_of_rivals
+    table = {candidate.method: candidate.nll for candidate in fitted.selection}
+    best = cb.nll(y, logits=z / 2 + 1)
+    assert table["platt"] == approx(best, abs=1e-4) and table["none"] == approx(cb.nll(y, logits=z))
+    assert cb.nll(y, fitted.predict_proba(logits=z)) == approx(best, abs=1e-4)
 
 
 def test_auto_can_leave_scores_alone_and_skips_what_is_too_large():

@@ -51,6 +51,8 @@ def methods_that(has_trait: Callable[[type[Map]], object]) -> list[str]:
 
 
 FOLDS = 5
+# Held-out rows, and their total NLL, that settle a choice: a wrong one then costs about 1e-4 of the NLL at most.
+_AMPLE_UNITS, _AMPLE_LOSS = 25_000, 2_000.0
 
 
 def fit_map(method: str, predictions: Predictions, job: FitContext) -> Map:
@@ -129,21 +131,45 @@ def _why_skipped(family: type[Map], predictions: Predictions) -> str | None:
     return "too slow at this size; name it to fit it" if family.is_slow(n, classes) else None
 
 
+def _effective_units(predictions: Predictions) -> float:
+    """How many independent rows of equal weight these are worth, at least."""
+    if predictions.cluster is None:
+        return effective_rows(predictions.weights, len(predictions))
+    numbers, count = _units(predictions)
+    return effective_rows(np.bincount(numbers, predictions.weights), count)
+
+
 def select_method(
     predictions: Predictions, rng: np.random.Generator, progress: Progress
 ) -> tuple[str, tuple[Candidate, ...]]:
-    """The method of least NLL (the simplest, in a tie), and every candidate. "none" leaves the scores alone."""
+    """The method of least NLL (the simplest, in a tie), and every candidate. "none" leaves the scores alone.
+
+    Once ample rows have been held out, only the default method goes on to the other folds. Each other method's NLL
+    is then the default's, plus their difference on the rows that both predicted.
+    """
     skipped = {method: _why_skipped(family, predictions) for method, family in METHODS.items()}
-    losses = {method: np.empty(len(predictions)) for method in METHODS if not skipped[method] and method != "none"}
+    losses = {method: np.zeros(len(predictions)) for method in METHODS if not skipped[method] and method != "none"}
+    default, mean, units = default_method(predictions.view), predictions.pairs.mean, _effective_units(predictions)
+    is_compared, is_settled = np.zeros(len(predictions), bool), False
     for training, rows, scores in splits(predictions, assign_folds(predictions, rng), progress):
+        methods, labels = [default] if is_settled else list(losses), predictions.labels[rows]
         # The methods that read the same form share its checks and its sort.
-        forms, labels = {True: in_two_columns(training), False: in_one_column(training)}, predictions.labels[rows]
-        for method, loss in losses.items():
+        forms = {
+            form: (in_two_columns if form else in_one_column)(training)
+            for form in {METHODS[method].READS_MATRIX for method in methods}
+        }
+        for method in methods:
             with progress.stage(method):
                 fitted = METHODS[method].fit(forms[METHODS[method].READS_MATRIX], FitContext(progress=progress))
-            loss[rows] = predictions_of(labels, "probs", recalibrated(fitted, scores, predictions.kind)).log_losses()
-    nll = {
-        method: predictions.pairs.mean(loss) for method, loss in {"none": predictions.log_losses(), **losses}.items()
-    }
+            probabilities = recalibrated(fitted, scores, predictions.kind)
+            losses[method][rows] = predictions_of(labels, "probs", probabilities).log_losses()
+        if not is_settled:
+            is_compared[rows] = True
+            least_loss = min(map(mean, losses.values()))
+            is_settled = units * mean(is_compared) >= _AMPLE_UNITS and units * least_loss >= _AMPLE_LOSS
+    share = mean(is_compared)
+    shift = mean(losses[default]) - mean(losses[default] * is_compared) / share
+    nll = {"none": mean(predictions.log_losses())}
+    nll |= {method: mean(loss * is_compared) / share + shift for method, loss in losses.items()}
     best = next(method for method, value in nll.items() if value <= min(nll.values()) + 1e-9)
     return best, tuple(Candidate(method, nll.get(method), skipped[method]) for method in METHODS)
