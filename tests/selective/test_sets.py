@@ -32,6 +32,18 @@ def test_the_threshold_is_the_order_statistic(n, coverage):
     assert (sets.predict(logits=new) == (1 - softmax(new, axis=1) <= sets.threshold)).all()
 
 
+@pytest.mark.parametrize("scale", [2, 30])
+@pytest.mark.parametrize("per_class", [False, True])
+def test_thresholds_of_float32_logits_have_every_digit(scale, per_class):
+    y, z = draw(399, 3, scale=scale)
+    z = z.astype(np.float32)
+    scores = 1 - softmax(z.astype(float), axis=1)[np.arange(399), y]
+    sets = cb.fit_sets(y, logits=z, coverage=0.75, per_class=per_class)
+    parts = [scores[y == k] for k in range(3)] if per_class else [scores]
+    wanted = [np.sort(part)[math.ceil((len(part) + 1) * 0.75) - 1] for part in parts]
+    assert (list(sets.thresholds.values()) or [sets.threshold]) == pytest.approx(wanted, abs=1e-14)
+
+
 def test_too_few_rows_say_how_many_are_needed():
     assert [units_needed(coverage) for coverage in (0.5, 0.9, 0.95, 0.99, 0.93)] == [1, 9, 19, 99, 14]
     y, z = draw(15, 3)

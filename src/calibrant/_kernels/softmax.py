@@ -134,11 +134,14 @@ def rescale(probabilities: Array, ratios: Array, out: Array) -> None:
         row_sum = 0.0
         for k in range(ratios.size):
             row_sum += max(np.float64(probabilities[i, k]), _SMALLEST) * ratios[k]
-        for k in range(ratios.size):
-            out[i, k] = max(np.float64(probabilities[i, k]), _SMALLEST) * ratios[k]
-        share = 1 / row_sum
-        for k in range(ratios.size):
-            out[i, k] *= share
+        if ratios.size <= LANES:  # A store of only some lanes is slow.
+            for k in range(ratios.size):
+                out[i, k] = max(np.float64(probabilities[i, k]), _SMALLEST) * ratios[k] / row_sum
+            continue
+        for k in range(0, ratios.size, LANES):
+            count = ratios.size - k
+            own = larger(_SMALLEST, as_lanes(load(probabilities, (i, k), count), out))
+            store(out, (i, k), count, own * load(ratios, (k,), count) * (1 / row_sum))
 
 
 @kernel

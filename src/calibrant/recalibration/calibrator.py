@@ -338,6 +338,8 @@ def classes_of_columns(fitted: Calibrator, names: Sequence[str] | None) -> list[
 
 def _frame_classes(fitted: Calibrator, frame: Any) -> list[Hashable] | None:
     """By the names of the fitted classes, or failing that of the fitted columns."""
+    if not hasattr(frame, "columns"):  # Spelling out 100,000 classes takes longer than mapping their scores.
+        return None
     classes = fitted.classes or range(fitted.n_classes)
     if places := column_places(frame, classes) or column_places(frame, class_suffixes(fitted.class_names) or ()):
         return [classes[k] for k in np.argsort(places)]

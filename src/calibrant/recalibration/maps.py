@@ -28,7 +28,7 @@ from calibrant.data.predictions import Predictions, measured_scores, predictions
 from calibrant.data.rows import Rows
 from calibrant.data.scores import Scores, sum_slack, two_columns
 
-_CELLS_PER_BLOCK = 1 << 16
+_CELLS_PER_BLOCK = 1 << 17
 
 UNDERFLOW = 746.0  # exp(-746) is 0.
 ENDLESS = 1e100  # A wider gap in logits counts as infinite, so that no sum of gaps overflows.

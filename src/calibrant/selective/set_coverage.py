@@ -54,7 +54,7 @@ def observed_coverage(
         scores = rows.label_scores(rule.score, labels)
     elif width > _FEW_CLASSES and n > _MOST_SIZED:
         sized = np.sort(np.random.default_rng(0).choice(n, _MOST_SIZED, replace=False))
-    hits, sample = scores <= np.broadcast_to(rule.limits(rows), (n, width))[np.arange(n), labels], rows.take(sized)
+    hits, sample = scores <= rule.label_limits(rows, labels), rows.take(sized)
     found, sizes = np.empty(len(sample.scores.values), np.int64), np.full(n, np.nan)
     rule.each_block(sample, lambda sets, part: np.copyto(found[part], sets.view(np.uint8).sum(1, np.uint32)))
     sizes[sized] = found

@@ -62,7 +62,8 @@ class SetRows(NamedTuple):
 
     def label_scores(self, score: ConformalScore, labels: Array) -> Array:
         out = np.empty(len(labels))
-        self.each_block(lambda p, rows: np.copyto(out[rows], score.of_labels(p, labels[rows])))
+        if len(labels):
+            self.each_block(lambda p, rows: np.copyto(out[rows], score.of_labels(p, labels[rows])))
         return out
 
 
@@ -81,6 +82,11 @@ class SetRule:
         names = rows.groups if self.per == "group" else self.thresholds
         found = loosened(np.array([math.inf if (t := self.thresholds.get(name)) is None else t for name in names]))
         return found[rows.group_numbers, None] if self.per == "group" else found[None, :]
+
+    def label_limits(self, rows: SetRows, labels: Array) -> Array:
+        """The limit on the score of each row's own label."""
+        n = len(labels)
+        return np.asarray(np.broadcast_to(self.limits(rows), (n, rows.reader.n_classes))[np.arange(n), labels])
 
     def each_block(self, rows: SetRows, work: Callable[[Array, slice], object], out: Array | None = None) -> None:
         """Call `work(sets, rows)`. The sets are written into `out`, if it is given."""

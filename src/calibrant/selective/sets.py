@@ -201,8 +201,18 @@ def fit_sets(
     per = _per(per_class, per_group, _checked(given))
     reader = _reader(calibrator, given)
     rows, labels = SetRows.labelled(reader, given)
-    scores = rows.label_scores(score, labels)
-    rule = SetRule(score, per, _thresholds(rows, labels, given, scores, per, coverage))
+
+    def rule_for(scores: Array) -> SetRule:
+        return SetRule(score, per, _thresholds(rows, labels, given, scores, per, coverage))
+
+    if method == "lac" and calibrator is None and given.kind == "logits" and rows.scores.choices is None:
+        # Checking the logits gave each score to six digits. Only those near a threshold need the rest.
+        scores = -np.expm1(-given.log_losses())
+        near = np.flatnonzero(np.isclose(scores, rule_for(scores).label_limits(rows, labels), 1e-4, 1e-14))
+        scores[near] = rows.take(near).label_scores(score, labels[near])
+    else:
+        scores = rows.label_scores(score, labels)
+    rule = rule_for(scores)
     threshold = rule.thresholds.get("")
     return PredictionSets(
         coverage=coverage,
