@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,6 +132,21 @@ def test_classwise_measures(seed, dtype, layout, n_classes):
     assert cb.classwise_ece(y, probs) == approx(reference.classwise_ece(y, probs), abs=1e-12)
     assert cb.ace(y, probs) == approx(reference.classwise_ece(y, probs, strategy="quantile"), abs=1e-12)
     assert cb.tace(y, probs) == approx(reference.classwise_ece(y, probs, strategy="quantile", above=0.01), abs=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("has_ties", [False, True])
+@pytest.mark.parametrize("n_bins", [1, 4, 50])
+def test_equal_mass_bins_of_more_classes_than_rows(dtype, has_ties, n_bins):
+    y, logits = reference.classifier(40, 90)
+    probs = softmax(np.tile(logits[:8], (5, 1)) if has_ties else logits, axis=1).astype(dtype)
+    wanted = partial(reference.classwise_ece, y, probs, n_bins, "quantile")
+    assert cb.ace(y, probs, n_bins=n_bins) == approx(wanted(), abs=1e-12)
+    for above in (0, 0.01, 0.2, 0.9999):
+        assert cb.tace(y, probs, n_bins=n_bins, threshold=above) == approx(wanted(above), abs=1e-12)
+    for measure in (cb.ace, cb.tace):  # Weights are counted one class at a time.
+        options = {"n_bins": n_bins, "closed": "left"}
+        assert measure(y, probs, **options) == approx(measure(y, probs, sample_weight=np.full(40, 2), **options))
 
 
 def test_classwise_ece_of_50_000_classes():

@@ -96,6 +96,13 @@ def tally(
 
 
 @kernel
+def tally_each(values: Array, outcomes: Array, groups: Array, inner_edges: Array, tables: Array) -> None:
+    """`tally` for each entry along the first axis of all but `groups`, of checked values without weights."""
+    for j in range(len(values)):
+        tally(values[j], outcomes[j], None, groups, inner_edges[j], np.bool_(False), tables[j])
+
+
+@kernel
 def sift_first_bin(probs: Array, labels: Array, first_edge: float, sums: Array, others: Array) -> int:
     """With many classes, nearly every probability is a miss in the first bin. Sum those by column.
 

@@ -98,11 +98,15 @@ class Binning:
             return self.fixed_edges
         ranked, steps = pairs.ranked, np.arange(1, self.n_bins)
         if ranked.weights is None:
-            ranks = (steps * len(ranked) - 1) // self.n_bins
+            ranks = self.edge_ranks(len(ranked))
         else:
             reached = ranked.weight_reached
             ranks = np.searchsorted(reached, steps * (reached[-1] / self.n_bins * (1 - MASS_SLACK)))
         return np.concatenate([[0.0], ranked.values[ranks], [1.0]])
+
+    def edge_ranks(self, n: int | Array) -> Array:
+        """The places of the inner equal-mass edges among n sorted rows of equal weight."""
+        return np.asarray((np.arange(1, self.n_bins) * n - 1) // self.n_bins)
 
     def thresholds(self, edges: Array, precision: int, dtype: Any) -> Array:
         """What a value must exceed to leave each bin: the inner edges, rounded as the values were."""
@@ -130,7 +134,7 @@ def _equal_width_thresholds(n_bins: int, closed: str, precision: int, dtype: Any
 
 
 def _thresholds(edges: Array, closed: str, precision: int, dtype: Any) -> Array:
-    inner = rounded(edges[1:-1], precision).astype(dtype)
+    inner = rounded(edges[..., 1:-1], precision).astype(dtype)
     return read_only(inner if closed == "right" else np.nextafter(inner, -1))
 
 

@@ -6,13 +6,14 @@ The whole vector's measure is the kernel error of Widmann et al. (2019), with a 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array, read_only
-from calibrant._kernels.bins import sift_first_bin
+from calibrant._kernels.bins import sift_first_bin, tally_each
 from calibrant._kernels.jit import blocks, map_spans
 from calibrant._kernels.null import draw_labels, hash_rows, total_variations
 from calibrant._kernels.softmax import softmax
@@ -28,9 +29,10 @@ from calibrant.stats.totals import BinCounter, BinTotals, count_pairs, ratio
 
 _R = TypeVar("_R")
 
-_CELLS_PER_BAND = 1 << 24
+_CELLS_PER_BAND = 1 << 25
 _SPARSE_CLASSES = 4  # Per bin: a row has fewer probabilities above the first edge than there are bins.
 _CELLS_PER_BLOCK = 1 << 20
+_WIDEST = 1 << 13  # Longer rows are still gathered 32 at a time, so that whole cache lines are written.
 
 TACE_THRESHOLD = 0.01
 CHEAP_CLASSES = 32  # A report measures every class by default only up to this many.
@@ -78,25 +80,34 @@ class ClassProbabilities:
         return read_only(out)
 
     def map_classes(self, work: Callable[[Pairs], _R]) -> list[_R]:
-        """Call `work` on each class against the rest. Columns are gathered a bounded band at a time."""
-        width = max(_CELLS_PER_BAND // len(self.labels), 1)
-        bands = (range(k, min(k + width, self.n_classes)) for k in range(0, self.n_classes, width))
+        """Call `work` on each class against the rest."""
+
+        def of_each(columns: Array, outcomes: Array) -> list[_R]:
+            return [
+                work(Pairs(*own, self.pairs.weights, self.precision)) for own in zip(columns, outcomes, strict=True)
+            ]
+
+        return [result for part in self.map_columns(of_each) for result in part]
+
+    def map_columns(self, work: Callable[[Array, Array], _R]) -> list[_R]:
+        """Call `work` on the probabilities and the outcomes, as `[class, row]`, of a few classes at a time."""
+        bands = blocks(0, self.n_classes, len(self.labels), _CELLS_PER_BAND)
         return [result for band in bands for result in self._map_band(work, band)]
 
-    def _map_band(self, work: Callable[[Pairs], _R], band: range) -> list[_R]:
-        n = len(self.labels)
-        columns = np.empty((len(band), n), self.dtype)
+    def _map_band(self, work: Callable[[Array, Array], _R], band: slice) -> list[_R]:
+        n, classes = len(self.labels), np.arange(band.start, band.stop, dtype=np.int32)
+        columns, labels = np.empty((len(classes), n), self.dtype), self.labels.astype(np.int32)
 
         def gather(start: int, stop: int) -> None:
-            for part in blocks(start, stop, self.n_classes):
-                columns[:, part] = self.block(part)[:, band.start : band.stop].T
+            for part in blocks(start, stop, min(self.n_classes, _WIDEST)):
+                columns[:, part] = self.block(part)[:, band].T
 
-        def against_the_rest(j: int) -> Pairs:
-            return Pairs(columns[j], (self.labels == band[j]).view(np.uint8), self.pairs.weights, self.precision)
+        def span(start: int, stop: int) -> list[_R]:
+            parts = blocks(start, stop, n)
+            return [work(columns[part], (labels == classes[part, None]).view(np.uint8)) for part in parts]
 
         map_spans(gather, n, self.n_classes)
-        spans = map_spans(lambda start, stop: [work(against_the_rest(j)) for j in range(start, stop)], len(band), n)
-        return [result for span in spans for result in span]
+        return [result for results in map_spans(span, len(classes), n) for result in results]
 
 
 def class_totals(matrix: ClassProbabilities, binning: Binning, above: float | None = None) -> BinTotals:
@@ -148,8 +159,30 @@ def _count_each_class(matrix: ClassProbabilities, binning: Binning, above: float
             return count_pairs(pairs, binning)
         return BinTotals(np.zeros(binning.n_bins + 1), np.zeros((binning.n_bins, 2, 4 if pairs.weights is None else 8)))
 
-    parts = matrix.map_classes(count)
-    return BinTotals(np.stack([part.edges for part in parts]), np.stack([part.sums for part in parts]))
+    is_plain = binning.strategy == "quantile" and binning.ties == "together" and matrix.pairs.weights is None
+    if is_plain and matrix.n_classes >= len(matrix.labels):  # A call for each class would cost more than its rows.
+        parts, join = matrix.map_columns(partial(_count_columns, binning, above, matrix.precision)), np.concatenate
+    else:
+        parts, join = matrix.map_classes(count), np.stack
+    return BinTotals(join([part.edges for part in parts]), join([part.sums for part in parts]))
+
+
+def _count_columns(binning: Binning, above: float | None, precision: int, columns: Array, outcomes: Array) -> BinTotals:
+    """Many classes' equal-mass bins in one go. What is not above the floor goes into one more bin, which is dropped."""
+    floor = columns.dtype.type(-1 if above is None else rounded(above, precision))
+    edges, sums = np.zeros((len(columns), binning.n_bins + 1)), np.zeros((len(columns), binning.n_bins, 2, 4))
+    kept = slice(None) if above is None else columns.max(axis=1) > floor
+    columns, ranked = read_only(columns[kept]), np.sort(columns[kept])
+    n = columns.shape[1]
+    sizes = n if above is None else np.count_nonzero(ranked > floor, axis=1, keepdims=True)
+    edges[kept, 1:-1] = np.take_along_axis(ranked, np.atleast_2d(n - sizes + binning.edge_ranks(sizes)), 1)
+    edges[:, -1] = 1
+    inner = np.maximum(binning.thresholds(edges[kept], precision, columns.dtype), floor)
+    tables = np.zeros((len(columns), binning.n_bins + 1, 2, 1, 4))
+    one_group = read_only(np.zeros(n, np.int32))
+    tally_each(columns, read_only(outcomes[kept]), one_group, read_only(np.insert(inner, 0, floor, 1)), tables)
+    sums[kept] = tables[:, 1:, :, 0]
+    return BinTotals(edges, sums)
 
 
 def in_order_of_content(matrix: ClassProbabilities, weights: Array, tags: Array | None = None) -> Array:
