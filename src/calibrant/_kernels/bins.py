@@ -35,8 +35,17 @@ def bin_of(value: float, inner_edges: Array) -> int:
 
 @kernel
 def find_bins(values: Array, inner_edges: Array, bins: Array) -> None:
-    for i in range(values.size):
-        bins[i] = bin_of(values[i], inner_edges)
+    """`bin_of` for each value. Bisecting many at once needs no branch that could be mispredicted."""
+    for first in range(0, values.size, _TILE):
+        start, stop = np.uint64(first), np.uint64(min(first + _TILE, values.size))
+        for i in range(start, stop):
+            bins[i] = 0
+        size = inner_edges.size + 1
+        while size > 1:
+            half = size >> 1
+            for i in range(start, stop):
+                bins[i] += half * (inner_edges[np.uint64(bins[i] + half - 1)] < values[i])
+            size -= half
 
 
 @kernel

@@ -12,8 +12,6 @@ from calibrant._kernels.simd import exp_below_zero, multiply_add
 _TILE = 1024
 _SWEEPS = 4  # Each leaves about a third of the runs.
 
-_TABLE_TILE = 512
-
 
 @kernel
 def pool_ties(values: Array, outcomes: Array, weights: Array | None, out: Array) -> int:
@@ -178,30 +176,13 @@ def local_lines(values: Array, weights: Array, ones: Array, anchors: Array, radi
 
 @kernel
 def look_up(edges: Array, heights: Array, values: Array, out: Array) -> None:
-    """heights[count_below(edges, values)], by trying every edge, which is faster where they are few."""
+    """The height of each value's bin, by trying every edge, which is faster than a search where they are few."""
     for i in range(0, values.size, LANES):
         value = smaller(larger(as_lanes(load(values, (i,), values.size - i), out), 0), 1)
         height = as_lanes(heights[0], out)
         for m in range(edges.size):
             height = where(value > edges[m], heights[m + 1], height)
         store(out, (i,), values.size - i, height)
-
-
-@kernel
-def count_below(edges: Array, values: Array, out: Array) -> None:
-    """How many of the rising `edges` are below each probability. Bisecting many at once needs no branch."""
-    for first in range(0, values.size, _TABLE_TILE):
-        start, stop = np.uint64(first), np.uint64(min(first + _TABLE_TILE, values.size))
-        for i in range(start, stop):
-            out[i] = 0
-        left = edges.size
-        while left:
-            stride = (left + 1) // 2
-            for i in range(start, stop):
-                out[i] += stride * (edges[np.uint64(min(out[i] + stride, edges.size) - 1)] < min(max(values[i], 0), 1))
-            left //= 2
-        for i in range(start, stop):
-            out[i] = min(out[i], edges.size)
 
 
 @kernel

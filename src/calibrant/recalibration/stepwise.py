@@ -6,13 +6,8 @@ from typing import Self
 import numpy as np
 
 from calibrant._base.types import Array, Kind, cached_property, read_only
-from calibrant._kernels.ranks import (
-    count_below,
-    interpolate,
-    isotonic_with_one_more_hit,
-    look_up,
-    pool_adjacent_violators,
-)
+from calibrant._kernels.bins import find_bins
+from calibrant._kernels.ranks import interpolate, isotonic_with_one_more_hit, look_up, pool_adjacent_violators
 from calibrant.data.predictions import Predictions, measured_scores
 from calibrant.data.rows import Levels
 from calibrant.recalibration.logistic import Platt
@@ -40,7 +35,7 @@ def _frequencies(zeros: Array, ones: Array) -> Array:
 
 def _edges_below(edges: Array, values: Array) -> Array:
     """As `np.searchsorted`, which is several times slower on values in no order."""
-    count_below(read_only(edges), read_only(values), counts := np.empty(len(values), np.int64))
+    find_bins(read_only(values.clip(0, 1)), read_only(edges), counts := np.empty(len(values), np.int64))
     return counts
 
 
