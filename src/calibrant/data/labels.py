@@ -81,7 +81,7 @@ def class_numbers(
     if is_numeric and classes is not None and tuple(classes) == tuple(range(count)):
         classes = None
     if classes is None or (is_numeric and all(isinstance(name, str) for name in classes)):
-        if skipped is None and labels.dtype == np.int64 and np.maximum.reduce(labels.view(np.uint64)) < count:
+        if skipped is None and labels.dtype == np.int64 and labels.view(np.uint64).max() < count:
             return np.ascontiguousarray(labels)
         if labels.dtype.kind in "biu" and (narrow := _narrowed(labels, count, skipped)) is not None:
             return narrow

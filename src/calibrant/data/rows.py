@@ -198,7 +198,7 @@ def map_rows(
         values, outcomes = scores.block(part), labels[part]
         if not with_losses:
             return work(Rows(values, outcomes), part)
-        if not (_are_probabilities(values) and np.maximum.reduce(outcomes.view(f"u{outcomes.itemsize}")) <= 1):
+        if not (_are_probabilities(values) and outcomes.view(f"u{outcomes.itemsize}").max() <= 1):
             raise DoubtError
         return work(Rows(values, outcomes.astype(np.uint8)).with_losses(), part)
 
@@ -249,7 +249,7 @@ def _wide(labels: Array) -> Array:
 
 
 def _are_probabilities(values: Array) -> bool:
-    return bool(np.minimum.reduce(values) >= 0 and np.maximum.reduce(values) <= 1)
+    return bool(values.min() >= 0 and values.max() <= 1)
 
 
 def _probability_vector(scores: Scores, kind: str, labels: Array, measured: slice | Array) -> tuple[Rows, bool]:

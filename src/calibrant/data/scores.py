@@ -103,8 +103,6 @@ def rounded(values: float | Array, precision: int) -> Array:
 def to_scores(data: Any, argument: str) -> Scores:
     if isinstance(data, Scores):
         return data
-    if type(data) is np.ndarray and data.dtype.kind == "f":
-        return Scores(data, _PRECISION_OF_DTYPE.get(data.dtype.char, FLOAT64))
     if is_tensor(data) and str(data.dtype) == "torch.bfloat16":
         import torch
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from calibrant import metrics
 from calibrant._base.errors import InputError, NoRowsError, check_choice, needing
 from calibrant._base.types import ClassAxis, Kind, View
@@ -19,12 +17,6 @@ with needing("torch"):
     from torchmetrics import Metric
 
 _STATE = "totals"
-
-
-def _on_host(given: Any) -> Any:
-    """A plain CPU tensor as the array that shares its memory."""
-    is_plain = type(given) is torch.Tensor and given.is_cpu and not given.is_sparse
-    return given.detach().numpy() if is_plain and given.dtype in (torch.float32, torch.float64, torch.int64) else given
 
 
 class CalibrationMetric(Metric):  # type: ignore[misc]
@@ -77,12 +69,7 @@ class CalibrationMetric(Metric):  # type: ignore[misc]
     def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
         """Add a batch. One that is refused changes nothing."""
         self._own_updates += 1
-        inputs = self._inputs(_on_host(preds), sample_weight)
-        target = _on_host(target)
-        # An accumulator checks small, plain arrays at once and adds them later, many at a time.
-        if isinstance(target, np.ndarray) and self.ignore_index is not None and self.ignore_index not in target:
-            inputs["ignore_index"] = None
-        self.totals.update(target, **inputs)
+        self.totals.update(target, **self._inputs(preds, sample_weight))
 
     def forward(self, preds: Any, target: Any, sample_weight: Any = None) -> Any:
         """`update`, and the value of this batch alone."""

@@ -76,8 +76,7 @@ class Binning:
     def popped(cls, n_bins: int, strategy: Strategy, options: Any) -> "Binning":
         """The binning that a public function was asked for. Its keywords are taken out of `options`."""
         given = {name: options.pop(name) for name in BinOptions.__optional_keys__ & options.keys()}
-        is_plain = type(n_bins) is int and type(strategy) is str and not given
-        return _plain_binning(n_bins, strategy) if is_plain else cls(n_bins, strategy, **given)
+        return cls(n_bins, strategy, **given)
 
     @property
     def is_equal_width(self) -> bool:
@@ -118,9 +117,6 @@ class Binning:
         scheme = "given" if self.edges else "equal-width" if self.strategy == "uniform" else "equal-mass"
         notes = ", closed on the left" * (self.closed == "left") + ", ties split" * (self.ties == "split")
         return plural(self.n_bins, f"{scheme} bin") + notes
-
-
-_plain_binning = lru_cache(maxsize=64)(Binning)
 
 
 @lru_cache(maxsize=64)

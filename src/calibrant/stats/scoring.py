@@ -43,7 +43,7 @@ def mean_loss(predictions: Predictions, loss: Literal["brier", "nll"]) -> float:
 
     def summed(rows: Rows, part: slice) -> float:
         losses = getattr(rows, loss)
-        return float(np.add.reduce(losses if weights is None else losses * weights[part]))
+        return float(np.sum(losses if weights is None else losses * weights[part]))
 
     return sum(predictions.map_rows(summed, with_losses=True)) / (
         len(predictions) if weights is None else float(weights.sum())

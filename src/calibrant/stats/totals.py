@@ -74,7 +74,7 @@ class BinTotals:
     @cached_property
     def total(self) -> Array:
         """n: the weight of all bins."""
-        return np.asarray(np.add.reduce(self.sums[..., _W], (-2, -1)))
+        return np.asarray(self.sums[..., _W].sum(axis=(-2, -1)))
 
     @property
     def hits(self) -> Array:
@@ -155,7 +155,7 @@ class BinTotals:
     # Each measure reduces the axis of bins, and keeps any before it.
 
     def ece(self) -> Array:
-        return np.asarray(np.add.reduce(np.abs(self.residual), -1) / (self.total + _TINY))
+        return np.asarray(np.abs(self.residual).sum(axis=-1) / (self.total + _TINY))
 
     def gaps(self) -> Array:
         """Each bin's confidence minus its frequency: positive where the model says too much."""

@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import numpy as np
-
 from calibrant._base.errors import InputError, NoRowsError, check_fraction, takes
 from calibrant._base.paths import write_text
-from calibrant._base.types import Array, PathLike, Seed, View
+from calibrant._base.types import Array, PathLike, Seed
 from calibrant.data.arrays import factor_values
 from calibrant.data.frames import in_order_of
 from calibrant.data.multilabel import MultiLabel, as_multilabel, unknown_note
@@ -25,12 +23,6 @@ from calibrant.streaming.storage import as_array, from_array
 
 if TYPE_CHECKING:
     from calibrant.streaming.labels import LabelTotals
-
-_SMALL, _MOST_WAITING, _LEAST_COST = 1 << 14, 1 << 17, 1 << 10  # In scores.
-_SUM_SLACK = 1e-4  # Well within what is forgiven.
-_least, _most = np.minimum.reduce, np.maximum.reduce
-
-Form = tuple[str, Any, Any, tuple[int, ...]]
 
 _LOCKS = [threading.RLock() for _ in range(251)]
 
@@ -57,7 +49,7 @@ class Accumulator:
     0.475
     """
 
-    _labels: "LabelTotals | None" = None  # In place of `_added`, if rows have several labels.
+    _labels: "LabelTotals | None" = None  # In place of `_state`, if rows have several labels.
 
     def __init__(
         self,
@@ -71,15 +63,7 @@ class Accumulator:
         self._classwise = classwise
         self.binning = Binning(n_bins, strategy, edges, closed)
         self._context = Context()
-        self._added: State | None = None
-        self._small = SmallBatches()
-
-    @property
-    def _state(self) -> State | None:
-        """The totals of every row so far. The caller holds the lock."""
-        if self._small.waiting and self._added is not None:
-            self._added.add_rows(self._small.joined(self._added.row_type.view), self._added.row_type, self._classwise)
-        return self._added
+        self._state: State | None = None
 
     @classmethod
     def on(cls, binning: Binning, classwise: bool = True) -> "Accumulator":
@@ -127,13 +111,7 @@ class Accumulator:
             by=by,
             cluster=cluster,
         )
-        given, form = {name: value for name, value in keywords.items() if value is not None}, None
-        if len(given) == 1:  # Nothing but the scores.
-            ((kind, scores),) = given.items()
-            form = form_of(y, kind, scores)
-            with lock_of(self):
-                if form and self._small.take(form, y, scores):
-                    return
+        given = {name: value for name, value in keywords.items() if value is not None}
         if isinstance(by, str):
             raise InputError("each batch would number its cases from 0", "Give each case's name.", argument="by")
         if factor_values(by) is not None:
@@ -145,7 +123,7 @@ class Accumulator:
         if isinstance(y, MultiLabel):
             self._add_labels(as_multilabel(y, **given))
             return
-        if self._added is not None and (known := self._added.row_type).classes and known.kind in given:
+        if self._state is not None and (known := self._state.row_type).classes and known.kind in given:
             given[known.kind] = in_order_of(given.get("classes", known.classes), given[known.kind])
         try:
             rows = as_predictions(y, **given) if isinstance(y, Predictions) else Predictions(y, **given, _is_batch=True)
@@ -157,7 +135,7 @@ class Accumulator:
                 "votes, censored times, ensembles, scans and detections are not added up in batches",
                 "Pass them to cb.evaluate.",
             )
-        if self._added is not None and self._added.row_type.view == "top-label" and "view" not in inputs:
+        if self._state is not None and self._state.row_type.view == "top-label" and "view" not in inputs:
             rows = rows.top_label()  # Totals keep the view that they began with.
         row_type = RowType.of(rows)
         self._check_clusters(rows)
@@ -168,7 +146,7 @@ class Accumulator:
                 joined_context(self._context, Context.of(rows)),
             )
             state.add_rows(rows, state.row_type.joined(row_type), self._classwise)
-            self._added, self._context, self._small.form = state, context, form
+            self._state, self._context = state, context
 
     def _check_clusters(self, rows: Predictions) -> None:
         if self.binning.strategy == "quantile" and rows.cluster is not None:
@@ -176,7 +154,7 @@ class Accumulator:
             raise InputError(problem, "Use equal-width bins, or give the edges.")
 
     def _check_kind(self, has_labels: bool) -> None:
-        if (self._added if has_labels else self._labels) is not None:
+        if (self._state if has_labels else self._labels) is not None:
             problem = "some rows have one label, and others several"
             raise InputError(problem, "Give every batch as a cb.MultiLabel, or none.")
 
@@ -213,7 +191,7 @@ class Accumulator:
             elif other._labels is not None:
                 self._labels = copy.deepcopy(other._labels)
             elif self._state is None:
-                self._added = copy.deepcopy(theirs)
+                self._state = copy.deepcopy(theirs)
             elif theirs is not None:
                 theirs = copy.deepcopy(theirs) if other is self else theirs
                 self._state.add(theirs, self._state.row_type.joined(theirs.row_type))
@@ -281,7 +259,7 @@ class Accumulator:
     def with_array(self, array: Any) -> "Accumulator":
         """A new accumulator with these settings that holds the totals in `array`, and not this one's."""
         rebuilt = Accumulator.on(self.binning, classwise=False)
-        rebuilt._added, rebuilt._context = from_array(self.binning, array)
+        rebuilt._state, rebuilt._context = from_array(self.binning, array)
         return rebuilt
 
     def save(self, path: PathLike) -> None:
@@ -299,59 +277,19 @@ class Accumulator:
 
         binning, state, context, labels = from_json(path)
         loaded = cls.on(binning)
-        loaded._added, loaded._context, loaded._labels = state, context, labels
+        loaded._state, loaded._context, loaded._labels = state, context, labels
         return loaded
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, since another thread may add rows while it is pickled."""
         with lock_of(self):
-            return copy.deepcopy(vars(self) | {"_added": self._state, "_small": SmallBatches()})
+            return copy.deepcopy(vars(self))
 
     def __deepcopy__(self, _: object) -> "Accumulator":
         return copy.copy(self)
 
     def __repr__(self) -> str:
         return f"Accumulator({self.n:,} rows; {self.binning})"
-
-
-def form_of(y: Any, kind: str, scores: Any) -> Form | None:
-    """What batches must share to be joined; None for those that are not small, plain arrays."""
-    if type(y) is not np.ndarray or type(scores) is not np.ndarray or y.shape != scores.shape[:1]:
-        return None
-    is_plain = y.dtype.char in "?Bilq" and scores.dtype.char in "fd" and y.dtype.isnative and 1 <= scores.ndim <= 2
-    return (kind, y.dtype, scores.dtype, scores.shape[1:]) if is_plain and 0 < scores.size <= _SMALL else None
-
-
-class SmallBatches:
-    """`form` is that of a batch which was read in full and added, so that only the values of its like can be wrong."""
-
-    def __init__(self) -> None:
-        self.form: Form | None = None
-        self.waiting: list[tuple[Array, Array]] = []
-        self._size = 0
-
-    def take(self, form: Form, y: Array, scores: Array) -> bool:
-        """Keep a copy, unless there is no room or the batch needs a closer look."""
-        if form != self.form or self._size >= _MOST_WAITING:
-            return False
-        y, scores, n_classes = y.copy(), scores.copy(), max(scores.size // len(y), 2)
-        low, high = float(_least(scores, None)), float(_most(scores, None))
-        if form[0] == "logits":
-            is_valid = low > -np.inf and high < np.inf
-        else:
-            is_valid = low >= 0 and high <= 1 and (scores.ndim == 1 or _most(abs(scores.sum(1) - 1)) <= _SUM_SLACK)
-        if not (is_valid and int(_most(y.view(f"u{y.itemsize}"))) < n_classes):  # Unsigned, a negative label is large.
-            return False
-        self.waiting.append((y, scores))
-        self._size += max(scores.size, _LEAST_COST)
-        return True
-
-    def joined(self, view: View) -> Predictions:
-        """The rows that were waiting."""
-        y, scores = map(np.concatenate, zip(*self.waiting, strict=True))
-        self.waiting, self._size = [], 0
-        inputs: Any = {self.form and self.form[0]: scores}
-        return Predictions(y, **inputs, view=view)
 
 
 def _number(owner: object) -> int:

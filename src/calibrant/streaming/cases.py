@@ -23,7 +23,7 @@ def as_one_case(total: Accumulator, group: str | None = None) -> Accumulator:
         tables["units"][0, 0] = *on_bins.residual, *on_sweep.residual, on_bins.total
         tables["cases"][0] = 1
     case = Accumulator.on(total.binning)
-    case._added, case._context = state, total._context
+    case._state, case._context = state, total._context
     return case
 
 
