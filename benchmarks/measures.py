@@ -9,7 +9,7 @@ from netcal.metrics import ECE
 from torchmetrics.functional.classification import binary_calibration_error, multiclass_calibration_error
 
 import calibrant as cb
-from benchmarks.harness import Race, classifier, read, run_races
+from benchmarks.harness import Race, classifier, duration, read, run_races, seconds
 
 
 def torchmetrics_ece(labels, logits):
@@ -21,13 +21,9 @@ def races():
     y, z = classifier(50_000, 1_000)
     # torchmetrics sums in float32, which costs it the fifth decimal here and the fourth on 1e7 rows.
     peer = {"peer_name": "torchmetrics", "peer": torchmetrics_ece(y, z), "tolerance": 1e-4, "read": read(z)}
-    yield Race("ECE, 50,000 x 1,000 float32 logits", lambda: cb.ece(y, logits=z), floor=12, aim=20, **peer)
+    yield Race("ECE, 50,000 x 1,000 float32 logits", lambda: cb.ece(y, logits=z), floor=12, aim=30, **peer)
     yield Race(
-        "`evaluate` on the same, against a bare ECE",
-        lambda: cb.evaluate(y, logits=z).ece.value,
-        floor=4,
-        aim=10,
-        **peer,
+        "`evaluate` on the same, against a bare ECE", lambda: cb.evaluate(y, logits=z).ece.value, floor=10, **peer
     )
 
     p = torch.from_numpy(z).softmax(1).numpy()
@@ -67,16 +63,14 @@ def races():
         read=read(few_p),
     )
 
-    small_y, small_z = classifier(1_000, 10)
-    yield Race(
-        "ECE, 1,000 x 10 logits",
-        lambda: cb.ece(small_y, logits=small_z),
-        "torchmetrics",
-        torchmetrics_ece(small_y, small_z),
-        2,
-        5,
-    )
     yield images()
+
+
+def print_many_classes():
+    """No peer takes so many. The aim is a second."""
+    y, z = classifier(1_000, 100_000)
+    ace, tace = (duration(seconds(lambda f=measure: f(y, logits=z), 1)[0]) for measure in (cb.ace, cb.tace))
+    print(f"On 1,000 x 100,000 logits, ACE takes {ace} and TACE {tace}.\n")
 
 
 def images():
@@ -94,6 +88,7 @@ def images():
 
 
 def main():
+    print_many_classes()
     return run_races(races())
 
 

@@ -39,8 +39,8 @@ def print_summary(jobs, results):
     table_head("Job", "Inputs", "Median speed-up", "Least speed-up", "Under 2x", "Over reading, largest inputs")
     for job in jobs:
         own = [result for result in results if result.job == job.name]
-        raced = [result for result in own if result.peer]
-        speed = ["no peer", "", ""]
+        raced = [result for result in own if result.is_raced]
+        speed = ["no race", "", ""]
         if raced:
             worst = min(raced, key=lambda result: result.speed_up)
             speed = [
@@ -70,7 +70,10 @@ def main(job_pattern="", case_pattern=""):
 
 def print_results(jobs, results):
     """Returns an exit code: 1 if a job is under the floor, or disagrees with a peer."""
-    raced, slow = [result for result in results if result.peer], [result for result in results if result.time > 5e-3]
+    raced, slow = (
+        [result for result in results if result.is_raced],
+        [result for result in results if result.time > 5e-3],
+    )
     print_worst("Least ahead of a peer", raced, lambda result: result.speed_up)
     print_worst("Furthest from reading, of those over 5 ms", slow, lambda result: -result.over_reading)
     print_summary(jobs, results)

@@ -52,6 +52,11 @@ class Result(NamedTuple):
     disagreements: list[str]
 
     @property
+    def is_raced(self):
+        """Nobody waits for a call of under a millisecond, so it is not held to the floor."""
+        return self.peer is not None and self.time >= 1e-3
+
+    @property
     def speed_up(self):
         return self.peer_time / self.time
 

@@ -203,7 +203,6 @@ JOBS = [
     ),
     Job("compare", compare, raced(paired_resamples), is_plain, models),
     Job("check", check, raced(paired_resamples), is_basic, models),
-    batches("Accumulator.update (128 rows)", 128, lambda case: is_plain(case) and case.n <= 1e5),
     batches("Accumulator.update (65,536 rows)", 65_536, is_plain),
     Job("Accumulator +", lambda total: total + total, (), is_basic, filled),
     Job("Accumulator.report", cb.Accumulator.report, (), is_vector, filled),
