@@ -1,5 +1,7 @@
 """Timestamps, as people store them, into periods. A time that has a zone counts in UTC, and any other as written."""
 
+import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,7 +63,7 @@ def _series(values: Any) -> pl.Series:
 def _is_one_usual_time(cells: pl.Series) -> bool:
     """As a partition's folder gives to all its rows. It is then read once."""
     is_likely = cells.dtype == pl.String and len(cells) > 1 and cells[0] is not None and cells[0] == cells[-1]
-    return bool(is_likely and cells[:1].str.contains(_USUAL).all() and cells.eq_missing(cells[0]).all())
+    return bool(is_likely and re.match(_USUAL, cells[0]) and cells.eq_missing(cells[0]).all())
 
 
 def date_order_signs(values: Any) -> Array | None:
@@ -152,7 +154,7 @@ def _times(cells: pl.Series, period: str, date_order: str | None) -> pl.Series:
 def periods(values: Any, period: str, date_order: str | None = None) -> tuple[list[str], Array]:
     """The periods' names, and each row's place among them; -1 where its time is missing. Weeks are ISO 8601's."""
     if _is_one_usual_time(cells := _series(values)):
-        return periods(cells[:1], period)[0], np.zeros(len(cells), np.int64)
+        return [_period_of(cells[0], period)], np.zeros(len(cells), np.int64)
     span, form = _SPANS[period]
     starts = _times(cells, period, date_order).dt.truncate(span)
     places, is_known = np.full(len(starts), -1), starts.is_not_null().to_numpy()
@@ -160,3 +162,8 @@ def periods(values: Any, period: str, date_order: str | None = None) -> tuple[li
         return [], places
     hours, places[is_known] = numbered(starts.drop_nulls().dt.epoch("s").to_numpy() // 3600, "by")
     return pl.Series(hours * 3_600_000).cast(_TIME).dt.to_string(form).to_list(), places
+
+
+@lru_cache(maxsize=16)
+def _period_of(time: str, period: str) -> str:
+    return periods(pl.Series([time]), period)[0][0]
