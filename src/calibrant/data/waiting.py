@@ -25,7 +25,7 @@ class Waiting(NamedTuple):
         """Those that lack only a label, with one that stands in for it; None if there are none."""
         if not (is_waiting := missing(self.y)).any():
             return None
-        inputs = {name: self.inputs.get(name) for name in _NEEDED}
+        inputs: dict[str, Any] = {name: self.inputs.get(name) for name in _NEEDED}
         stand_ins = self.y[~is_waiting], [inputs["pos_label"]], inputs["classes"], [0]
         label = next(label for labels in stand_ins if labels is not None for label in labels if label is not None)
         leave_out = [("", rows) for rows in (~is_waiting, *self.unwanted)]
