@@ -1,6 +1,7 @@
 """The site's API reference: a page for each topic, generated from the docstrings of every public name."""
 
 import re
+from contextlib import suppress
 
 import griffe
 from mkdocs.structure.files import File
@@ -33,13 +34,15 @@ class Docstrings(griffe.Extension):
             text = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value, flags=re.MULTILINE)
             obj.docstring.value = re.sub(r"docs/([\w-]+\.md)", r"[The manual](../\1)", text)
 
-    def on_function(self, *, func, **_):
+    def on_function(self, *, func, loader, **_):
         func.parameters = griffe.Parameters(*(each for each in func.parameters if not each.name.startswith("_")))
         for parameter in func.parameters:
             if str(parameter.annotation) == "Any" or parameter.kind is griffe.ParameterKind.var_keyword:
                 parameter.annotation = None
-            if str(parameter.default).isupper() and str(parameter.default) in func.module.members:
-                parameter.default = func.module[str(parameter.default)].value
+            if isinstance(parameter.default, griffe.ExprName):
+                with suppress(KeyError, ValueError, griffe.AliasResolutionError):  # Not a constant of ours.
+                    constant = loader.modules_collection[parameter.default.canonical_path]
+                    parameter.default = constant.value if constant.is_attribute else parameter.default
 
 
 def _public_names():
