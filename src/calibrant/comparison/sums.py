@@ -1,5 +1,6 @@
 """What gates and comparisons keep of models' rows that come in batches."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -150,8 +151,7 @@ class ModelSums:
         self.ranges = _added(self.ranges, [range_sums(*own, MOST_UNITS) for own in zip(rows, self.cuts, strict=True)])
 
     def __iadd__(self, other: "ModelSums") -> "ModelSums":
-        for mine, theirs in zip(self.totals, other.totals, strict=True):
-            mine += theirs
+        self.totals = list(map(operator.iadd, self.totals, other.totals))
         self.cuts = self.cuts or other.cuts
         self.ranges = _added(self.ranges, other.ranges)
         self._add(other)

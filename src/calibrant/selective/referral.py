@@ -136,7 +136,7 @@ class Cases:
     @property
     def n_units(self) -> int:
         """The events, or the clusters that have one."""
-        return round(self.event_weights.sum())
+        return round(float(self.event_weights.sum()))
 
     def missed(self, threshold: float) -> Array:
         """The share of each event, or of each cluster's events, that is not referred."""

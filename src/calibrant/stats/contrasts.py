@@ -27,7 +27,7 @@ def mean_interval(
     means, pulls = zip(*map(RowSample.influence, samples, per_row), strict=True)
     value = sum(factor * mean for factor, mean in zip(factors, means, strict=True))
     joint = _joined(samples, pulls, factors)
-    return interval_around(value, joint @ joint, max(joint.max(), -joint.min()), samples, alpha, step)
+    return interval_around(value, float(joint @ joint), max(joint.max(), -joint.min()), samples, alpha, step)
 
 
 def interval_around(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant._base.types import Array, read_only
-from calibrant._kernels.bins import add_by_unit
+from calibrant._kernels.bins import find_bins
 from calibrant.data.rows import Levels
 from calibrant.stats.intervals import student_quantile
 from calibrant.stats.residual_tests import Clusters, PooledRows
@@ -112,12 +112,11 @@ def range_cuts(thresholds: Array, others: Array) -> Array:
 
 def range_sums(clusters: Clusters, cuts: Array, n_units: int) -> Array:
     """`[weight or weighted value, 2 * unit + outcome, range]`."""
-    values, places = read_only(clusters.values), read_only(2 * clusters.numbers + clusters.outcomes)
-    weights = np.ones(len(values)) if clusters.weights is None else clusters.weights.copy()
-    weight, total = sums = np.zeros((2, 2 * n_units, len(cuts) + 1))
-    add_by_unit(values, cuts, weights, places, weight)
-    add_by_unit(values, cuts, weights * values, places, total)
-    return sums
+    find_bins(read_only(clusters.values), cuts, cells := np.empty(len(clusters.values), np.int64))
+    cells += (2 * clusters.numbers + clusters.outcomes) * (len(cuts) + 1)
+    weights, shape = clusters.weights, (2, 2 * n_units, len(cuts) + 1)
+    terms = weights, clusters.values if weights is None else weights * clusters.values
+    return np.array([np.bincount(cells, own, shape[1] * shape[2]) for own in terms], np.float64).reshape(shape)
 
 
 def merged_rows(sums: Array, cuts: Array) -> tuple[Array, Array, Array, Array]:

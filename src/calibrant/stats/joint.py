@@ -88,7 +88,7 @@ class JointSums:
                 np.bincount(units * n_bins + own, terms * mass, MOST_UNITS * n_bins).reshape(-1, n_bins)
                 for own, terms in zip(bins, residuals, strict=True)
             )
-            others = (np.bincount(units, own * mass, MOST_UNITS) for own in (*values.values(), 1.0))
+            others = (np.bincount(units, own, MOST_UNITS) for own in (*(x * mass for x in values.values()), mass))
             by_unit = np.column_stack([*in_bins, *others])
         elif len(models) > 1:
             terms = residuals[0] * residuals[1] * (1.0 if weights is None else weights**2)

@@ -35,7 +35,8 @@ def total_abreast(streams: Sequence[Stream], work: Callable[[Iterator[Batch]], _
     cuts = [list(stream.pieces) for stream in streams]
     if len({sum(piece.span.rows for piece in own) for own in cuts}) > 1:
         raise OutOfStepError
-    return settled_total(streams, partial(_visit, streams, cuts), max(cuts, key=len), work, summing)
+    finest = max(cuts, key=len)
+    return settled_total(streams, partial(_visit, streams, cuts), finest, work, summing)
 
 
 def _visit(
