@@ -23,7 +23,6 @@ from calibrant.evaluation.builder import Context
 from calibrant.evaluation.parts import Finding
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
-from calibrant.stats import binned
 from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
 from calibrant.stats.sample import Sample
 from calibrant.stats.totals import BinTotals, ratio
@@ -278,7 +277,7 @@ def _judged(history: History, context: Context) -> Monitor:
         predicted, observed = totals.expected_hits.sum(axis=-1) / totals.total, totals.hits.sum(axis=-1) / totals.total
         limit = allowed.max(axis=1) * np.where(is_relative, np.minimum(observed, 1 - observed), 1)
         oe_ratio = np.where(predicted > 0, ratio(observed, predicted), np.nan)
-        figures = binned.ece(totals), *intervals, limit, predicted, observed, oe_ratio, np.exp(logs.clip(max=_MOST_LOG))
+        figures = totals.ece(), *intervals, limit, predicted, observed, oe_ratio, np.exp(logs.clip(max=_MOST_LOG))
         for name, row in zip(names, np.transpose(figures).tolist(), strict=True):
             own = periods[name]
             periods[name] = Period(name, "counted", own.n, own.n_unlabelled, *(x if x == x else None for x in row))
