@@ -216,6 +216,10 @@ def test_a_full_stop_ends_an_answer_unless_it_abbreviates(written, answer):
     assert StatementReader("last").read([reply]).answers[0] == cb.llm.extract_answer(reply) == answer
 
 
+def test_a_heading_is_not_an_answer():
+    assert StatementReader("last").read(["#### Solution\nIt is Rome.", "So\n#### 18"]).n_marked == (0, 1)
+
+
 def test_a_statement_is_found_however_far_from_the_end():
     for padding in range(130, 220):
         text = "x " * 200 + "\nAnswer: B\nConfidence: 90%\n" + "z" * padding

@@ -167,12 +167,13 @@ def may_be_images(path: Path, options: ReadOptions) -> bool:
 
 
 def may_be_large(paths: Sequence[Path], surely: bool = False) -> bool:
-    """Whether these may be tables to read in pieces, going by their endings and sizes alone."""
+    """Whether these may be tables to read in pieces, going by their endings, sizes and first record."""
     from calibrant.io.tables.pieces import MOST_IN_MEMORY
 
     files = [file for path in expand(paths) for file in (path.rglob("[!._]*") if path.is_dir() else [path])]
     sizes = (file.stat().st_size * _UNPACKED.get(File(file, file).ending, 0) for file in files if file.is_file())
-    return sum(sizes) > MOST_IN_MEMORY * (100 if surely else 1)
+    is_large = sum(sizes) > MOST_IN_MEMORY * (100 if surely else 1)
+    return is_large and not isinstance(format_of(File(files[0], files[0]), ReadOptions()), LogFormat)
 
 
 def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
@@ -201,7 +202,15 @@ def _proposing(source: Source, label_source: Source | None, options: ReadOptions
 
 def read_file(paths: Paths, options: ReadOptions) -> Predictions:
     """All the rows, for work that refuses multi-label predictions."""
-    return single_label(all_rows(open_input(paths, options)))
+    return single_label(default_rows(open_input(paths, options)))
+
+
+def default_rows(opened: Table | Log) -> Predictions | MultiLabel:
+    """`all_rows`, with a note of any kinds of confidence that are passed over."""
+    rows = all_rows(opened)
+    if not isinstance(opened, Table) and isinstance(rows, Predictions) and (others := list(opened)[1:]):
+        rows.notes += (f"The log also has --source {' and '.join(others)}. `calibrant report` says which is best.",)
+    return rows
 
 
 def _refuse_image_options(options: ReadOptions) -> None:

@@ -52,8 +52,15 @@ def curve_page(curve: RiskCoverage) -> Document:
     return _curve_document(curve, [Section("How to read this", [READING_NOTE])])
 
 
+def _reversed(curve: RiskCoverage) -> list[str]:
+    if curve.score_kind is None or curve.prr is None or not curve.prr < 0:
+        return []
+    other = "a score" if curve.score_kind == "uncertainty" else "an uncertainty"
+    return [f"This {curve.score_kind} ranks worse than chance. If it runs the other way, give it as {other}."]
+
+
 def _curve_document(curve: RiskCoverage, closing: list[Section]) -> Document:
-    notes = ["These rates are as observed. For a threshold with a guarantee, give a maximum risk."]
+    notes = [*_reversed(curve), "These rates are as observed. For a threshold with a guarantee, give a maximum risk."]
     opening = Section(None, [Bullets(notes), Notes(curve.notes), curve_chart(curve), areas(curve), deciles(curve)])
     return Document(titled("Risk and coverage", curve), _subtitle(curve), [opening, *closing], curve.columns)
 
@@ -129,6 +136,7 @@ def rule_chart(rule: Rule) -> Chart:
 
 def _rule_document(rule: Rule, sections: list[Section]) -> Document:
     findings = _certified(rule) if rule.shortfall is None else _uncertified(rule, rule.shortfall)
+    findings += _reversed(rule.curve)
     if rule.test is not None:
         findings += [_tested(rule, rule.test), *(f"Test rows: {note}" for note in rule.test.notes)]
     opening = Section(None, [Bullets(findings), Notes(rule.curve.notes), rule_chart(rule)])

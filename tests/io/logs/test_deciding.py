@@ -93,6 +93,60 @@ def test_a_calibrator_and_sets_apply_to_a_multiple_choice_log(run_json, tmp_path
     assert pl.read_parquet("out.parquet")["set_size"].to_list() == sets.predict(logits=np.log(p)).sum(axis=1).tolist()
 
 
+@pytest.mark.parametrize("logged", [{"bypass": 999}, {"acc": 0.0}])
+def test_a_run_of_the_harness_needs_no_true_choices(logged, run_json, tmp_path):
+    cb.select_threshold([0] * 198, logits=np.log([[0.9, 0.05, 0.05]] * 99 + [[0.2, 0.5, 0.3]] * 99), max_risk=0.1).save(
+        "rule.json"
+    )
+    records = [choice_record(k, p, -1, **logged) for k, p in enumerate([[0.01, 0.01, 0.98], [0.3, 0.4, 0.3]])]
+    run_json("apply", "rule.json", write_lines(tmp_path / f"samples_t_{STAMP}.jsonl", records), "-o", "out.csv")
+    assert pl.read_csv("out.csv").select("answer", "accept").rows() == [(2, True), (1, False)]
+
+
+def test_a_rule_from_inspect_takes_a_reply_from_the_api(run_json, tmp_path):
+    def response(is_sure):
+        return chat([token("B", 0.72, B=0.72, C=0.08) if is_sure else token("C", 0.4, C=0.4, B=0.4)])
+
+    samples = [
+        {"id": k, "choices": list("xyz"), "output": response(k % 2), "scores": {"choice": {"value": "IC"[k % 2]}}}
+        for k in range(200)
+    ]
+    (tmp_path / "run.json").write_text(json.dumps({"status": "success", "eval": {"task": "t"}, "samples": samples}))
+    decision = cb.decide(rule_for(run_json, "run.json"), response(True))
+    assert decision.accept and decision.raw_confidence == pytest.approx(0.9)
+
+
+def test_a_confidence_with_no_answer_is_not_accepted():
+    rule = cb.select_threshold([1] * 99 + [0] * 99, confidence=[0.9] * 99 + [0.5] * 99, max_risk=0.1)
+    assert cb.decide(rule, "Confidence: 100%") == cb.Decision(None, None, None, False, "no answer given")
+
+
+def test_a_fit_names_the_kinds_of_confidence_that_it_passed_over(run, tmp_path):
+    log = graded(tmp_path / "a.jsonl", lambda ok: {"reply": f"{'CB'[ok]}\nConfidence: 70%", "samples": list("BBC")})
+    assert "also has --source agreement" in run("fit", log, "-o", "cal.json")[1]
+    assert "also has" not in run("fit", log, "--source", "verbalised", "-o", "other.json")[1]
+
+
+def test_a_score_that_runs_the_other_way_is_pointed_out():
+    correct, entropy = [1] * 50 + [0] * 50, np.arange(100.0)
+    assert "worse than chance" in str(cb.select_threshold(correct, score=entropy, max_risk=0.1))
+    assert "worse than chance" not in str(cb.risk_coverage(correct, uncertainty=entropy))
+
+
+def test_a_score_in_round_brackets_is_not_taken_for_a_positive_one(run, tmp_path):
+    (tmp_path / "a.csv").write_text("correct,logit\n1,2.5\n0,(1.5)\n")
+    assert "may be a negative number" in run("report", "a.csv", "--label", "correct")[2]
+
+
+def test_a_large_log_is_still_read_as_the_fitted_one_was(run_json, tmp_path, monkeypatch):
+    def record(is_right):
+        return {"reply": f"Answer: {'CB'[is_right]}\nConfidence: {4 + 5 * is_right}"}
+
+    run_json("fit", graded(tmp_path / "fit.jsonl", record, 240), "--scale", 10, "-o", "cal.json")
+    monkeypatch.setattr("calibrant.io.tables.pieces.MOST_IN_MEMORY", 100)
+    assert rule_for(run_json, graded(tmp_path / "b.jsonl", record), "--calibrator", "cal.json").threshold > 0.5
+
+
 def test_an_unscored_log_of_inspect_is_decided(run_json, tmp_path):
     cb.select_threshold([1] * 99 + [0] * 99, confidence=[0.9] * 99 + [0.5] * 99, max_risk=0.1).save("rule.json")
     samples = [{"id": k, "output": {"completion": f"ANSWER: B\nConfidence: {k}%"}} for k in (95, 50)]

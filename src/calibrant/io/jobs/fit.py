@@ -14,7 +14,7 @@ from calibrant.data.multilabel import MultiLabel
 from calibrant.data.predictions import Predictions, fingerprint
 from calibrant.evaluation.parts import Finding
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import all_rows, check_one_scale, open_input, read_scored, with_groups_of
+from calibrant.io.read import check_one_scale, default_rows, open_input, read_scored, with_groups_of
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.labels import is_class_name
 from calibrant.io.tables.pieces import note_loading
@@ -159,7 +159,7 @@ def _held(
                 yield _Held(sample, score_class, survey.census, over_batches, survey.condensed)
                 return
         note_loading(reason)
-    yield _Held(all_rows(opened), score_class)
+    yield _Held(default_rows(opened), score_class)
 
 
 def _beyond_passes(recipe: Recipe | None, first: Predictions | None) -> str | None:

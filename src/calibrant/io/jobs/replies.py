@@ -183,6 +183,6 @@ def _as_line(reply: Any) -> bytes:
     elif isinstance(reply, Sequence) and all(sample is None or isinstance(sample, str) for sample in reply):
         reply = {"samples": list(reply)}
     if not isinstance(reply, Mapping):
-        remedy = "Pass its text, a list of samples' texts, or the API's response."
+        remedy = "Pass its text, a list of samples' texts, or the API's response. Scores go to the rule's accept."
         raise InputError(f"{quoted(reply)} is not a reply", remedy, argument="reply")
     return json.dumps(dict(reply), default=str).encode() + b"\n"

@@ -9,7 +9,7 @@ from calibrant.io.options import FeatureOptions
 from calibrant.io.tables.features import chosen_features
 
 # What a harness writes about the reply and its grade. Conditioning on a grade, or on the truth, proves nothing.
-_NOT_FEATURES = {"scores", "score", "output", "response", "judge_response", "acc", "acc_norm", "exact_match", "answer"}
+_NOT_FEATURES = {"scores", "score", "output", "response", "acc", "acc_norm", "exact_match", "answer"}
 
 
 def keep_features(design: Design, records: Array, options: FeatureOptions) -> None:
@@ -20,6 +20,7 @@ def keep_features(design: Design, records: Array, options: FeatureOptions) -> No
     def is_read(name: str) -> bool:
         steps = name.split(".")
         is_grade = folded(steps[0]) in _NOT_FEATURES or folded(steps[-1]) == "answer"
+        is_grade |= folded(steps[0]).startswith("judge_")  # How long a judge took depends on its verdict.
         return name in read or is_grade or is_usual(steps[-1], "confidence")
 
     wanted = [name for name in names if name in named or not is_read(name)]

@@ -59,6 +59,8 @@ class Grader:
     def verdicts(self, scores: Sequence[Any], questions: Sequence[Any], metric: str) -> Array:
         """From scores as they were logged."""
         self.has_scores = True
+        if not self._settings.is_graded:  # A new run's scores are not used, and may be placeholders.
+            return np.zeros(len(scores))
         try:
             credits = {score: _credit(score, metric) for score in set(scores)}
         except TypeError:

@@ -120,7 +120,8 @@ class _TaskReader:
         if asked is not None and asked not in usable:
             remedy = f"Use one of {listed(usable)}, or leave the task out with {option('task')}." if usable else ""
             raise self.task.file.error(f"it has no {quoted(asked)} for each answer", remedy)
-        return asked or next((name for name in ("acc", "exact_match", *usable) if name in usable), None)
+        unscored = None if self.settings.is_graded else "acc"  # As after --predict_only.
+        return asked or next((name for name in ("acc", "exact_match", *usable) if name in usable), unscored)
 
     def read(self) -> None:
         scores_truth = self.is_likelihood and not self.is_choice

@@ -82,6 +82,8 @@ class Choices:
             columns: Columns = {"correct": verdicts, "task": task, "token": confidence, "how": _HOW.take(measured)}
             if self.metric not in _SCALED:
                 columns["outside"] = np.maximum(1 - np.exp(raw).sum(axis=1), 0)
+        if not self.ledger.settings.is_graded:
+            columns["answer"] = [str(top) if is_own else None for top, is_own in zip(best, measured, strict=True)]
         self.ledger.add(questions, columns | named)
 
         correct = verdicts == 1
@@ -138,6 +140,9 @@ class Choices:
         return [len(choice[cut:].encode() if self.metric == "acc_bytes" else choice[cut:]) for choice in choices]
 
     def finish(self) -> None:
+        if not self.ledger.settings.is_graded:
+            self.ledger.choices += [(logits, np.zeros(len(logits), np.int32)) for logits in self.logits]
+            return
         readings, correct = np.concatenate(self.readings), np.concatenate(self.correct)
         best = np.concatenate([logits.argmax(axis=1) for logits in self.logits])
         complete = [reading for reading in readings.T if (reading >= 0).all()]

@@ -211,6 +211,7 @@ class _TaskReader:
         if self.model.startswith(_LOGS_TOP_TOKEN):
             tokens = [own and as_sampled(own, text) for own, text in zip(tokens, texts, strict=True)]
         options = [ledger.settings.choices or LETTERS[: len(sample.choices or ())] for sample in samples]
+        ledger.options.update(options)
         answers, endings = [score.answer for score in scores], [choice.stop_reason for choice in choices]
         replies = Replies(texts, None, answers, tokens, options, endings)
         columns = replies.columns(ledger)

@@ -292,7 +292,8 @@ class Kinds:
             bare = rows[kind][rows["is_bare"] == 1]
             scale = 100 if 2 * np.count_nonzero(bare > 1) > len(bare) else None
         found = {"statement": settings.statement, "tokens": settings.tokens}
-        own = {"scale": scale} if kind == "verbalised" else {"choices": ",".join(self.ledger.grader.options)}
+        options = next(iter(self.ledger.options)) if len(self.ledger.options) == 1 else self.ledger.grader.options
+        own = {"scale": scale} if kind == "verbalised" else {"choices": ",".join(options)}
         return {name: value for name, value in (found | own).items() if value}
 
     def _id_clusters(self, rows: Rows, usable: Array) -> tuple[str | None, Array | None]:

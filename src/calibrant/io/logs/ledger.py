@@ -14,6 +14,7 @@ from calibrant.io.json_records import Block
 from calibrant.io.logs.grading import Grader
 from calibrant.io.logs.settings import FACTOR, ROLES, Settings
 from calibrant.io.logs.statements import StatementReader
+from calibrant.llm.answers import Options
 
 Columns = dict[str, Any]  # Each a list or an array with one entry per row, or one value for them all.
 
@@ -60,6 +61,7 @@ class Ledger:
         choices: For multiple choice, blocks of (log-likelihoods, true choices), in the order of their rows.
         keep_answers: Whether readers are to record answers, because questions repeat.
         asked_scale: The top of the scale that the log's kind of prompt always asks for, if there is one.
+        options: The sets of answer options, where each question has its own.
         id_names: The field behind each column of ids.
         fields: By role, the fields that were read, where the log's kind does not fix them.
         n_replies, n_unclear: How many replies were read, and how many of them give conflicting statements.
@@ -77,9 +79,10 @@ class Ledger:
         self.notes: dict[str, str | None] = {}
         self.choices: list[tuple[Array, Array | None]] = []
         self.asked_scale: float | None = None
+        self.options: set[Options] = set()
         self.remedy = ""
         self.id_names = {"question": "id"}
-        self.fields: dict[str, str] = dict(settings.fields)
+        self.fields: dict[str, str] = {role: name for role, name in settings.fields.items() if role != "features"}
         self._questions: list[Array] = []
         self._pieces: dict[str, list[tuple[slice, Array]]] = {"correct": []}
 

@@ -81,6 +81,9 @@ def read_unlabelled(
     table, usable, missing = kinds.tables[kind], kinds.usable[kind], kinds.left_out(kind) - ledger.left_out
     is_unlike, how = _unlike_the_fit(kind, table, usable, fitted)
     usable, missing = usable & ~is_unlike, missing + Counter({f"confidence {how}": int(is_unlike.sum())})
+    if kind == "verbalised" and "answer" in table:  # A confidence in nothing.
+        is_empty = usable & (table["answer"] == "")
+        usable, missing = usable & ~is_empty, missing + Counter({"no answer given": int(is_empty.sum())})
     if not (usable.any() or is_lenient):
         problem = f"no reply has a usable {NAMES[kind]} ({counted(missing + ledger.left_out) or 'no records'})"
         raise InputError(problem, "Give replies like those that were fitted, or fit on ones like these.", place=name)

@@ -488,6 +488,8 @@ def _unnamed_scores(source: Source, options: ReadOptions, names: list[str]) -> S
         raise source.unclear("it does not say what its scores are", remedy)
     hint = f" {WHERE_LOGS_ARE_READ}" * bool(_LOG_FIELDS.intersection(source.names))
     remedy = f"Pass {option('probs', 'COLS')}, {option('logits', 'COLS')} or {option('confidence', 'COL')}.{hint}"
+    if _usual(source, "correct"):
+        remedy += f" A ranking on another scale is a {option('score')} or an {option('uncertainty')}."
     truths = [name for role in ("label", "other label", "correct") for name in _usual(source, role)]
     if not (truths or options.label or options.correct or options.label_file):
         remedy += f" Name the true labels with {option('label', 'COL')}."

@@ -234,6 +234,9 @@ def as_number_lists(column: Column, name: str) -> Column:
         if (column.str.starts_with("[") & column.str.ends_with("]")).all():
             with suppress(pl.exceptions.PolarsError):
                 return on_every_core(column, items.cast(pl.List(pl.Float64)))
+    if isinstance(column, pl.Series) and _opening(column) == "(":
+        is_lone = column.str.contains(r"^\s*\([\d.]+\)\s*$")
+        refuse_rows(is_lone, column, "{} may be a negative number", "Write it with a minus sign, or bare.", name)
     return as_lists(column, name)
 
 
