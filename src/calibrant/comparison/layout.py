@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, shortened
+from calibrant._base.wording import level, number, shortened
 from calibrant.comparison import layout_models, plots
 from calibrant.comparison.layout_models import FEW_MODELS, difference_row
 from calibrant.comparison.layout_risk import risk_charts, risk_sections
@@ -28,7 +28,7 @@ def comparison_summary(comparison: Comparison) -> Document:
     return _comparison_document(
         comparison,
         [
-            Section(None, [scores_table(comparison.reports, "Model")]),
+            Section(None, [scores_table(comparison.reports, "Model"), *_own_figures(comparison, 22)]),
             *_differences(comparison),
             *risk_sections(comparison, in_full=False),
             *_groups(comparison, 12),
@@ -47,7 +47,11 @@ def comparison_page(comparison: Comparison) -> Document:
         *risk_sections(comparison, in_full=True),
         Section(
             "Each model",
-            [scores_table(comparison.reports, "Model", 60), small_multiples(panels, "Each model's diagram.")],
+            [
+                scores_table(comparison.reports, "Model", 60),
+                *_own_figures(comparison, 60),
+                small_multiples(panels, "Each model's diagram."),
+            ],
         ),
         *_differences(comparison),
         *_groups(comparison, 200),
@@ -57,6 +61,17 @@ def comparison_page(comparison: Comparison) -> Document:
         Section("How to read this", [note]),
     ]
     return _comparison_document(comparison, sections)
+
+
+def _own_figures(comparison: Comparison, name_width: int) -> list[Table]:
+    """What the kind of outcome adds, such as a detector's recall, without which its ECE can mislead."""
+    figures = {name: report._outcome.figures() for name, report in comparison.reports.items() if report._outcome}
+    headings = list({heading: None for own in figures.values() for heading in own})
+    rows = [
+        [shortened(name, name_width), *("none" if (x := own.get(key)) is None else number(x) for key in headings)]
+        for name, own in figures.items()
+    ]
+    return [Table(["Model", *headings], rows)] if headings else []
 
 
 def comparison_chart(comparison: Comparison) -> Chart:

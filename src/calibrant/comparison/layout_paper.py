@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calibrant._base.wording import level, number, p_value, shortened
+from calibrant.data.names import folded
 from calibrant.evaluation.risk_figures import threshold_key
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, tidy
 from calibrant.output.document import Chart, Document, Section, Table
@@ -20,12 +21,14 @@ from calibrant.stats.risk import Coefficient
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from calibrant.comparison.compare import Difference
     from calibrant.comparison.paper import ResultsRow, ResultsTable
 
 
 _TITLE, _RISK_TITLE = "Calibration results", "Performance of the predicted risks"
 _NONE = "n/a"
 _MOST_DRAWN = 60
+_APART = "intervals", "referral", "figures", "reference", "differences"
 _ESTIMATES = "ece", "slope", "observed_over_expected", "intercept"
 
 # A setting that all rows share goes in the caption, and one that differs gets a column.
@@ -68,15 +71,24 @@ def csv_table(results: ResultsTable) -> str:
             if name in _ESTIMATES:
                 parts = dict.fromkeys(("value", "low", "high")) if value is None else vars(value)
                 cells |= {name if part == "value" else f"{name}_{part}": cell for part, cell in parts.items()}
-            elif name not in ("intervals", "referral") and (name != "label" or any(own.label for own in results.rows)):
+            elif name not in _APART and (name != "label" or any(own.label for own in results.rows)):
                 cells[name] = value
         limits = dict(vars(row.intervals or Intervals()))
         for at in row.referral:
             for name, own in vars(at.intervals).items():
                 cells[key := threshold_key(name, at.threshold)], limits[key] = getattr(at, name), own
-        return cells | {f"{name}_{end}": cell for name, own in limits.items() for end, cell in vars(own).items()}
+        cells |= {f"{name}_{end}": cell for name, own in limits.items() for end, cell in vars(own).items()}
+        cells |= {folded(heading): value for heading, value in row.figures.items()}
+        return cells | difference_cells(row.reference, row.differences)
 
     return csv_text([flat(row) for row in results.rows])
+
+
+def difference_cells(reference: str | None, differences: Mapping[str, Difference]) -> dict[str, object]:
+    cells: dict[str, object] = {"reference": reference} if differences else {}
+    for name, own in differences.items():
+        cells |= {f"{name}_difference{end}": x for end, x in (("", own.value), ("_low", own.low), ("_high", own.high))}
+    return cells
 
 
 def methods_text(results: ResultsTable, ending: str) -> str:
@@ -153,6 +165,8 @@ def _table(results: ResultsTable) -> Table:
             figures[heading] = [_with_interval(estimate) for estimate in estimates]
     if any(row.n_not_in_slope for row in rows):
         figures["Not in slope"] = [f"{row.n_not_in_slope:,}" for row in rows]
+    for heading in {heading: None for row in rows for heading in row.figures}:
+        figures[heading] = [rounded(row.figures[heading]) if heading in row.figures else "" for row in rows]
     columns = labels | figures
     return Table(list(columns), list(zip(*columns.values(), strict=True)), "l" * len(labels) + "r" * len(figures))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, percent, shortened
 from calibrant.evaluation.layout_risk import sites_summary
+from calibrant.evaluation.phrases import predicted_risk
 from calibrant.evaluation.risk_figures import (
     Bounded,
     bracketed,
@@ -15,7 +16,6 @@ from calibrant.evaluation.risk_figures import (
     figures_of,
     fixed,
     is_risk_model,
-    predicted_risk,
     risk_of,
 )
 from calibrant.evaluation.risk_plots import curve_chart, decision_chart
@@ -109,7 +109,9 @@ def risk_caption(reports: Mapping[str, Report], n_differences: int) -> str:
     text = f"In brackets are {levels} confidence intervals"
     if any(risk_of(report)._pooled.n_clusters for report in reports.values()):
         text += ", which allow for clustering"
-    if n_differences > 1:
+    if all(report.ece.low is None for report in reports.values()):
+        text = "There are too few independent rows or clusters for most intervals"
+    elif n_differences > 1:
         text += f"; for each measure, those of the {n_differences} differences hold jointly"
     return (
         f"{text}. The intercept is calibration in the large, with the slope held at 1; ideally it is 0, and the slope "

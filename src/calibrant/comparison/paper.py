@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from calibrant._base.errors import InputError, check_count
 from calibrant._base.types import PathLike, View
 from calibrant.comparison import layout_paper
-from calibrant.comparison.compare import Comparison
+from calibrant.comparison.compare import Comparison, Difference
 from calibrant.comparison.layout_risk import paper_table
 from calibrant.comparison.methods import methods_of
 from calibrant.evaluation.multilabel import MultiLabelReport, macro_of
 from calibrant.evaluation.parts import Estimate, Settings
+from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Chart, Document, Table
 from calibrant.output.result import Result, written
@@ -42,6 +43,8 @@ class ResultsRow:
         n_left_out: Rows that are not among the `n`.
         n_not_in_slope: Rows among the `n` that are at exactly 0 or 1, and so have no log-odds.
         label: Which of several labels, or "(mean)" for their macro mean.
+        figures: What the kind of outcome adds, such as a detector's AP, by heading.
+        differences: In a comparison, this model's measures less those of the model `reference`.
     """
 
     model: str
@@ -69,6 +72,9 @@ class ResultsRow:
     intervals: Intervals | None = None
     referral: tuple[BoundedReferral, ...] = ()
     label: str | None = None
+    figures: dict[str, float | None] = field(default_factory=dict)
+    reference: str | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,10 +141,25 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
         return cast(ResultsTable, results._results_table(int(decimals)))
     reports = _named(results)
     rows = (row for model, report in reports.items() for row in _rows(model, report))
+    if hasattr(results, "differences"):
+        rows = (replace(row, **differences_in(results, row.model, row.group, row.label)) for row in rows)
     single = {name: report for name, report in reports.items() if isinstance(report, Report)}
     comparison = results if isinstance(results, Comparison) else None
     of_risks = paper_table(single, comparison, int(decimals)) if len(single) == len(reports) else None
     return ResultsTable(tuple(rows), methods_paragraph(results), int(decimals), _of_risks=of_risks)
+
+
+def differences_in(comparison: Any, model: str, group: str | None, label: str | None = None) -> dict[str, Any]:
+    """A row's `reference` and `differences`, from any kind of comparison. A group or a label has only the ECE's."""
+    if model not in comparison.differences:
+        return {}
+    if label not in (None, MACRO):
+        found = {"ece": comparison.label_differences[model].get(label) if group is None else None}
+    elif group is not None:
+        found = {"ece": comparison.group_differences.get(model, {}).get(group)}
+    else:
+        found = vars(comparison.differences[model]) | getattr(comparison, "risk_differences", {}).get(model, {})
+    return {"reference": comparison.reference, "differences": {key: own for key, own in found.items() if own}}
 
 
 def methods_paragraph(results: Reports) -> str:
@@ -189,6 +210,7 @@ def _rows(model: str, report: AnyReport) -> Iterator[ResultsRow]:
             observed_over_expected=None,
             p_value=min((p for p in adjusted if p is not None), default=None),
             n_not_in_slope=0,
+            figures={key: fmean(row.figures[key] or 0 for row in rows) for key in fullest.figures},
         )
         yield from rows
 
@@ -198,7 +220,7 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
     return ResultsRow(
         model=model,
         group=group,
-        n=report.survival.n if report.survival else report.n,  # The censored rows count too.
+        n=row_count(report),
         n_clusters=report.n_clusters,
         accuracy=report.accuracy,
         auroc=report.auroc,
@@ -220,4 +242,5 @@ def _row(model: str, group: str | None, report: Report, settings: Settings) -> R
         intercept=risk.intercept_in_the_large if risk else None,
         intervals=report.intervals,
         referral=risk.referral if risk else (),
+        figures=report._outcome.figures() if report._outcome else {},
     )

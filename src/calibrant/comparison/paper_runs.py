@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from calibrant._base.types import PathLike
 from calibrant._base.wording import joined, level, plural, printable
 from calibrant._version import __version__
+from calibrant.comparison.layout_paper import difference_cells
 from calibrant.comparison.layout_runs import spread_words
 from calibrant.comparison.methods import definitions
-from calibrant.comparison.paper import ResultsTable
+from calibrant.comparison.paper import ResultsTable, differences_in
 from calibrant.comparison.runs import RunComparison
 from calibrant.comparison.summaries import EceSpread, Spread, label_reports
+from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Chart, Document, Section, Table
 from calibrant.output.markup import latex_float
@@ -50,7 +52,11 @@ class RunsTable(ResultsTable):
     def to_csv(self, path: PathLike | None = None) -> str:
         from calibrant.output.spreadsheet import csv_text
 
-        return written(csv_text([flattened(row) for row in self.rows]), path)
+        records = []
+        for row in self.rows:
+            found = differences_in(self._comparison, row.model, row.group)
+            records.append(flattened(row) | (difference_cells(**found) if found else {}))
+        return written(csv_text(records), path)
 
     def _summary(self) -> Document:
         return Document(_TITLE, self._caption(), [Section(None, [self._table()])])
@@ -115,7 +121,7 @@ def runs_methods(result: RunComparison) -> str:
         else joined([f"{count} of {name}" for name, count in counts.items()])
     )
     parts = [part for own in result.reports.values() for report in own.values() for part in label_reports(report)]
-    sizes = sorted({part.n for part in parts})
+    sizes = sorted(set(map(row_count, parts)))
     rows = " to ".join(f"{n:,}" for n in dict.fromkeys([sizes[0], sizes[-1]]))
     left_out = sum(sum(part.left_out.values()) for part in parts)
     sentences = [

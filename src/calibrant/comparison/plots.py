@@ -17,7 +17,7 @@ from calibrant.comparison.summaries import AnyReport, ModelSummary, group_order_
 from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, short_name
 from calibrant.evaluation.plots import overlay
 from calibrant.evaluation.report import Report
-from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, PALETTE, tidy
+from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, PALETTE, marker_of, tidy
 from calibrant.output.document import Chart, Section
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 Models = Mapping[str, ModelSummary]
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)([kmb](?![a-z]))?", re.IGNORECASE)
 _UNITS = {"k": 1e3, "m": 1e6, "b": 1e9}
-_MARKERS = "osD^vP"
 _MOST_LINES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 12, 25, 60, 300
 _FLOOR: dict[str, Any] = {"linestyle": (0, (1.5, 2)), "linewidth": 1.1}
 
@@ -193,7 +192,7 @@ def _draw_lines(
     step = 0 if is_log or len(names) < 2 else np.diff(places[order]).min() * (0.6 if scale is None else 0.25)
     for k, points in enumerate(lines.values()):
         colour, (value, low, high, floor) = PALETTE[k % len(PALETTE)], _columns(points)[:, order]
-        style: dict[str, Any] = {"color": colour, "marker": _MARKERS[(k + k // len(PALETTE)) % len(_MARKERS)]}
+        style: dict[str, Any] = {"color": colour, "marker": marker_of(k)}
         at = places[order] + step * ((k + 0.5) / len(lines) - 0.5)
         if scale is not None and len(lines) == 1:
             ax.fill_between(at, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -255,7 +254,7 @@ def _draw_errors(ax: Axes, models: Models, interval: str) -> None:
         points = list(model.groups.values()) if is_few and model.groups else [model]
         errors, (value, low, high, floor) = [1 - point.accuracy.mean for point in points], _columns(points)
         colour = PALETTE[k % len(PALETTE)] if is_few else BLUE
-        marker = _MARKERS[(k + k // len(PALETTE)) % len(_MARKERS) * is_few]
+        marker = marker_of(k if is_few else 0)
         ax.vlines(errors, low, high, color=colour, linewidth=1, alpha=0.5)
         handles += ax.plot(errors, value, marker, color=colour, markersize=5)
         floors = ax.plot(errors, floor, "_", color=INK, markersize=7)

@@ -7,6 +7,7 @@ from statistics import fmean, median
 from typing import Any
 
 from calibrant.evaluation.multilabel import MultiLabelReport
+from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
 from calibrant.stats.runs import Scatter, run_reach, widened
 
@@ -91,7 +92,7 @@ def _summary(runs: list[list[Report]], alpha: float, rejected: int | None = None
     }
     return ModelSummary(
         len(runs),
-        round(fmean(max(report.n for report in run) for run in runs)),
+        round(fmean(max(map(row_count, run)) for run in runs)),
         EceSpread(ece.mean, ece.sd, ece.values, *limits, mean("noise_floor")),
         **{measure: spread(measure) for measure in ("accuracy", "auroc", "brier", "nll")},
         miscalibrated_runs=rejected,

@@ -213,6 +213,11 @@ class Design:
         """The numbers of the measured rows."""
         return slice(None) if self.skipped is None else np.flatnonzero(~self.skipped)
 
+    @property
+    def by_option(self) -> str:
+        """The option that gave the groups."""
+        return "sites" if self.has_sites else "by"
+
     def __len__(self) -> int:
         return self._n - (0 if self.skipped is None else int(np.count_nonzero(self.skipped)))
 

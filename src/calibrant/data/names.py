@@ -44,6 +44,10 @@ _USUAL = {
     "time": r"time|t|duration|tte|aval|follow_?up|event_?time|days|months|years|(time|days|months|years)_.+",
     "label matrix": r"(label|target|true|y)_(?!(prob|logit|pred)).+",
 }
+EXPERIMENT_KEYS = {
+    "model": ("model", "model_name", "method", "checkpoint"),
+    "run": ("seed", "random_seed", "run", "run_id"),
+}
 _INDEX = re.compile(r"|unnamed:_\d+(_\d+)?|index|__index_level_\d+__")
 _CLASS_PREFIX = re.compile(rf"(p|pr|score|class|_pred|prediction_score|{_PREDICTED}({_PROBABILITY}|{_LOGIT}))[_(\[]?")
 _WHOLE, _DECIMAL = re.compile(r"([+-]?\d{1,30})([.,]0*)?"), re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")

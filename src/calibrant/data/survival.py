@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ class FollowUp:
     groups: Array | None
     cluster: Array | None
     risk: Array
+
+    def take(self, rows: Array) -> "FollowUp":
+        return replace(self, **{name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)})
 
     def strata(self) -> Iterator[tuple[Hashable, Array]]:
         """Each group's name and rows. Sites differ in their follow-up, so each has a censoring curve of its own."""

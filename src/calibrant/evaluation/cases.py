@@ -125,6 +125,9 @@ class Cases(OutcomePart):
     def rows_words(self) -> str:
         return f"{plural(self.n_voxels, 'voxel')} of {plural(self.n, 'case')}"
 
+    def figures(self) -> dict[str, float | None]:
+        return {"Mean case ECE": self.ece.mean} | ({"Region ECE": self.region.ece.value} if self.region else {})
+
     def methods(self) -> str:
         text = "each voxel was one prediction, and each case one cluster."
         if self.min_score:
@@ -137,9 +140,14 @@ class Cases(OutcomePart):
         most, region = _MOST_ON_PAGE if in_full else _MOST_IN_SUMMARY, self.region
         worst = sorted(self.each, key=lambda name: -((region and self.each[name].region_ece) or self.each[name].ece))
         shown = set(worst[:most])
+        # A page is passed around, and files are often named after patients.
+        is_named = not in_full or bool(report.groups)
         rows = [
-            [shortened(name, 60 if in_full else 24), f"{c.n:,}", number(c.ece), f"{c.region_n:,}", _cell(c.region_ece)]
-            for name, c in self.each.items()
+            [
+                shortened(name, 60 if in_full else 24) if is_named else f"Case {k:,}",
+                *(f"{c.n:,}", number(c.ece), f"{c.region_n:,}", _cell(c.region_ece)),
+            ]
+            for k, (name, c) in enumerate(self.each.items(), 1)
             if name in shown
         ]
         if self.n > 1:
@@ -153,6 +161,8 @@ class Cases(OutcomePart):
         header = ["Case", "Voxels", "ECE", *(["In the region", "Its ECE"] if region else [])]
         blocks: list[Block] = [Table(header, [row[: len(header)] for row in rows])]
         notes = [f"The {most} worst cases are listed, and the JSON has all {self.n:,}."] if self.n > most else []
+        if not is_named:
+            notes.append("Cases are numbered in the order of their files. Grouping by case shows their names.")
         if region:
             notes.append(f"The region is where the model gives the foreground at least {percent(region.cut, 0)}.")
             if region.missed is not None:

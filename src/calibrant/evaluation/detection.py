@@ -77,12 +77,18 @@ class Detection(OutcomePart):
     def rows_words(self) -> str:
         return f"{plural(self.n, 'detection')} in {plural(self.n_images, 'image')}"
 
+    def figures(self) -> dict[str, float | None]:
+        return {"LaECE": self.laece, "AP": self.ap, "Recall": self.recall, "Lowest score": self.min_score}
+
     def methods(self) -> str:
         return (
             f"within each image and class, the {MOST_PER_IMAGE_AND_CLASS} highest-scoring detections were matched in "
             f"order of score to the unclaimed true box of highest IoU, at or above {self.iou:g}, as in the COCO "
             f"evaluation. A matched detection counted as correct, and each image was one cluster. The lowest score was "
-            f"{number(self.min_score, 3)}, at which {percent(self.recall)} of the true boxes were found."
+            f"{number(self.min_score, 3)}, at which {percent(self.recall)} of the true boxes were found. The "
+            f"localisation-aware ECE (LaECE) compares each score with its match's IoU, or else 0, on "
+            f"{_LAECE_BINS.n_bins} equal-width bins, and average precision (AP) is interpolated at 101 recalls; "
+            "both are means over the classes that have true boxes."
         )
 
     def section(self, report: Report, in_full: bool) -> Section:

@@ -108,6 +108,9 @@ class EnsemblePart(OutcomePart):
             )
         return Section(f"The ensemble and its {self.n_members:,} members", blocks)
 
+    def figures(self) -> dict[str, float | None]:
+        return {"Aleatoric": self.aleatoric, "Epistemic": self.mutual_information}
+
     def methods(self) -> str:
         return (
             f"predictions were the mean probabilities of {plural(self.n_members, 'ensemble member')}, whose entropy "

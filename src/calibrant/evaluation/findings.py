@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from calibrant._base.wording import bin_span, level, number, p_value, percent, plural, shortened, span
 from calibrant.evaluation.parts import Bin, Finding, GroupVerdict, SweepPoint
+from calibrant.evaluation.phrases import predicted_risk
 from calibrant.stats.clusters import LEAST_CLUSTERS, MOST_SHARE
 from calibrant.stats.verdict import own_p_value
 
@@ -161,8 +162,12 @@ def _one_sided(report: Report, said: float, seen: float, where: str = "") -> tup
 
 def _direction(report: Report) -> tuple[str, str]:
     size = f"with an ECE of {number(report.ece.value, 3)}"
-    if abs(report.signed_gap) >= _ONE_SIDED * report.ece.value:
-        return _one_sided(report, report.mean_confidence, report.observed_rate)
+    said = predicted_risk(report)
+    if (
+        abs(report.signed_gap) >= _ONE_SIDED * report.ece.value
+        and (said - report.observed_rate) * report.signed_gap >= 0
+    ):
+        return _one_sided(report, said, report.observed_rate)
     if report.view == "positive-class":
         outward = sum(b.share * b.gap * (1 if b.confidence > report.observed_rate else -1) for b in report.bins)
         if abs(outward) >= _ONE_SIDED * report.ece.value:

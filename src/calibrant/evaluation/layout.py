@@ -26,7 +26,9 @@ from calibrant.evaluation.phrases import (
     estimate_cells,
     interval_words,
     p_cell,
+    predicted_risk,
     ratio_cell,
+    row_count,
     scores_table,
     subtitle,
     tests_of,
@@ -359,12 +361,12 @@ def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block
         value, interval, floor = estimate_cells(group.ece)
         cells = {
             "Group": shortened(name, 60) if in_full else short_name(name),
-            "Rows": f"{group.n:,}",
+            "Rows": f"{row_count(group):,}",
             "ECE": value,
             f"{level(report.settings.confidence_level)} CI": interval,
             **({"Floor": floor, "Accuracy": number(group.accuracy, 3)} if in_full else {}),
             "Holm p": "too small" if p is None else p_cell(p),
-            "O/E": ratio_cell(group.observed_rate, group.mean_confidence),
+            "O/E": ratio_cell(group.observed_rate, predicted_risk(group)),
             "Direction": _direction(group, is_off=p is not None and p <= 1 - report.settings.confidence_level),
         }
         rows.append(list(cells.values()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from calibrant._base.wording import joined, level, number, percent, plural, shortened
+from calibrant.evaluation.phrases import predicted_risk
 from calibrant.evaluation.risk_figures import (
     AT_A_THRESHOLD,
     NAMES,
@@ -15,7 +16,6 @@ from calibrant.evaluation.risk_figures import (
     figures_of,
     fixed,
     is_risk_model,
-    predicted_risk,
     risk_of,
     threshold_key,
     threshold_words,

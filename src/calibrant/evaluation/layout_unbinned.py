@@ -12,7 +12,7 @@ from calibrant._base.wording import level, number, p_value, plural, span
 from calibrant.data.rows import Levels
 from calibrant.evaluation import risk_plots
 from calibrant.evaluation.diagrams import Frame, axis_for, draw_isotonic, draw_smooth
-from calibrant.evaluation.phrases import axis_labels
+from calibrant.evaluation.phrases import axis_labels, row_count
 from calibrant.evaluation.plots import diagram
 from calibrant.evaluation.scales import reliability_of
 from calibrant.evaluation.unbinned import Unbinned
@@ -107,7 +107,7 @@ def _interval(estimate: Coefficient | None, decimals: int = 3) -> str:
 
 
 def _rows_caption(report: Report) -> str:
-    return f"n = {report.n:,}{', weighted' * report.settings.weighted}"
+    return f"n = {row_count(report):,}{', weighted' * report.settings.weighted}"
 
 
 def _axis(report: Report, zoom: Zoom) -> Axis:

@@ -27,6 +27,10 @@ class OutcomePart(ABC):
     def methods(self) -> str:
         """What a paper's methods paragraph says, starting in lower case."""
 
+    def figures(self) -> dict[str, float | None]:
+        """Its chief numbers by their headings, for tables that set several reports side by side."""
+        return {}
+
     def rows_words(self) -> str | None:
         """What was measured, where a count of weighted rows and clusters would mislead."""
         return None

@@ -67,6 +67,16 @@ def subtitle(report: Report) -> str:
     return f"{rows_words(report)}; {view_words(report)}; {binning_words(report)}"
 
 
+def row_count(report: Report) -> int:
+    """The rows that a reader would count. Censored ones are among them, although others carry their weight."""
+    return report.survival.n if report.survival else report.n
+
+
+def predicted_risk(report: Report) -> float:
+    """The mean risk that O/E divides by. With censoring it is that of every row, the censored too."""
+    return report.survival.expected if report.survival else report.mean_confidence
+
+
 def rows_words(report: Report) -> str:
     if report._outcome and (own := report._outcome.rows_words()):
         return own + left_out_words(report.left_out)
@@ -139,7 +149,7 @@ def scores_table(reports: Mapping[str, Report], heading: str, name_width: int = 
     rows = [
         (
             shortened(name, name_width),
-            f"{r.n:,}",
+            f"{row_count(r):,}",
             number(r.ece.value),
             interval_words(r.ece),
             *map(number, (r.brier, r.nll, r.accuracy)),

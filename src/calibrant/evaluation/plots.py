@@ -11,7 +11,7 @@ from calibrant._base.wording import level, number, p_value, shortened, span
 from calibrant.data.levels import short_name
 from calibrant.evaluation.diagrams import Frame, axis_for, draw_bins, draw_overlay
 from calibrant.evaluation.parts import Bin, Estimate, GroupSummary, SweepPoint
-from calibrant.evaluation.phrases import axis_labels, binning_words
+from calibrant.evaluation.phrases import axis_labels, binning_words, row_count
 from calibrant.evaluation.scales import Reliability, reliability_of, scale_of
 from calibrant.output.axis import Axis
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
@@ -76,11 +76,12 @@ def report_diagram(report: Report, heading: str = "", peers: Sequence[Report] = 
     def draw(ax: Axes, zoom: Zoom) -> None:
         zoom, axis = _shared_axis(peers or [report], zoom)
         shown = reliability_of(report, zoom)
+        rows = f"n = {row_count(report):,}{', weighted' * report.settings.weighted}"
         caption = [
             heading,
             estimate_caption(report.ece, confidence_level),
             "" if small else noise_caption(report),
-            f"n = {report.n:,}{', weighted' * report.settings.weighted}; {_whose_bins(binning_words(report), shown)}",
+            f"{rows}; {_whose_bins(binning_words(report), shown)}",
         ]
         draw_bins(ax, shown.bins, Frame(axis, axis_labels(report), caption, confidence_level), small)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibrant._base.wording import level
 from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, short_name
-from calibrant.output.canvas import AS_TEXT, INK, PALETTE, tidy
+from calibrant.output.canvas import AS_TEXT, INK, PALETTE, marker_of, tidy
 from calibrant.output.document import Chart
 
 if TYPE_CHECKING:
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from calibrant.evaluation.parts import GroupSummary
     from calibrant.evaluation.report import Report
 
-_MARKERS = "osD^"
-_MOST_TICKS = 16
+_MOST_LINES, _MOST_TICKS = 24, 16
 Lines = dict[str, dict[str, "Report"]]
 
 
@@ -33,7 +32,7 @@ def trend_lines(groups: dict[str, Report], summary: GroupSummary) -> Chart | Non
     for (name, report), own in zip(groups.items(), levels, strict=True):
         if not summary.verdicts[name].too_small:
             lines.setdefault(_others(own, along), {})[own[along]] = report
-    if len(lines) > len(PALETTE) * len(_MARKERS):
+    if len(lines) > _MOST_LINES:
         return None
     steps = list(dict.fromkeys(step for line in sorted(lines.values(), key=len, reverse=True) for step in line))
     scale = as_times(steps) or as_bands(steps) or as_numbers(steps) or range(len(steps))
@@ -53,7 +52,7 @@ def _draw(ax: Axes, lines: Lines, steps: list[str]) -> None:
         x = np.array([place[step] for step in line]) + 0.3 * ((k + 0.5) / len(lines) - 0.5)  # Intervals side by side.
         eces = [report.ece for report in line.values()]
         value, low, high, floor = np.array([(e.value, e.low, e.high, e.noise_floor) for e in eces], float).T
-        colour, marker = PALETTE[k % len(PALETTE)], _MARKERS[k // len(PALETTE)]
+        colour, marker = PALETTE[k % len(PALETTE)], marker_of(k)
         ax.vlines(x, low, high, color=colour, linewidth=1, alpha=0.6)
         ax.plot(x, floor, color=colour, linestyle=":", linewidth=1, alpha=0.7)
         handles += ax.plot(

@@ -54,11 +54,6 @@ def risk_of(report: Report) -> RiskModel:
     return report.unbinned.risk
 
 
-def predicted_risk(report: Report) -> float:
-    """The mean risk that O/E divides by. With censoring it is that of every row, the censored too."""
-    return report.survival.expected if report.survival else report.mean_confidence
-
-
 def threshold_words(threshold: float) -> str:
     return f"{100 * threshold:.10g}%"
 

@@ -42,16 +42,16 @@ _SAMPLED_SCORES = 1 << 22
 
 def report_on(predictions: Predictions, request: Request) -> Report:
     report = build_report(RowEvidence(predictions, request))
+    if predictions.design.outcome is not None:
+        from calibrant.evaluation import ensemble, survival, votes  # noqa: F401  # They register their parts.
+        from calibrant.evaluation.outcomes import with_outcome
+
+        report = with_outcome(predictions.design.outcome, predictions, request, report)
     if predictions.design.has_sites and request.has_unbinned:
         from calibrant.evaluation.sites import with_sites
 
         report = with_sites(report, predictions, request)
-    if predictions.design.outcome is None:
-        return report
-    from calibrant.evaluation import ensemble, survival, votes  # noqa: F401  # They register their parts.
-    from calibrant.evaluation.outcomes import with_outcome
-
-    return with_outcome(predictions.design.outcome, predictions, request, report)
+    return report
 
 
 class RowEvidence:
@@ -130,7 +130,10 @@ class RowEvidence:
             strata[groups.names[k]] = self._stratum(
                 sample, pairs, losses.take(rows), sums, cluster_numbers(own), are_few
             )
-        return Strata(strata, totals, groups.positions, are_cases=self._rows.cases is not None)
+        is_unordered = self._rows.design.has_sites and self.request.group_order is None  # Sites' numbers are names.
+        return Strata(
+            strata, totals, None if is_unordered else groups.positions, are_cases=self._rows.cases is not None
+        )
 
     def sweep(self) -> tuple[list[Estimate], None]:
         sample = self._sample

@@ -16,6 +16,7 @@ from calibrant.data.votes import Votes
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.groups import Groups
 from calibrant.evaluation.parts import Finding
+from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
 from calibrant.stats.random_effects import FEWEST_SITES, Likelihood, Pooled, linearised, pooled
 from calibrant.stats.ranked import condensed
@@ -128,6 +129,8 @@ def with_sites(report: Report, rows: Predictions, request: Request) -> Report:
         remedy = f"Give one probability per row, or use {option('by')} for each site's own report."
         raise InputError("they are pooled for the probability of one class", remedy, argument="sites")
     sites = sites_of(rows, Groups.of(rows.by, request.group_order, request.binning, 0), request.confidence_level)
+    if report.survival:
+        sites = replace(sites, rows={name: row_count(group) for name, group in report.groups.items()})
     shift = sites.intercept
     text = (
         f"At a new site, expect an intercept of {span(round(shift.low, 2), round(shift.high, 2), 2)}, and "

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibrant._base.types import Array
 from calibrant._base.wording import number, p_value, percent, plural
 from calibrant.data.arrays import numbered
+from calibrant.data.levels import name_of
 from calibrant.data.predictions import Predictions
 from calibrant.data.survival import CENSORED, COMPETING, EVENT, EVENT_FREE, FollowUp, RiskSets
 from calibrant.evaluation.builder import Request
+from calibrant.evaluation.findings import with_findings
 from calibrant.evaluation.outcomes import OutcomePart, with_outcome
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.report import Report
@@ -110,12 +113,27 @@ class SurvivalPart(OutcomePart):
 
 @with_outcome.register
 def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, report: Report) -> Report:
+    weights, known = None, follow_up.state != CENSORED
+    if np.array_equal(follow_up.risk[known], rows.pairs.values):  # They differ after a recalibration.
+        weights = np.zeros(len(known))
+        weights[known] = 1 if rows.weights is None else rows.weights
+    groups = dict(report.groups)
+    for value, own in follow_up.strata() if follow_up.groups is not None else ():
+        if (name := name_of(value)) in groups:
+            groups[name] = _with_part(groups[name], follow_up.take(own), None if weights is None else weights[own])
+    report = _with_part(replace(report, groups=groups), follow_up, weights)
+    assert report.survival is not None
+    return replace(report, findings=(*report.findings[:1], *report.survival.findings(), *report.findings[1:]))
+
+
+def _with_part(report: Report, follow_up: FollowUp, weights: Array | None) -> Report:
+    """`weights` are everyone's, with 0 for the censored; or None, if the report is not of the follow-up's risks."""
     counts = np.bincount(follow_up.state, minlength=4)[[EVENT, COMPETING, CENSORED, EVENT_FREE]].tolist()
     events, competing, censored, event_free = counts
     expected = report.mean_confidence
-    if np.array_equal(follow_up.risk[follow_up.state != CENSORED], rows.pairs.values):
+    if weights is not None:
         expected = float(np.average(follow_up.risk.astype(np.float64), weights=follow_up.weights))
-        report = _with_ratio_to(expected, follow_up, rows, report) if censored and expected else report
+        report = _with_ratio_to(expected, follow_up, weights, report) if censored and expected else report
     part = SurvivalPart(
         follow_up.horizon,
         len(follow_up.state),
@@ -131,24 +149,23 @@ def _with_follow_up(follow_up: FollowUp, rows: Predictions, request: Request, re
         _is_by_group=follow_up.groups is not None,
         _is_sampled=follow_up.weights is not None,
     )
-    findings = (*report.findings[:1], *part.findings(), *report.findings[1:])
-    return part.added_to(replace(report, findings=findings))
+    return with_findings(part.added_to(report))
 
 
-def _with_ratio_to(expected: float, follow_up: FollowUp, rows: Predictions, report: Report) -> Report:
+def _with_ratio_to(expected: float, follow_up: FollowUp, weights: Array, report: Report) -> Report:
     """The report with O/E as it is published for survival models, where E takes in the censored rows too."""
     if (unbinned := report.unbinned) is None or (risk := unbinned.risk) is None or not risk.observed_over_expected:
         return report
     observed, low, high = report.observed_rate, None, None
-    if risk.observed_over_expected.low is not None and rows.weights is not None:
+    if risk.observed_over_expected.low is not None:
         # Each person's pull on log O - log E.
         pulls = (1 - follow_up.risk / expected) * (1.0 if follow_up.weights is None else follow_up.weights)
-        pulls[follow_up.state != CENSORED] += rows.weights * (rows.pairs.outcomes / observed - 1)
+        pulls += weights * ((follow_up.state == EVENT) / observed - 1)
         if follow_up.cluster is not None:
             pulls = np.bincount(numbered(follow_up.cluster, "cluster")[1], pulls).astype(np.float64)
         units = min(len(pulls), report.effective_n)
         t = student_quantile((1 - report.settings.confidence_level) / 2, units - 1)
-        margin = t * math.sqrt(float(pulls @ pulls) * units / (units - 1)) / float(rows.weights.sum())
+        margin = t * math.sqrt(float(pulls @ pulls) * units / (units - 1)) / float(weights.sum())
         low, high = (observed / expected * math.exp(sign * margin) for sign in (-1, 1))
     risk = replace(risk, observed_over_expected=Coefficient(observed / expected, low, high))
     return replace(report, unbinned=replace(unbinned, risk=risk))

@@ -40,6 +40,9 @@ class VotesPart(OutcomePart):
             return f"the vote shares of {items}"
         return f"{plural(round(self.n_votes), 'vote')} on {items}"
 
+    def figures(self) -> dict[str, float | None]:
+        return {"Total variation": self.total_variation}
+
     def section(self, report: Report, in_full: bool) -> Section:
         floor = "" if self.total_variation_floor is None else f"; noise floor {number(self.total_variation_floor)}"
         rows = [("Total variation", number(self.total_variation), f"from each item's vote shares{floor}")]

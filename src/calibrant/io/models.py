@@ -15,7 +15,7 @@ from calibrant._base.types import Array, Paths
 from calibrant._base.wording import listed, natural, quoted
 from calibrant.data.arrays import numbered
 from calibrant.data.multilabel import MultiLabel
-from calibrant.data.names import are_numbered, folded
+from calibrant.data.names import EXPERIMENT_KEYS, are_numbered, folded
 from calibrant.data.predictions import Predictions
 from calibrant.data.scored import no_ece
 from calibrant.evaluation.parts import LEAST_ROWS
@@ -31,7 +31,6 @@ from calibrant.io.tables.source import Batch, Source
 Model = Predictions | MultiLabel
 _RUN = re.compile(r"(?<![a-z])(?:seed|run|fold|rep|repeat|trial)[-_= ]?\d+", re.IGNORECASE)
 _PART = re.compile(r"part|shard|chunk|-of-|\.parquet$", re.IGNORECASE)
-_USUAL = {"model": ("model", "model_name", "method", "checkpoint"), "run": ("seed", "random_seed", "run", "run_id")}
 _MOST_PARTS = 2000
 
 
@@ -289,7 +288,7 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
 def _usual_key(source: Source, options: ReadOptions, role: str, keys: Mapping[str, str]) -> str | None:
     """A column with a usual name for models or runs, if it has several values. Runs must have about as many rows."""
     taken = {*keys.values(), *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
-    for name in (name for name in source.names if folded(name) in _USUAL[role] and name not in taken):
+    for name in (name for name in source.names if folded(name) in EXPERIMENT_KEYS[role] and name not in taken):
         with suppress(InputError):
             parts = _partition(source, {**keys, role: name})
             sizes = [len(rows) for _, rows in parts if rows is not None]

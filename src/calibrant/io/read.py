@@ -181,6 +181,7 @@ def all_rows(opened: Table | Log) -> Predictions | MultiLabel:
         return next(iter(opened.values()))
     with _proposing(opened.source, opened.label_source, opened.options):
         rows = _read_table(opened)
+    rows.notes += opened.pooling_notes(rows.columns.get("cluster"))
     if opened.options.sites is not None:
         single_label(rows).design.has_sites = True
     return rows
@@ -299,11 +300,9 @@ def open_scores(path: Paths, options: ReadOptions) -> tuple[Source, ScoreColumns
     """A table that needs no labels, and its score columns."""
     files = named_files(path)
     _refuse_log_options(files[0], options)
-    if options.outcome_option:
-        remedy = (
-            "Save the members' mean probability, and give that." if options.member_axis is not None else "Leave it out."
-        )
-        raise InputError("it is not used where only the scores are read", remedy, argument=options.outcome_option)
+    if options.member_axis is not None:  # The other kinds of outcome describe the labels, which are not needed.
+        remedy = "Save the members' mean probability, and give that."
+        raise InputError("it is not used where only the scores are read", remedy, argument="member_axis")
     source = open_tables(files, options)
     chosen = score_columns(source, options, labels_apart=False)
     check_distinct(source, chosen.names)

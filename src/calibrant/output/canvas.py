@@ -43,6 +43,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_DRAWING.acquire, after_in_parent=_DRAWING.release, after_in_child=_DRAWING.release)
 
 
+def marker_of(k: int) -> str:
+    """The marker of the k-th line. Lines of one colour differ in it, and so do the first six in grey."""
+    return "osD^vP"[(k + k // len(PALETTE)) % 6]
+
+
 def file_format(path: PathLike) -> str:
     suffix = Path(path).suffix.lower().lstrip(".")
     if suffix not in _OPTIONS:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 _NOT_MEASURED = {"settings", "binning", "columns", "findings", "confidence_level"}
+_OF_IDS = "cases", "each"  # Named as the files are, which is often after patients.
 _BOOKKEEPING = "p_values", "left_out", "adjusted_p_values"
 _SIGNS = str.maketrans({"<": "lt", ">": "gt", "≤": "le", "≥": "ge", "+": "plus"})
 
@@ -38,7 +39,7 @@ def _cells(value: Any, path: tuple[str, ...], into_mappings: bool) -> Iterator[t
     elif (fields := _fields(value)) is not None:
         for name, item in fields.items():
             yield from _cells(item, path if name == "value" and path else (*path, name), into_mappings)
-    elif into_mappings and isinstance(value, Mapping):
+    elif into_mappings and isinstance(value, Mapping) and path[-2:] != _OF_IDS:
         for key, item in value.items():
             yield from _cells(item, (*path, str(key)), into_mappings)
 

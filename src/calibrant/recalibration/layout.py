@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from calibrant._base.wording import level, number, plural, shortened, span
 from calibrant.comparison.compare import Difference
 from calibrant.comparison.layout import MEASURES
-from calibrant.evaluation.phrases import interval_words, labels_words, subtitle
+from calibrant.evaluation.phrases import interval_words, labels_words, row_count, subtitle
 from calibrant.evaluation.plots import DIAGRAM_SIZE, report_diagram, small_diagram, small_multiples
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 
@@ -87,7 +87,7 @@ def group_table(result: Recalibration) -> Table:
     rows = [
         (
             name,
-            f"{before.n:,}",
+            f"{row_count(before):,}",
             number(before.ece.value),
             number(after.ece.value),
             interval_words(after.ece),

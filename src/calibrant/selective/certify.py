@@ -111,7 +111,11 @@ class Answers:
             return replace(cls.of(predictions.ranked), sureness=predictions.sureness, sign=SIGNS[predictions.kind])
         if predictions.by is not None:
             problem = "one threshold is set for all rows, and its risk can be higher within a group"
-            raise InputError(problem, "Leave out the groups, or give one group's rows at a time.", argument="by")
+            raise InputError(
+                problem,
+                "Leave out the groups, or give one group's rows at a time.",
+                argument=predictions.design.by_option,
+            )
         pairs, weights = predictions.pairs, predictions.weights
         is_weighted = weights is not None and bool(weights.min() < weights.max())
         weights, clusters, n_clusters = weights if is_weighted else None, None, None

@@ -104,7 +104,9 @@ class Cases:
             raise InputError("a sensitivity needs each case's risk of one event", remedy, argument="min_sensitivity")
         if rows.by is not None:
             problem = "one threshold is set for all rows, and its sensitivity can be lower within a group"
-            raise InputError(problem, "Leave out the groups, or give one group's rows at a time.", argument="by")
+            raise InputError(
+                problem, "Leave out the groups, or give one group's rows at a time.", argument=rows.design.by_option
+            )
         if rows.weights is not None and rows.weights.min() < rows.weights.max():
             problem = (
                 "no sensitivity can be guaranteed from censored or weighted rows, since one unseen may outweigh all"

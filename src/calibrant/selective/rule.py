@@ -131,6 +131,8 @@ class DecisionRule:
     def _rows(self, probs: Any, logits: Any, confidence: Any, classes: Any) -> Predictions:
         """The scores as the threshold saw them, beside labels that are never looked at."""
         reader, kind = self.reader, self.reader.kind
+        if self.action == "refer" and kind == "probs" and probs is None and logits is None:
+            probs, confidence = confidence, None  # Such a rule takes one number for each row, which is its risk.
         scores, places, _ = reader._read(probs, logits, confidence, classes, None)
         if self.calibrator is not None:
             scores = Scores(reader._recalibrated(scores, places), FLOAT64)

@@ -113,7 +113,7 @@ def apply_to_file(calibrator: Calibrator, path: Path, out: Path, options: ReadOp
 
 def _are_fitted_rows(calibrator: Calibrator, source: Source, path: Path, options: ReadOptions, n: int) -> bool:
     """By the labels, if the file has any. They are read only where the count of rows allows it."""
-    may_differ = options.drop_missing or options.ignore_index is not None or options.class_axis is not None
+    may_differ = options.drop_missing or {options.ignore_index, options.class_axis, options.outcome_option} != {None}
     if (n != calibrator.n and not may_differ) or not all(part.path.is_file() for part in source.parts or (source,)):
         return False
     fitted = next(iter(calibrator.labels.values()), calibrator)
@@ -141,9 +141,8 @@ def refuse_idle_options(calibrator: Calibrator, options: ReadOptions, prior: str
         raise InputError("every row is recalibrated", f"Leave out {option('mask')}.")
     for keyword in ("by", "cluster", "label_file"):
         if getattr(options, keyword) is not None and not (keyword == "by" and calibrator.groups):
-            raise InputError(
-                f"every row is recalibrated in the same way, whatever {option(keyword)} says", "Leave it out."
-            )
+            given = option("sites" if keyword == "by" and options.sites else keyword)
+            raise InputError(f"every row is recalibrated in the same way, whatever {given} says", "Leave it out.")
     if options.weight is not None and prior != "estimate":
         raise InputError(f"weights count only towards {option('prior', 'estimate')}", f"Leave out {option('weight')}.")
 

@@ -16,6 +16,7 @@ from calibrant.data.cases import as_rows
 from calibrant.data.design import repeated_id_note
 from calibrant.data.multilabel import MultiLabel
 from calibrant.data.names import (
+    EXPERIMENT_KEYS,
     YES_OR_NO,
     are_numbered,
     class_suffixes,
@@ -468,3 +469,12 @@ class Table(NamedTuple):
     schema: Schema
     options: ReadOptions
     has_mask_file: bool
+
+    def pooling_notes(self, cluster: Any) -> tuple[str, ...]:
+        """What to say of a table that holds several runs. One that holds several models is refused."""
+        usual = {name for names in EXPERIMENT_KEYS.values() for name in names}
+        if usual.isdisjoint(map(folded, self.source.names)):
+            return ()
+        from calibrant.io.tables.long import pooling_notes
+
+        return pooling_notes(self.source, self.schema, cluster)

@@ -159,7 +159,10 @@ class Stream:
 
     def _settle(self, contents: Contents) -> bool:
         """Take in the contents of every piece, and say whether that changed how rows are read."""
+        was_settled = self._is_settled
         before, self.schema, self._is_settled = self.schema, self.schema.having_seen(contents), True
+        if self.schema.repeated_id is not None and self._table is not None and not was_settled:
+            self._table.pooling_notes(self.schema.repeated_id)
         return self.schema != before
 
     @cached_property

@@ -13,7 +13,7 @@ from calibrant._base.errors import InputError, option
 from calibrant.data.names import is_usual
 from calibrant.data.predictions import Predictions
 from calibrant.io.files import File, expand
-from calibrant.io.options import ReadOptions
+from calibrant.io.options import FeatureOptions, ReadOptions
 
 
 def files_in(paths: Sequence[Path], endings: Collection[str]) -> list[Path]:
@@ -99,6 +99,8 @@ def read_images(files: Sequence[File], name: str, options: ReadOptions) -> Predi
 
 
 def refuse_other_options(options: ReadOptions, taken: Collection[str], what: str) -> None:
+    if isinstance(options, FeatureOptions):
+        raise InputError(f"{what} have no other columns to search", f"Report on their groups with {option('by')}.")
     for field in fields(options):
         if field.name not in taken and getattr(options, field.name) != field.default:
             raise InputError(f"{option(field.name)} is not for {what}", "Leave it out.")
