@@ -44,7 +44,7 @@ def test_models_of_the_same_rows_are_not_pooled_unasked(table, run, command):
 def test_a_streamed_table_of_models_is_refused_too(table, run, monkeypatch):
     stacked(table, "model").write_parquet("long.parquet")
     monkeypatch.setattr("calibrant.io.jobs.report.surely_fits", lambda *_: False)
-    monkeypatch.setattr("calibrant.io.tables.pieces.Pieces.is_large", True)
+    monkeypatch.setattr("calibrant.io.tables.pieces.Pieces.share_of_memory", 2)
     monkeypatch.setattr("calibrant.io.jobs.report.all_rows", None)
     assert "'model' names 2 models" in run("report", "long.parquet")[2]
 
@@ -94,6 +94,42 @@ def test_the_csv_has_the_differences(table, n_runs):
     assert overall["brier_difference"] == approx(np.mean((low - y) ** 2 - (p - y) ** 2))
     assert overall["brier_difference_low"] < overall["brier_difference"] < overall["brier_difference_high"]
     assert first_site["ece_difference"] == approx(cb.ece(y[::3], low[::3]) - cb.ece(y[::3], p[::3]))
+
+
+def test_the_mean_over_labels_borrows_no_figure_from_one_label(table):
+    y = np.column_stack([table["label"], table["status"]])
+    report = cb.evaluate(cb.MultiLabel(y, table.select("prob", "low").to_numpy()))
+    mean, first, _ = pl.read_csv(cb.results_table(report).to_csv().encode()).to_dicts()
+    for name in ("events", "intercept", "auroc_low", "sensitivity_at_0.5"):
+        assert mean[name] is None
+        assert first[name] is not None
+
+
+def test_runs_are_seen_when_models_differ_in_size(table):
+    runs = stacked(table, "seed")
+    frame = pl.concat(
+        [runs.with_columns(model=pl.lit("a")), runs.filter(pl.col("id") < 200).with_columns(model=pl.lit("b"))]
+    )
+    assert {name: list(own) for name, own in cb.read_models(frame).items()} == {"a": ["m1", "m2"], "b": ["m1", "m2"]}
+
+
+def test_the_papers_table_has_the_range_at_a_new_site(table):
+    report = cb.evaluate(cb.read(table, sites="site"))
+    shift = report.sites.intercept
+    assert f"range at a new site | {shift.low:.3f} to {shift.high:.3f}" in cb.results_table(
+        report
+    ).to_markdown().replace("\\", "")
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y", "%d/%m/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y"])
+def test_a_scan_reads_dates_as_people_write_them(table, spelling):
+    days = table.select(seen=pl.date(2025, 1, 1) + pl.duration(days=pl.col("id") // 3))
+    rows = cb.Predictions(table["label"], np.where(table["id"] >= 450, table["prob"] ** 4, table["prob"]))
+    texts = [
+        [segment.text for segment in cb.scan(rows, features=own).segments]
+        for own in (days, days.select(pl.col("seen").dt.strftime(spelling)))
+    ]
+    assert texts == [["seen is after 2025-05-30"]] * 2
 
 
 def test_detectors_are_compared_with_their_recall(table, run):

@@ -158,8 +158,8 @@ def _table(results: ResultsTable) -> Table:
         figures["SKCE"] = ["" if r.whole_vector_skce is None else number(r.whole_vector_skce, decimals) for r in rows]
         figures["Vector p"] = ["" if r.whole_vector_skce is None else _p_cell(r.whole_vector_p_value) for r in rows]
     figures["Joint p"] = [_p_cell(row.p_value) for row in rows]
-    if all(row.events is not None for row in rows):
-        figures["Events"] = [f"{row.events:,}" for row in rows]
+    if all(row.events is not None or row.label for row in rows):
+        figures["Events"] = ["" if row.events is None else f"{row.events:,}" for row in rows]
     for heading, estimates in (("Slope", [r.slope for r in rows]), ("O/E", [r.observed_over_expected for r in rows])):
         if any(estimates):
             figures[heading] = [_with_interval(estimate) for estimate in estimates]

@@ -7,10 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.wording import level, percent, shortened
-from calibrant.evaluation.layout_risk import sites_summary
+from calibrant.evaluation.layout_risk import pooled_figures, sites_summary
 from calibrant.evaluation.phrases import predicted_risk
 from calibrant.evaluation.risk_figures import (
     Bounded,
+    Figure,
     bracketed,
     decimals_for,
     figures_of,
@@ -64,6 +65,8 @@ def risk_table(
             *blank,
         ]
     )
+    across = [_across_sites(report, decimals) for report in reports.values()]
+    rows += [[name, *(own.get(name, "") for own in across), *blank] for name in {k: 0 for own in across for k in own}]
     header = ["Measure", *(name or "Estimate" for name in reports), *differences]
     if len(header) > _MOST_ACROSS + 1:
         header, *rows = map(list, zip(["Model", *header[1:]], *rows, strict=True))
@@ -91,6 +94,16 @@ def _counts(report: Report, decimals: int) -> dict[str, str]:
     return cells | {
         name: percent(rate, max(decimals_for("ici", report, decimals) - 2, 0)) for name, rate in rates.items()
     }
+
+
+def _across_sites(report: Report, decimals: int) -> dict[str, str]:
+    if report.sites is None:
+        return {}
+    cells = {"Sites pooled": f"{report.sites.n:,}"}
+    for name, own in pooled_figures(report.sites).items():
+        cells[f"{name}, mean of sites"] = bracketed(Figure(name, own.mean, own.mean_low, own.mean_high), decimals)
+        cells[f"{name}, range at a new site"] = f"{fixed(own.low, decimals)} to {fixed(own.high, decimals)}"
+    return cells
 
 
 def paper_table(

@@ -102,7 +102,7 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
     return times
 
 
-def _from_text(text: pl.Series, period: str, date_order: str | None) -> pl.Series:
+def from_text(text: pl.Series, period: str, date_order: str | None) -> pl.Series:
     if (whole := text.cast(pl.Int64, strict=False)).count() == text.count():
         return _from_numbers(whole)
     if (numbers := text.cast(pl.Float64, strict=False)).count() == text.count():
@@ -136,12 +136,12 @@ def _times(cells: pl.Series, period: str, date_order: str | None) -> pl.Series:
     if cells.dtype == pl.String and cells.str.contains(_USUAL).all():  # Their hours are few, so each is read once.
         hours = cells.str.slice(0, 13)
         distinct = hours.unique().drop_nulls()
-        read = _from_text(distinct.str.to_lowercase(), period, date_order)
+        read = from_text(distinct.str.to_lowercase(), period, date_order)
         times, is_given = hours.replace_strict(distinct, read, default=None, return_dtype=_TIME), cells.is_not_null()
     elif cells.dtype == pl.String:
         text = cells.str.strip_chars().str.to_lowercase()
         text = text.set(text.is_in(_NONE).fill_null(False), None)
-        times, is_given = _from_text(text, period, date_order), text.is_not_null()
+        times, is_given = from_text(text, period, date_order), text.is_not_null()
     else:
         times, is_given = _from_numbers(cells), cells.cast(pl.Float64).fill_nan(None).is_not_null()
     if len(rows := (times.is_null() & is_given).arg_true()):

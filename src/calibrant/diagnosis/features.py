@@ -24,10 +24,13 @@ _MOST_LEVELS = 200
 _MOST_CODES = 32  # So few distinct numbers may stand for categories, and are also tried one by one.
 _ID_NAME = re.compile(r".*(id|key|no|nr|num|number|code|hash)")
 _DATE = r"^\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?$"
+_MAY_BE_DATE = re.compile(r"(?=.*\d{4}|\d\d?[/-]\w+[/-]\d\d\b)\w+[ /.-]\w+,?[ /.-]\d")
+_THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})+$"
 _NO_NUMBER = [*MISSING, "none", "?", ".", "-"]
 _DAY = 86_400
 
-Form = Literal["words", "flags", "numbers", "days", "seconds"]
+# The last two are days that are not written as ISO 8601 has them, with the day or the month first.
+Form = Literal["words", "flags", "numbers", "days", "seconds", "dmy", "mdy"]
 
 
 class Condition(NamedTuple):
@@ -124,8 +127,8 @@ def _in_bands(name: str, form: Form, values: Array, distinct: Array) -> Feature:
     def shown(value: float) -> str:
         if form in ("flags", "numbers"):
             return f"{value:.15g}" if form == "numbers" else str(bool(value)).lower()
-        moment = datetime(1970, 1, 1) + timedelta(**{form: value})
-        return str(moment.date() if form == "days" else moment)
+        moment = datetime(1970, 1, 1) + timedelta(seconds=value if form == "seconds" else value * _DAY)
+        return str(moment if form == "seconds" else moment.date())
 
     places = np.arange(1, _PARTS) * (len(values) - 1) // _PARTS
     # A value that fills the top eighth is parted from those below it.
@@ -175,6 +178,21 @@ def _is_word(cell: object) -> bool:
     return (text := str(cell).strip().lower())[:1].isalpha() and text not in (*_NO_NUMBER, "inf")
 
 
+def _date_order(sample: pl.Series) -> Form | None:
+    """For dates such as 1/31/2025 or 31 Jan 2025, if their order is not in doubt."""
+    first = next((text for cell in sample[:20] if (text := str(cell or "").strip())), "")
+    if re.match(_DATE, first) or not _MAY_BE_DATE.search(first):
+        return None
+    from calibrant.data.times import date_order_signs
+
+    cells = _words(sample).drop_nulls()
+    if (signs := date_order_signs(cells)) is not None and len(signs) != 1:
+        return None
+    order: Form = "mdy" if signs is not None and signs[0] else "dmy"
+    is_read = ~np.isnan(_numbers(cells, order)) | cells.str.to_lowercase().is_in(_NO_NUMBER).to_numpy()
+    return order if is_read.all() else None
+
+
 def _form(sample: pl.Series) -> Form:
     if sample.dtype.is_numeric() or sample.dtype == pl.Duration:
         return "numbers"
@@ -183,6 +201,8 @@ def _form(sample: pl.Series) -> Form:
     if sample.dtype == pl.Boolean:
         return "flags"
     if sample.dtype not in (pl.Date, pl.Datetime):
+        if (order := _date_order(sample)) is not None:
+            return order
         if _is_word(sample[0]):
             return "words"
         cells = _words(sample.unique()).drop_nulls()
@@ -193,6 +213,9 @@ def _form(sample: pl.Series) -> Form:
             # 007 is a name, and so are versions 1.1 and 1.10.
             numbers = _numbers(cells, "numbers")
             is_name = np.isnan(numbers).any() or cells.str.contains(r"^0\d").any()
+            # Beside 987, the comma in 1,234 may mark thousands.
+            has_comma = cells.str.contains(",", literal=True)
+            is_name = is_name or (has_comma.n_unique() > 1 and (has_comma == cells.str.contains(_THOUSANDS)).all())
             return "words" if is_name or (len(np.unique(numbers)) < len(cells) <= _MOST_CODES) else "numbers"
     seconds = _numbers(sample, "seconds")
     seconds = seconds[~np.isnan(seconds)]
@@ -210,6 +233,10 @@ def _numbers(column: pl.Series, form: Form) -> Array:
             column = _words(column).str.replace(",", ".", literal=True)
         is_plain = column.dtype in (pl.Float32, pl.Float64, pl.Int64, pl.Int32)
         return (column if is_plain else column.cast(pl.Float64, strict=False)).to_numpy()
+    if form in ("dmy", "mdy"):
+        from calibrant.data.times import from_text
+
+        column, form = from_text(_words(column).str.to_lowercase(), "day", form), "days"
     if column.dtype not in (pl.Date, pl.Datetime):
         text = _words(column).str.replace("T", " ", literal=True).str.head(19)
         rest = pl.lit("0000-01-01 00:00:00").str.slice(pl.lit(text.str.len_chars()))

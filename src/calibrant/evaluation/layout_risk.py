@@ -124,7 +124,7 @@ def _referral(report: Report) -> Section:
     return Section("Acting on the risk", [note, Table(header, rows, "r" * len(header)), decision_chart({"": report})])
 
 
-def _pooled_figures(sites: Sites) -> dict[str, BetweenSites]:
+def pooled_figures(sites: Sites) -> dict[str, BetweenSites]:
     named = {"Intercept": sites.intercept, "O/E": sites.observed_over_expected, "Slope": sites.slope}
     return {name: figure for name, figure in named.items() if figure is not None}
 
@@ -138,7 +138,7 @@ def _pooled_table(report: Report, sites: Sites) -> Table:
             fixed(own.tau2, 3),
             f"{fixed(own.low, 2)} to {fixed(own.high, 2)}",
         )
-        for name, own in _pooled_figures(sites).items()
+        for name, own in pooled_figures(sites).items()
     ]
     at_new = f"New site ({level(report.settings.confidence_level)} range)"
     return Table(("Measure", "Sites", _heading(report, "Mean"), "tau²", at_new), rows)
@@ -168,7 +168,7 @@ def _sites(report: Report, sites: Sites) -> Section:
         "may be off there. A site's estimate is shrunken towards the mean, the more so the smaller the site. "
         f"For O/E, tau² is on the log scale. {small_sites_words(sites)}"
     )
-    figures, largest = _pooled_figures(sites), set(sorted(sites.rows, key=lambda n: -sites.rows[n])[:_MOST_SITES])
+    figures, largest = pooled_figures(sites), set(sorted(sites.rows, key=lambda n: -sites.rows[n])[:_MOST_SITES])
     rows = [
         (
             shortened(name, 24),

@@ -286,14 +286,16 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
 
 
 def _usual_key(source: Source, options: ReadOptions, role: str, keys: Mapping[str, str]) -> str | None:
-    """A column with a usual name for models or runs, if it has several values. Runs must have about as many rows."""
+    """A column with a usual name for models or runs, if it has several values. Some runs must be alike in size."""
     taken = {*keys.values(), *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
     for name in (name for name in source.names if folded(name) in EXPERIMENT_KEYS[role] and name not in taken):
         with suppress(InputError):
             parts = _partition(source, {**keys, role: name})
-            sizes = [len(rows) for _, rows in parts if rows is not None]
-            are_even = min(sizes) >= max(LEAST_ROWS, 0.5 * max(sizes))
-            if len({names[role] for names, _ in parts}) > 1 and (role == "model" or are_even):
+            sizes: dict[str | None, list[int]] = {}
+            for names, rows in parts:
+                sizes.setdefault(names.get("model"), []).append(0 if rows is None else len(rows))
+            are_runs = any(sum(n >= max(LEAST_ROWS, 0.5 * max(own)) for n in own) > 1 for own in sizes.values())
+            if len({names[role] for names, _ in parts}) > 1 and (role == "model" or are_runs):
                 return name
     return None
 
