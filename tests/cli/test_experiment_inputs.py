@@ -132,6 +132,14 @@ def test_a_scan_reads_dates_as_people_write_them(table, spelling):
     assert texts == [["seen is after 2025-05-30"]] * 2
 
 
+def test_panels_are_stacked_to_fit_a_column_or_refused(table):
+    report = cb.evaluate(table["label"], table["prob"], by=table["site"])
+    with pytest.raises(cb.InputError, match=r"3 panels would be too small to read.* 3\.4 by 5\.8 inches"):
+        report.plot("groups.svg", figure="groups", size=(3.4, 3.4))
+    figure = report.plot("groups.svg", figure="groups", size=(3.4, 5.8))
+    assert figure.axes[0].get_subplotspec().get_geometry()[:2] == (3, 1)
+
+
 def test_detectors_are_compared_with_their_recall(table, run):
     boxes = [{"image_id": k, "category_id": 1, "bbox": [0, 0, 9, 9]} for k in range(40)]
     truth = {"images": [{"id": k} for k in range(40)], "categories": [{"id": 1, "name": "cat"}], "annotations": boxes}

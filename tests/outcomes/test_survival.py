@@ -145,7 +145,7 @@ def test_every_command_takes_it_or_refuses_it(run, run_json, tmp_path):
     assert [run("check", path, *OPTIONS, "--max-ece", 0.1)[0] for path in (a, b)] == [0, 1]
     assert run_json("fit", b, *OPTIONS, "-o", tmp_path / "c.json")["findings"][0]["kind"] == "helped"
     assert "--time goes with --horizon" in run("report", a, "--time", "years")[2]
-    assert "--time: it is not used" in run("apply", tmp_path / "c.json", a, *OPTIONS, "-o", tmp_path / "d.csv")[2]
+    assert run_json("apply", tmp_path / "c.json", a, *OPTIONS, "-o", tmp_path / "d.csv")["n"] == 2000
     assert "Kaplan-Meier" in cb.methods_paragraph(cb.evaluate(rows_of(frame)))
     with pytest.raises(cb.InputError, match="not added up in batches"):
         cb.Accumulator().update(rows_of(frame))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from calibrant.diagnosis.scan import Scan
     from calibrant.diagnosis.search import Segment
 
+_EFFECT = "An effect is the observed rate less the predicted, shrunk to allow for the search."
 _READING = (
     "A segment is reported only if the model is off in it, and by more than the calibration curve of all the rows "
     "explains. Its rows are then set aside, and the search runs again. The gap is the observed rate less the predicted "
@@ -55,7 +56,7 @@ def _document(scan: Scan, closing: list[Section]) -> Document:
     skipped = "; ".join(f"{listed(names)} ({reason})" for reason, names in by_reason.items())
     notes = [f"Searched {listed(scan.features, 20)}.", *([f"Skipped {skipped}."] if skipped else [])]
     blocks: list[Block] = [Bullets([finding.text for finding in scan.findings])]
-    blocks += [chart(scan), _table(scan)] if scan.segments else []
+    blocks += [chart(scan), _table(scan), _EFFECT] if scan.segments else []
     kinds = ", weighted" * scan.is_weighted + ", in clusters" * scan.is_clustered
     rates = f"{_rate(scan.predicted)} predicted and {_rate(scan.observed)} observed in all"
     return Document(
@@ -87,13 +88,16 @@ def chart(scan: Scan) -> Chart:
 def _draw(scan: Scan, ax: Axes) -> None:
     tidy(ax, 10)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    labels = []
+    labels, is_narrow = [], ax.bbox.width < 3.5 * ax.figure.dpi
+    others = ", not above" if is_narrow else ", not in those above"
     for place, segment in enumerate(scan.segments):
         colour = VERMILION if segment.direction == "too high" else BLUE
         ax.plot([segment.low, segment.high], [place, place], color=colour, linewidth=2)
         ax.plot(segment.effect, place, "o", color=colour, markersize=7)
-        words = textwrap.fill(printable(segment.text), 36, max_lines=2, placeholder="...")
-        labels.append(f"{words}\n{plural(segment.n, 'row')}{', not in those above' * bool(segment.n_earlier)}")
+        words = textwrap.fill(
+            printable(segment.text), 22 if is_narrow else 36, max_lines=3 if is_narrow else 2, placeholder="..."
+        )
+        labels.append(f"{words}\n{plural(segment.n, 'row')}{others * bool(segment.n_earlier)}")
     gaps = [*(s.observed - s.predicted for s in scan.segments), scan.observed - scan.predicted]
     ax.plot(gaps, range(len(gaps)), "|", color=INK, markersize=13, markeredgewidth=1.3, label="Gap as observed")
     if scan.segments:
@@ -104,15 +108,16 @@ def _draw(scan: Scan, ax: Axes) -> None:
     ax.set_yticks(range(len(gaps)), [*labels, f"All {plural(scan.n, 'row')}"], **AS_TEXT)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    sides = (
-        ("Predicted too high", "Predicted too low")
-        if scan.view == "positive-class"
-        else ("Overconfident", "Underconfident")
-    )
+    sides = "Predicted too high", "Predicted too low"
+    if is_narrow:
+        sides = "Predicted\ntoo high", "Predicted\ntoo low"
+    elif scan.view != "positive-class":
+        sides = "Overconfident", "Underconfident"
     if scan.segments:
         ax.set_title(sides[0], loc="left", fontsize=9, color=VERMILION)
         ax.set_title(sides[1], loc="right", fontsize=9, color=BLUE)
     else:
         ax.set_title("No segment is off more than the rest", fontsize=10)
     ax.set_xlabel("Observed rate less predicted", fontsize=10)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5, frameon=False, fontsize=8, ncols=2)
+    columns = 1 if is_narrow else 2
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.5, frameon=False, fontsize=8, ncols=columns)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import math
 import os
 import threading
 import warnings
@@ -36,6 +37,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "tiff": {"pil_kwargs": {"compression": "tiff_lzw"}},
 }
 _SMALLEST_FONT = 6
+_WIDE_ENOUGH = 2.8  # Inches, for any panel's caption in that font.
 _LEAST_INCHES, _MOST_INCHES = 1, 40
 _DRAWING = threading.RLock()  # Matplotlib's settings, fonts and parsers are shared by all threads.
 
@@ -142,7 +144,7 @@ def _new_figure(chart: Chart, with_pyplot: bool, size: tuple[float, float] | Non
     house_matplotlib()
     from matplotlib.figure import Figure
 
-    columns = min(chart.columns, len(chart.panels))
+    columns = min(chart.columns, len(chart.panels)) if size is None else _columns_within(chart, size)
     rows = -(-len(chart.panels) // columns)
     usual = chart.size[0] * columns, chart.size[1] * rows
     margins = None if with_pyplot or size else chart.margins
@@ -159,6 +161,18 @@ def _new_figure(chart: Chart, with_pyplot: bool, size: tuple[float, float] | Non
     if size:
         _fill(figure, min(size[0] / usual[0], size[1] / usual[1], 1))
     return figure
+
+
+def _columns_within(chart: Chart, size: tuple[float, float]) -> int:
+    """How many panels side by side make each the largest. Panels that could not be read are refused."""
+    count, (width, height) = len(chart.panels), chart.size
+    narrowest, lowest = min(0.65 * width, _WIDE_ENOUGH), 0.5 * height
+    across = range(1, min(max(int(size[0] / narrowest), 1), count) + 1)
+    needed = math.ceil(10 * lowest * math.ceil(count / across[-1])) / 10
+    if count > 1 and (size[0] < narrowest or size[1] < needed):
+        remedy = f"Give at least {max(size[0], narrowest):.3g} by {needed:g} inches, or leave it out."
+        raise InputError(f"{count} panels would be too small to read", remedy, argument="size")
+    return max(across, key=lambda k: min(size[0] / k / width, size[1] / math.ceil(count / k) / height))
 
 
 def _fill(figure: "Figure", shrinkage: float) -> None:
