@@ -31,6 +31,7 @@ from calibrant.io.tables.source import Batch, Source
 Model = Predictions | MultiLabel
 _RUN = re.compile(r"(?<![a-z])(?:seed|run|fold|rep|repeat|trial)[-_= ]?\d+", re.IGNORECASE)
 _PART = re.compile(r"part|shard|chunk|-of-|\.parquet$", re.IGNORECASE)
+_USUAL = EXPERIMENT_KEYS
 _MOST_PARTS = 2000
 
 
@@ -288,7 +289,7 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
 def _usual_key(source: Source, options: ReadOptions, role: str, keys: Mapping[str, str]) -> str | None:
     """A column with a usual name for models or runs, if it has several values. Some runs must be alike in size."""
     taken = {*keys.values(), *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
-    for name in (name for name in source.names if folded(name) in EXPERIMENT_KEYS[role] and name not in taken):
+    for name in (name for name in source.names if folded(name) in _USUAL[role] and name not in taken):
         with suppress(InputError):
             parts = _partition(source, {**keys, role: name})
             sizes: dict[str | None, list[int]] = {}

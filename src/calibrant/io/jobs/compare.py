@@ -11,11 +11,11 @@ import numpy as np
 from calibrant._base.errors import NoRowsError, option
 from calibrant.comparison.check import Check, Limits, check, gate
 from calibrant.comparison.compare import Comparison, _on_one_view, compare, starting_with
-from calibrant.data.names import EXPERIMENT_KEYS, folded
+from calibrant.data.names import folded
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Request
 from calibrant.io.formats import Log
-from calibrant.io.models import Layout, _Stored, files_of, read_stored
+from calibrant.io.models import _USUAL, Layout, _Stored, files_of, read_stored
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import may_be_large, open_input, read_models
 from calibrant.io.tables.assembly import Table
@@ -95,7 +95,7 @@ def _in_pieces(
     columns = {folded(name) for own in tables.values() if isinstance(own, Table) for name in own.source.names}
 
     def obstacle(firsts: list[Any]) -> str | None:
-        if layout.run is None and columns & set(EXPERIMENT_KEYS["run"]):
+        if layout.run is None and columns & set(_USUAL["run"]):
             return f"a column of runs, unlike {option('run', 'none')},"
         return _obstacle(options, binning, firsts)
 
