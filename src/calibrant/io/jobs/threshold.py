@@ -51,7 +51,8 @@ def _streams(inputs: Sequence[tuple[Path, ReadOptions]], calibrator: Calibrator 
     options = inputs[0][1]
     if not may_be_large([path for path, _ in inputs]):
         return []
-    if options.score or options.uncertainty or isinstance(calibrator, ScoreCalibrator):
+    is_for_replies = calibrator is not None and calibrator.source is not None
+    if options.score or options.uncertainty or isinstance(calibrator, ScoreCalibrator) or is_for_replies:
         return []
 
     def obstacle(firsts: list[Any]) -> str | None:

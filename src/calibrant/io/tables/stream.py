@@ -90,7 +90,8 @@ class Stream:
         return f"input with over {_MOST_LABELS} labels" if len(self.first.names) > _MOST_LABELS else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_all_labels"} | {"_table": None}
+        kept = {name: value for name, value in vars(self).items() if name not in ("_all_labels", "first")}
+        return kept | {"_table": None}
 
     @cached_property
     def _all_labels(self) -> Batch:
