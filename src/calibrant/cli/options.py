@@ -162,4 +162,4 @@ class Commands(App):
             if name in shared and name not in refused:
                 shared[name].parameter = Parameter.combine(shared[name].parameter, group)
                 shown.append(shared[name])
-        return ArgumentCollection(shown)
+        return ArgumentCollection(shown)  # type: ignore[no-untyped-call]
