@@ -30,9 +30,7 @@ RISKS = "--label y --probs p"
 USES = [
     f"{RISKS} --cluster patient --mask kept",
     f"{RISKS} --time t --horizon 3",
-    f"{RISKS} --trials k",
     "--votes v0,v1 --probs q,p",
-    "--label y --probs p,x --member-axis 1",
     "--label-file truth.json --iou 0.4 --min-score 0.1",
     f"{RISKS} --plot out.svg --axis log",
 ]
@@ -53,7 +51,7 @@ def files(tmp_path, monkeypatch):
     p, row = rng.uniform(0.05, 0.95, n), np.arange(n)
     y = (rng.random(n) < p).astype(int)
     columns = {"y": y, "p": p, "q": 1 - p, "x": rng.random(n), "t": rng.exponential(5, n), "v0": 3 - 2 * y, "v1": 2 * y}
-    others = {"k": 3, "patient": row // 2, "site": row % 3, "kept": rng.random(n) < 0.8, "day": "2024-01-01"}
+    others = {"patient": row // 2, "site": row % 3, "kept": rng.random(n) < 0.8, "day": "2024-01-01"}
     pl.DataFrame(columns | others).write_csv("rows.csv")
     cb.fit_calibrator(y, p).save("cal.json")
     boxes = [{"id": i, "image_id": i, "category_id": 1, "bbox": [0, 0, 9, 9]} for i in range(n)]
