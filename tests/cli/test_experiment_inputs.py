@@ -49,6 +49,27 @@ def test_a_streamed_table_of_models_is_refused_too(table, run, monkeypatch):
     assert "'model' names 2 models" in run("report", "long.parquet")[2]
 
 
+def test_a_log_of_several_models_is_refused_too(table, run):
+    reply = pl.format("Answer: A\nConfidence: {}%", (100 * pl.col("prob")).cast(pl.Int64))
+    log = stacked(table, "model").select("id", "model", response=reply, correct="label")
+    log.write_ndjson("two.jsonl")
+    log.filter(model="m1").write_ndjson("one.jsonl")
+    assert "'model' names 2 models" in run("report", "two.jsonl")[2]
+    for arguments in (["one.jsonl"], ["two.jsonl", "--by", "model"], ["two.jsonl", "--cluster", "id"]):
+        assert run("report", *arguments)[0] == 0
+    assert run("compare", "two.jsonl", "--model", "model")[0] == 0
+
+
+def test_a_figures_options_need_a_figure(table, run):
+    assert "--size: it shapes the figure of --plot" in run("report", "wide.csv", "--size", "3.4,3.4")[2]
+
+
+def test_hundreds_of_numbered_sites_are_not_taken_for_a_measurement(table):
+    frame = table.select("label", "prob", site=pl.col("id") // 4)
+    assert cb.evaluate(cb.read(frame, by="site")).notes
+    assert not cb.evaluate(cb.read(frame, sites="site")).notes
+
+
 def test_what_is_pooled_is_said(table):
     def notes(frame, **options):
         return " ".join(cb.read(frame, **options).notes)

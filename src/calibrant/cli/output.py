@@ -45,10 +45,15 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(target)
 
 
-def check_output(output: OutputFlags, inputs: Iterable[Path | None], *other_targets: Path | None) -> None:
+def check_output(
+    output: OutputFlags, inputs: Iterable[Path | None], *other_targets: Path | None, draws: bool = False
+) -> None:
+    """`draws` says that one of the other targets is a figure."""
     if output.json and output.markdown:
         raise InputError("--json and --markdown both replace the summary", "Choose one.")
-    output.look()
+    if output.look() and output.plot is None and not draws:
+        argument = "size" if output.size else "limits" if output.limits else "axis"
+        raise InputError("it shapes the figure of --plot, and there is none", "Pass --plot FILE.", argument=argument)
     if output.plot is not None:
         from calibrant.output.canvas import file_format
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option
+from calibrant._base.errors import InputError, option, spelled
 from calibrant._base.types import Array
 from calibrant._base.wording import level, plural, span
 from calibrant.data.design import cluster_numbers
@@ -14,7 +14,7 @@ from calibrant.data.predictions import Predictions
 from calibrant.data.rows import Pairs
 from calibrant.data.votes import Votes
 from calibrant.evaluation.builder import Request
-from calibrant.evaluation.groups import Groups
+from calibrant.evaluation.groups import Groups, many_numbers
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
@@ -137,7 +137,9 @@ def with_sites(report: Report, rows: Predictions, request: Request) -> Report:
         f"{span(sites.observed_over_expected.low, sites.observed_over_expected.high, 2)} times the predicted events "
         f"({level(request.confidence_level)} range, from {plural(sites.n, 'site')})."
     )
-    return replace(report, sites=sites, findings=(*report.findings, Finding("new-site", text)))
+    of_numbers = {spelled(note, route) for note in many_numbers(list(report.groups)) for route in ("files", "arrays")}
+    notes = tuple(note for note in report.notes if note not in of_numbers)  # Sites' numbers are codes.
+    return replace(report, sites=sites, notes=notes, findings=(*report.findings, Finding("new-site", text)))
 
 
 def sites_of(predictions: Predictions, groups: Groups, confidence_level: float) -> Sites:

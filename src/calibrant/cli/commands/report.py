@@ -64,7 +64,9 @@ def report(
     check_settings(bins, confidence_level)
     if figure != "reliability" and output.plot is None:
         raise InputError("there is no file to write it to", f"Pass {option('plot', 'FILE')}.", argument="figure")
-    check_output(output, input_files(files, reading), plot_classes, plot_groups)
+    check_output(
+        output, input_files(files, reading), plot_classes, plot_groups, draws=bool(plot_classes or plot_groups)
+    )
     with _workers(scheduler) as workers:
         result = report_on_files(
             files,

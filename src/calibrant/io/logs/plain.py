@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import cluster_candidates, folded, usual_names
+from calibrant.data.names import EXPERIMENT_KEYS, cluster_candidates, folded, usual_names
 from calibrant.io.files import File
 from calibrant.io.formats import LOGPROB_FIELDS, REPLY_FIELDS, SAMPLE_FIELDS, has_scores
 from calibrant.io.json_records import Block, dig, record_blocks, typical_record
@@ -41,6 +41,7 @@ _TRUTH = re.compile(
     r"(?:expected|gold|golden|true|correct|reference|ground_truth|target|ideal)(?:_(?:answer|output|response|completion|text|label|choice|option|letter)s?)?|answer_key"
 )
 _HARMLESS = {"question", "prompt", "input", "model"}  # Fields that cannot be the true answer.
+_QUESTIONS_FOLLOWED = 1000
 _ECHO_SHARE, _ECHO_ROWS = 0.95, 20  # A field that equals so many of the model's answers may just be those answers.
 
 
@@ -70,6 +71,11 @@ class _Reader:
         self.has_spare_fields = bool(record.keys() - {*self.names.values(), *self.other_ids, self.ending} - _HARMLESS)
         self.has_replies = "samples" not in self.names or bool(self.names.keys() & {"reply", "predicted", "logprobs"})
         self.form = form_of(dig(record, self.names["logprobs"])) if "logprobs" in self.names else None
+        # The field of each record's model, unless it is read for another use; and the models of some questions.
+        is_free = "id" in self.names and self.settings.is_graded and options.cluster is None
+        usual = (name for name in record if folded(name) in EXPERIMENT_KEYS["model"] and isinstance(record[name], str))
+        self.model = next((name for name in usual if is_free and name not in self.settings.fields.values()), None)
+        self.models: dict[str, set[str]] = {}
 
     def _fields(self, block: Block) -> Columns:
         """By role."""
@@ -79,6 +85,7 @@ class _Reader:
             self.form = form_of(next(filter(None, block.fields({names["logprobs"]: Any})[names["logprobs"]]), None))
         names |= dict(zip(OTHER_IDS, self.other_ids, strict=False))
         names |= {"ending": self.ending} if self.ending else {}
+        names |= {"model": self.model} if self.model else {}
         shapes = {"samples": _SAMPLE_LIST, "logprobs": self.form or NUMBERS}
         found = block.fields({name: shapes.get(role, Any) for role, name in names.items()})
         return {role: found[name] for role, name in names.items()}
@@ -95,6 +102,8 @@ class _Reader:
             numbers = enumerate(zip(questions, given["unnamed"], strict=True), self.count + 1)
             questions = [f"record {number}" if is_unnamed else question for number, (question, is_unnamed) in numbers]
         self.count += size
+        if self.model:
+            self._follow_models(questions, given.pop("model"))
         if self.key is not None:
             rows = {place: row for place, row in enumerate(self.key.find(questions)) if row is not None}
             ledger.left_out["not in the answer key"] += size - len(rows)
@@ -108,6 +117,15 @@ class _Reader:
             ledger.expect_votes(questions)
             named = {role: given[role] for role in given if role in (*self.settings.fields, *OTHER_IDS, "unnamed")}
             ledger.add(questions, self._columns(given, questions) | named | {"file": str(block.file)})
+
+    def _follow_models(self, questions: list[Any], models: list[Any]) -> None:
+        if not self.models:
+            self.models = {str(question): set() for question in questions[:_QUESTIONS_FOLLOWED]}
+        elif models.count(models[0]) == len(models) and all(str(models[0]) in own for own in self.models.values()):
+            return
+        for question, model in zip(map(str, questions), models, strict=True):
+            if model is not None and question in self.models:
+                self.models[question].add(str(model))
 
     def _columns(self, given: Columns, questions: list[Any]) -> Columns:
         ledger, columns = self.ledger, {}
@@ -157,6 +175,12 @@ class _Reader:
     def finish(self) -> None:
         if self.key is not None:
             self.key.finish()
+        if self.model and 2 * sum(len(own) > 1 for own in self.models.values()) > len(self.models):
+            from calibrant.io.tables.long import several_models
+
+            raise several_models(
+                self.model, len(set().union(*self.models.values())), self.names["id"], self.ledger.name
+            )
         grader = self.ledger.grader
         is_guess = self.names.get("label") == "answer" and not self.settings.options.label
         is_echo = grader.n_graded and grader.n_right >= _ECHO_SHARE * grader.n_graded

@@ -26,17 +26,23 @@ def pooling_notes(source: Source, schema: Schema, cluster: str | None) -> tuple[
         for name in (name for name in source.names if folded(name) in usual and name not in used):
             if (count := _copies(source, name, ids)) < 2:
                 continue
-            call = f"cb.compare(cb.read_models(..., {role}={name!r}))"
-            compare = by_route(call, call, f"calibrant compare {option(role, name)}")
-            remedy = f"Compare them with `{compare}`, or pass {option('by', name)}."
             if role == "model" and ids is not None and "cluster" not in schema.roles:
-                problem = (
-                    f"{quoted(name)} names {count:,} models of the same rows, and pooled figures would be no model's"
-                )
-                remedy += f" To pool them all the same, pass {option('cluster', ids)}."
-                raise InputError(problem, remedy, place=str(source.path))
-            notes.append(spelled(f"The {plural(count, role)} in {quoted(name)} are pooled. {remedy}", "command line"))
+                raise several_models(name, count, ids, str(source.path))
+            note = f"The {plural(count, role)} in {quoted(name)} are pooled. {_remedy(role, name)}"
+            notes.append(spelled(note, "command line"))
     return tuple(notes)
+
+
+def several_models(name: str, count: int, ids: str, place: str) -> InputError:
+    problem = f"{quoted(name)} names {count:,} models of the same rows, and pooled figures would be no model's"
+    remedy = f"{_remedy('model', name)} To pool them all the same, pass {option('cluster', ids)}."
+    return InputError(problem, remedy, place=place)
+
+
+def _remedy(role: str, name: str) -> str:
+    call = f"cb.compare(cb.read_models(..., {role}={name!r}))"
+    compare = by_route(call, call, f"calibrant compare {option(role, name)}")
+    return f"Compare them with `{compare}`, or pass {option('by', name)}."
 
 
 def _copies(source: Source, name: str, ids: str | None) -> int:
