@@ -12,6 +12,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def rows_in_clusters(n: int, n_clusters: int | None) -> str:
+    return plural(n, "row") + ("" if n_clusters is None else f" in {plural(n_clusters, 'cluster')}")
+
+
+def titled(title: str, link: str, name: str | None) -> str:
+    """Such as "Segments of test.csv", or only "Segments" for rows that have no name."""
+    return title if name is None else f"{title} {link} {name}"
+
+
 def quoted(value: Any) -> str:
     """A user's value as it appears in a message: escaped, and cut if long."""
     text = repr(value.item() if type(value).__module__ == "numpy" and not value.shape else value)
@@ -55,6 +64,11 @@ def number(value: float | None, decimals: int = 4) -> str:
     if 1e-12 < abs(value) < 10.0 ** (1 - decimals) or abs(value) >= 1e6:
         return f"{value:#.2g}"
     return f"{round(value, decimals) + 0.0:.{decimals}f}"
+
+
+def number_or_none(value: float | None) -> str:
+    """For a table's cell, where a figure may not apply."""
+    return "none" if value is None else number(value)
 
 
 def percent(share: float, decimals: int = 1) -> str:

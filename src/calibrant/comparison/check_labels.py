@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from calibrant._base.errors import InputError
-from calibrant._base.wording import level, listed, number, plural, shortened
+from calibrant._base.wording import level, listed, number, plural, shortened, titled
 from calibrant.comparison import layout_check
 from calibrant.comparison.check import Check, outcome_of
 from calibrant.comparison.criteria import Criterion, Status
 from calibrant.data.multilabel import MultiLabel
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.multilabel import Macro, macro_of
-from calibrant.evaluation.phrases import labels_words
+from calibrant.evaluation.phrases import PAGE_LABELS, SUMMARY_LABELS, labels_words, notes_of
 from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
 from calibrant.output.result import Result
 from calibrant.stats.binning import Binning, check_size
-
-_SUMMARY_ROWS, _PAGE_ROWS = 15, 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,16 +42,14 @@ class MultiLabelCheck(Result):
         return self.status == "pass"
 
     def _summary(self) -> Document:
-        return self._document(_SUMMARY_ROWS)
+        return self._document(SUMMARY_LABELS)
 
     def _page(self) -> Document:
-        return self._document(_PAGE_ROWS)
+        return self._document(PAGE_LABELS)
 
     def _chart(self) -> Chart:
         shown = layout_check.worst(list(self.criteria), 12)
-        panels = [partial(layout_check.draw_criterion, criterion=criterion) for criterion in shown]
-        omission = " Only the worst are drawn." * (len(shown) < len(self.criteria))
-        return Chart(panels, f"Each interval against its limit; the shaded side passes.{omission}", (4.3, 1.2))
+        return layout_check.criteria_chart(shown, " Only the worst are drawn.", len(self.criteria))
 
     def _document(self, most: int) -> Document:
         checks = list(self.labels.values())
@@ -86,7 +81,7 @@ class MultiLabelCheck(Result):
             Section(None, [Bullets(remarks), Notes(self.notes)]),
             Section(None, [table, *[rest] * (len(shown) < len(self.criteria)), self._chart()]),
         ]
-        title = "Calibration check" if self.name is None else f"Calibration check of {self.name}"
+        title = titled("Calibration check", "of", self.name)
         rows = f"{plural(self.n, 'row')} of {labels_words(reports)}"
         return Document(title, f"{rows}; {reports[0].settings.binning}", sections)
 
@@ -115,7 +110,7 @@ def check_labels(
         for criterion in own.criteria
     ]
     reports = [own.report for own in checks.values()]
-    notes = tuple(dict.fromkeys([*model.notes, *(note for report in reports for note in report.notes)]))
+    notes = notes_of(reports, model.notes)
     status, rows_needed = outcome_of(criteria)
     return MultiLabelCheck(
         model.name, status, rows_needed, confidence_level, notes, len(model), tuple(criteria), macro_of(reports), checks

@@ -9,8 +9,7 @@ from calibrant._base.errors import InputError
 from calibrant._base.wording import level, listed, number, plural, shortened
 from calibrant.comparison.compare import Difference, Differences, Model
 from calibrant.comparison.contrasts import Contrasts
-from calibrant.comparison.layout import PAIRING, difference_sections
-from calibrant.comparison.layout_models import difference_row, group_sections, remarks_of
+from calibrant.comparison.layout import PAIRING, difference_row, difference_sections, group_sections, remarks_of
 from calibrant.comparison.pairing import Pairing
 from calibrant.comparison.runs import RunComparison, compare_runs
 from calibrant.comparison.summaries import summary_of
@@ -18,11 +17,9 @@ from calibrant.data.multilabel import MultiLabel
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.multilabel import MultiLabelReport
 from calibrant.evaluation.parts import Finding
-from calibrant.evaluation.phrases import estimate_cells, labels_words
+from calibrant.evaluation.phrases import PAGE_LABELS, SUMMARY_LABELS, estimate_cells, labels_words, notes_of
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 from calibrant.output.result import Result
-
-_SUMMARY_ROWS, _PAGE_ROWS = 15, 200
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -52,10 +49,10 @@ class MultiLabelComparison(Result):
     _means: RunComparison = field(compare=False)
 
     def _summary(self) -> Document:
-        return self._document(_SUMMARY_ROWS)
+        return self._document(SUMMARY_LABELS)
 
     def _page(self) -> Document:
-        return self._document(_PAGE_ROWS)
+        return self._document(PAGE_LABELS)
 
     def _chart(self) -> Chart:
         return self._means._chart()
@@ -69,7 +66,7 @@ class MultiLabelComparison(Result):
             (shortened(name, 22), *estimate_cells(own.macro.ece), number(own.macro.brier), number(own.macro.auroc, 3))
             for name, own in self.reports.items()
         ]
-        notes = Notes(list(dict.fromkeys(note for report in self.reports.values() for note in report.notes)))
+        notes = Notes(notes_of(self.reports.values()))
         sections = [
             Section(None, [Bullets(remarks_of(self.findings, len(self.reports))), notes, self._chart()]),
             Section("Means over labels", [Table(("Model", "ECE", f"{sure} CI", "Floor", "Brier", "AUROC"), means)]),

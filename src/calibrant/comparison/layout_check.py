@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, number, percent, plural, shortened
+from calibrant._base.wording import level, number, percent, plural, shortened, titled
 from calibrant.comparison.criteria import ECE, LEFT_OUT, Criterion, Status, rarer_rate
 from calibrant.comparison.layout import comparison_chart
 from calibrant.data.levels import short_name
@@ -40,9 +40,13 @@ def check_page(check: Check) -> Document:
 def check_chart(check: Check) -> Chart:
     overall = [criterion for criterion in check.criteria if criterion.group is None]
     groups = worst([criterion for criterion in check.criteria if criterion.group is not None], _MOST_GROUPS)
-    panels = [partial(draw_criterion, criterion=criterion) for criterion in overall + groups]
-    omission = " Only the worst groups are drawn." * (len(panels) < len(check.criteria))
-    return Chart(panels, f"Each interval against its limit; the shaded side passes.{omission}", (4.3, 1.2))
+    return criteria_chart(overall + groups, " Only the worst groups are drawn.", len(check.criteria))
+
+
+def criteria_chart(shown: Sequence[Criterion], omission: str, count: int) -> Chart:
+    """`omission` is said where there are more criteria than are shown."""
+    description = f"Each interval against its limit; the shaded side passes.{omission * (len(shown) < count)}"
+    return Chart([partial(_draw_criterion, criterion=criterion) for criterion in shown], description, (4.3, 1.2))
 
 
 def worst(criteria: list[Criterion], most: int) -> list[Criterion]:
@@ -59,7 +63,7 @@ def _document(check: Check, most_groups: int, sections: list[Section]) -> Docume
         *_explanations(check),
         *(finding.text for finding in findings if finding.kind in _CAVEATS),
     ]
-    title = "Calibration check" if check.report.name is None else f"Calibration check of {check.report.name}"
+    title = titled("Calibration check", "of", check.report.name)
     opening = [
         Section(None, [Bullets(remarks), Notes(check.report.notes)]),
         Section(None, [_overall_table(check), check_chart(check)]),
@@ -167,7 +171,7 @@ def _group_sections(check: Check, most: int) -> Iterator[Section]:
         yield Section(f"{heading}, by group", [table, *[note] * bool(omitted)])
 
 
-def draw_criterion(ax: Axes, criterion: Criterion) -> None:
+def _draw_criterion(ax: Axes, criterion: Criterion) -> None:
     """One interval against its limit, with the side that passes shaded."""
     tidy(ax, 10)
     figures = criterion.value, criterion.low, criterion.high, criterion.limit

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, number, plural, shortened
+from calibrant._base.wording import level, number, number_or_none, plural, shortened
 from calibrant.comparison import plots
-from calibrant.comparison.layout import MEASURES, PAIRING, difference_sections
-from calibrant.comparison.layout_models import group_sections, remarks_of
+from calibrant.comparison.layout import MEASURES, PAIRING, difference_sections, group_sections, remarks_of
 from calibrant.comparison.summaries import Spread, label_reports
-from calibrant.evaluation.phrases import interval_words, labels_words, rows_words, view_words
+from calibrant.evaluation.phrases import interval_words, labels_words, notes_of, rows_words, view_words
 from calibrant.output.document import Bullets, Document, Notes, Section, Table
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ def runs_document(result: RunComparison, is_page: bool) -> Document:
         rows = [described.pop() if len(described) == 1 else f"{sizes[0]:,} to {sizes[-1]:,} rows", view_words(first[0])]
     pairing = ["paired fold by fold" if result.paired_runs else PAIRING[result.pairing]] * (len(models) > 1)
     subtitle = "; ".join([f"each of {rows[0]}", rows[1], *pairing, str(first[0].settings.binning)])
-    notes = list(dict.fromkeys(note for report in runs for note in report.notes))
+    notes = list(notes_of(runs))
     if left_out := sum(sum(part.left_out.values()) for report in runs for part in label_reports(report)):
         notes.append(f"In all the runs together, {plural(left_out, 'prediction')} were left out.")
     width = 60 if is_page else 22
@@ -47,7 +46,7 @@ def runs_document(result: RunComparison, is_page: bool) -> Document:
                 f"{own.runs:,}",
                 spread_words(own.ece, 4),
                 interval_words(own.ece),
-                "none" if own.ece.noise_floor is None else number(own.ece.noise_floor),
+                number_or_none(own.ece.noise_floor),
                 f"{own.miscalibrated_runs} of {own.runs}",
             )
             for name, own in models.items()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from calibrant._base.wording import digits_apart, joined, level, percent, plural, printable
 from calibrant._version import __version__
 from calibrant.comparison.compare import Comparison
+from calibrant.comparison.compare_labels import MultiLabelComparison
 from calibrant.comparison.methods_risk import EVENTS, RISK_DIFFERENCES, RISK_WORDINGS
 from calibrant.evaluation.findings import why_no_interval
 from calibrant.evaluation.multilabel import MultiLabelReport
@@ -14,7 +15,9 @@ from calibrant.evaluation.report import Report
 from calibrant.stats.binning import Binning
 
 
-def methods_of(reports: Mapping[str, Report | MultiLabelReport], comparison: Comparison | None) -> str:
+def methods_of(
+    reports: Mapping[str, Report | MultiLabelReport], comparison: Comparison | MultiLabelComparison | None
+) -> str:
     """One paragraph. A sentence that holds of only some reports names them."""
     sentences = []
     data = _sample, EVENTS, _outcome, _view, _source, _weights
@@ -234,8 +237,8 @@ def _grid(report: Report) -> str:
     return f"predictions were summed in batches, so figures that depend on their ranks come from a fine grid{within}."
 
 
-def _differences(comparison: Comparison) -> str:
-    shared = getattr(comparison, "n_shared", 0)  # Several labels each have their own.
+def _differences(comparison: Comparison | MultiLabelComparison) -> str:
+    shared = comparison.n_shared if isinstance(comparison, Comparison) else 0  # Several labels each have their own.
     pairing = {
         "id": "paired by identifier",
         "row": "paired by row",
@@ -247,4 +250,4 @@ def _differences(comparison: Comparison) -> str:
     return (
         f"Differences from {comparison.reference} have analytic {level(comparison.confidence_level)} "
         f"intervals{adjusted}, with predictions {pairing}."
-    ) + RISK_DIFFERENCES * bool(getattr(comparison, "risk_differences", None))
+    ) + RISK_DIFFERENCES * (isinstance(comparison, Comparison) and bool(comparison.risk_differences))

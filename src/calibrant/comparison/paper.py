@@ -4,15 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any
 
 from calibrant._base.errors import InputError, check_count
 from calibrant._base.types import PathLike, View
 from calibrant.comparison import layout_paper
 from calibrant.comparison.compare import Comparison, Difference
+from calibrant.comparison.compare_labels import MultiLabelComparison
 from calibrant.comparison.layout_risk import paper_table
 from calibrant.comparison.methods import methods_of
-from calibrant.evaluation.multilabel import MultiLabelReport, macro_of
+from calibrant.comparison.runs import RunComparison
+from calibrant.comparison.summaries import AnyReport
+from calibrant.evaluation.multilabel import macro_of
 from calibrant.evaluation.parts import Estimate, Settings
 from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
@@ -22,16 +25,11 @@ from calibrant.stats.contrasts import benjamini_hochberg
 from calibrant.stats.performance import BoundedReferral, Intervals
 from calibrant.stats.risk import Coefficient
 
-if TYPE_CHECKING:
-    from calibrant.comparison.compare_labels import MultiLabelComparison
-    from calibrant.comparison.runs import RunComparison
-
 TABLE_ENDINGS, METHODS_ENDINGS = (".md", ".tex", ".csv"), (".txt", ".md", ".tex")
 
 MACRO = "(mean)"
 
-AnyReport = Report | MultiLabelReport
-Reports: TypeAlias = "AnyReport | Comparison | MultiLabelComparison | RunComparison | Mapping[str, AnyReport]"
+Reports = AnyReport | Comparison | MultiLabelComparison | RunComparison | Mapping[str, AnyReport]
 
 
 @dataclass(frozen=True)
@@ -137,11 +135,13 @@ def results_table(results: Reports, *, decimals: int = 3) -> ResultsTable:
     ('risk', 0.3)
     """
     check_count("decimals", decimals, 10)
-    if hasattr(results, "_results_table"):
-        return cast(ResultsTable, results._results_table(int(decimals)))
+    if isinstance(results, RunComparison):
+        from calibrant.comparison.paper_runs import runs_table  # Its table extends this module's.
+
+        return runs_table(results, int(decimals))
     reports = _named(results)
     rows = (row for model, report in reports.items() for row in _rows(model, report))
-    if hasattr(results, "differences"):
+    if isinstance(results, Comparison | MultiLabelComparison):
         rows = (replace(row, **differences_in(results, row.model, row.group, row.label)) for row in rows)
     single = {name: report for name, report in reports.items() if isinstance(report, Report)}
     comparison = results if isinstance(results, Comparison) else None
@@ -172,15 +172,15 @@ def methods_paragraph(results: Reports) -> str:
     >>> methods_paragraph(evaluate([1, 0] * 500, [0.8] * 1000))[:45]
     'Calibration was assessed on 1,000 predictions'
     """
-    if hasattr(results, "_results_table"):
+    if isinstance(results, RunComparison):
         return results_table(results).methods
-    return methods_of(_named(results), cast(Comparison, results) if hasattr(results, "differences") else None)
+    return methods_of(_named(results), results if isinstance(results, Comparison | MultiLabelComparison) else None)
 
 
 def _named(results: Reports) -> dict[str, AnyReport]:
     if isinstance(results, AnyReport):
         return {results.name or "": results}
-    reports = getattr(results, "reports", results)
+    reports = results.reports if isinstance(results, Comparison | MultiLabelComparison) else results
     if not (isinstance(reports, Mapping) and reports and all(isinstance(r, AnyReport) for r in reports.values())):
         remedy = "Pass the result of evaluate or compare, or a mapping from names to results of evaluate."
         raise InputError("it does not hold reports", remedy, argument="results")

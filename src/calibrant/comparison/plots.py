@@ -13,8 +13,8 @@ import numpy as np
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import level, shortened
-from calibrant.comparison.summaries import AnyReport, ModelSummary, group_order_of, label_reports
-from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, short_name
+from calibrant.comparison.summaries import AnyReport, ModelSummary, label_reports
+from calibrant.data.levels import all_names, as_bands, as_numbers, as_times, crossed_levels, other_levels, short_name
 from calibrant.evaluation.plots import overlay
 from calibrant.evaluation.report import Report
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, PALETTE, marker_of, tidy
@@ -131,7 +131,7 @@ def _draw_models(ax: Axes, models: Models, interval: str) -> None:
 
 
 def _groups_of(models: Models) -> list[str]:
-    if not (groups := group_order_of(models)):
+    if not (groups := all_names(model.groups for model in models.values())):
         raise InputError("this figure needs groups", f"Name them with {option('by', 'COL')}.", argument="figure")
     return groups
 
@@ -147,7 +147,7 @@ def _group_chart(models: Models, interval: str, titles: Sequence[str]) -> Chart:
     across = max(range(len(factors)), key=lambda k: (_places_of(factors[k]) is not None, k))
     panels: dict[str, dict[str, str]] = {}
     for group, own in zip(groups, levels, strict=True):
-        panels.setdefault(CROSS.join(own[:across] + own[across + 1 :]), {})[own[across]] = group
+        panels.setdefault(other_levels(own, across), {})[own[across]] = group
     if len(panels) > _MOST_PANELS:
         panels, titles = {"": dict(zip(groups, groups, strict=True))}, []
     value, _, high, _ = _columns([own for model in models.values() for own in model.groups.values()])

@@ -61,11 +61,6 @@ class RunComparison(Result):
     def _chart(self) -> Chart:
         return self._figures()["trend"]()
 
-    def _results_table(self, decimals: int) -> Result:
-        from calibrant.comparison.paper_runs import runs_table
-
-        return runs_table(self, decimals)
-
     def _figures(self) -> dict[str, Callable[[], Chart]]:
         first_runs = {name: next(iter(runs.values())) for name, runs in self.reports.items()}
         return plots.figures(self.models, first_runs)

@@ -1,11 +1,12 @@
 """A model's measures over its runs. One run is the special case that has no standard deviation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
+from calibrant.data.levels import all_names
 from calibrant.evaluation.multilabel import MultiLabelReport
 from calibrant.evaluation.phrases import row_count
 from calibrant.evaluation.report import Report
@@ -88,7 +89,7 @@ def _summary(runs: list[list[Report]], alpha: float, rejected: int | None = None
         rejected = sum(any(r.p_value is not None and r.p_value <= alpha / len(run) for r in run) for run in runs)
     parts = {
         name: [own for run in runs if (own := [report.groups[name] for report in run if name in report.groups])]
-        for name in in_order([list(report.groups) for run in runs for report in run])
+        for name in all_names(report.groups for run in runs for report in run)
     }
     return ModelSummary(
         len(runs),
@@ -103,12 +104,3 @@ def _summary(runs: list[list[Report]], alpha: float, rejected: int | None = None
 def _known_mean(values: list[float]) -> float:
     """A label that has one outcome throughout has no AUROC."""
     return fmean([value for value in values if not math.isnan(value)] or [math.nan])
-
-
-def in_order(lists: Sequence[Sequence[str]]) -> list[str]:
-    """All the names, in the order of the longest list."""
-    return list(dict.fromkeys(name for names in sorted(lists, key=lambda names: -len(names)) for name in names))
-
-
-def group_order_of(models: Mapping[str, ModelSummary]) -> list[str]:
-    return in_order([list(model.groups) for model in models.values()])

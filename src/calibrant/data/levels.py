@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -47,6 +47,16 @@ def crossed_levels(names: Sequence[str]) -> list[tuple[str, ...]]:
     """
     levels = [tuple(name.split(CROSS)) for name in names]
     return levels if len(set(map(len, levels))) == 1 else [(name,) for name in names]
+
+
+def other_levels(levels: tuple[str, ...], along: int) -> str:
+    """A crossed group's name without one of its factors."""
+    return CROSS.join(levels[:along] + levels[along + 1 :])
+
+
+def all_names(lists: Iterable[Collection[str]]) -> list[str]:
+    """Each name once, in the order of the longest list."""
+    return list(dict.fromkeys(name for names in sorted(lists, key=len, reverse=True) for name in names))
 
 
 def short_name(name: str, most: int = 16) -> str:

@@ -6,7 +6,7 @@ import textwrap
 from functools import partial
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, listed, near_end, number, percent, plural, printable, shortened, span
+from calibrant._base.wording import level, listed, near_end, number, percent, plural, printable, shortened, span, titled
 from calibrant.evaluation.phrases import left_out_words, p_cell
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, VERMILION, tidy
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
@@ -60,7 +60,7 @@ def _document(scan: Scan, closing: list[Section]) -> Document:
     kinds = ", weighted" * scan.is_weighted + ", in clusters" * scan.is_clustered
     rates = f"{_rate(scan.predicted)} predicted and {_rate(scan.observed)} observed in all"
     return Document(
-        "Segments" if scan.name is None else f"Segments of {scan.name}",
+        titled("Segments", "of", scan.name),
         f"{plural(scan.n, 'row')}{kinds}{left_out_words(scan.left_out)}; {rates}",
         [Section(None, blocks), Section(None, [Notes([*notes, *scan.notes])]), *closing],
         scan.columns,

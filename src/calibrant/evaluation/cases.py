@@ -10,7 +10,7 @@ import numpy as np
 
 from calibrant._base.errors import option, spelled
 from calibrant._base.types import Array, Kind
-from calibrant._base.wording import level, number, percent, plural, shortened
+from calibrant._base.wording import level, number, number_or_none, percent, plural, shortened
 from calibrant.data.predictions import Predictions, measured_scores
 from calibrant.data.rows import Pairs
 from calibrant.evaluation.builder import Request
@@ -145,7 +145,7 @@ class Cases(OutcomePart):
         rows = [
             [
                 shortened(name, 60 if in_full else 24) if is_named else f"Case {k:,}",
-                *(f"{c.n:,}", number(c.ece), f"{c.region_n:,}", _cell(c.region_ece)),
+                *(f"{c.n:,}", number(c.ece), f"{c.region_n:,}", number_or_none(c.region_ece)),
             ]
             for k, (name, c) in enumerate(self.each.items(), 1)
             if name in shown
@@ -155,7 +155,7 @@ class Cases(OutcomePart):
             pooled = [f"{region.n:,}", number(region.ece.value)] if region else []
             rows += [
                 [f"Mean of {self.n:,} cases", "", number(self.ece.mean), "", number(of_region.mean)],
-                ["Standard deviation", "", _cell(self.ece.sd), "", _cell(of_region.sd)],
+                ["Standard deviation", "", number_or_none(self.ece.sd), "", number_or_none(of_region.sd)],
                 ["All voxels pooled", f"{self.n_voxels:,}", number(report.ece.value), *pooled],
             ]
         header = ["Case", "Voxels", "ECE", *(["In the region", "Its ECE"] if region else [])]
@@ -171,10 +171,6 @@ class Cases(OutcomePart):
             notes.append(f"Only voxels where the model gives the foreground at least {self.min_score:g} are measured.")
         notes.append("Noise inflates the ECE of a small case or region.")
         return Section("Each case", [*blocks, " ".join(notes)])
-
-
-def _cell(value: float | None) -> str:
-    return "none" if value is None else number(value)
 
 
 def with_cases(report: Report, cases: Mapping[str, CaseTotals], binning: Binning, min_score: float | None) -> Report:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant._base.types import Array
-from calibrant._base.wording import number, percent, plural, shortened
+from calibrant._base.wording import number, number_or_none, percent, plural, shortened
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.outcomes import OutcomePart, with_outcome
@@ -95,7 +95,11 @@ class Detection(OutcomePart):
         cut = f"the lowest score is {number(self.min_score, 3)}"
         measures = [
             ("D-ECE", number(report.ece.value), f"the ECE above, of score against hit; {cut}"),
-            ("LaECE", _cell(self.laece), f"score against IoU, on {_LAECE_BINS.n_bins} bins; mean of the classes"),
+            (
+                "LaECE",
+                number_or_none(self.laece),
+                f"score against IoU, on {_LAECE_BINS.n_bins} bins; mean of the classes",
+            ),
             ("AP", number(self.ap), "average precision; mean of the classes"),
             ("Recall", number(self.recall), f"{self.hits:,} of {self.truths:,} true boxes; no ECE counts the others"),
         ]
@@ -104,7 +108,7 @@ class Detection(OutcomePart):
             (
                 shortened(name, 60 if in_full else 20),
                 *(f"{count:,}" for count in (own.n, own.truths)),
-                *map(_cell, (own.ece, own.laece, own.ap, own.recall)),
+                *map(number_or_none, (own.ece, own.laece, own.ap, own.recall)),
             )
             for name, own in sorted(self.classes.items(), key=lambda item: -item[1].n)[:most]
         ]
@@ -121,10 +125,6 @@ class Detection(OutcomePart):
                 "false in the D-ECE, and are left out of LaECE and AP."
             )
         return Section(f"Detections, at an IoU of {self.iou:g}", [*blocks, " ".join(notes)])
-
-
-def _cell(value: float | None) -> str:
-    return "none" if value is None else number(value)
 
 
 def average_precision(is_hit: Array, truths: int) -> float:

@@ -11,7 +11,7 @@ from calibrant._base.errors import InputError, by_route
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, natural
 from calibrant.data.arrays import numbered
-from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, name_of
+from calibrant.data.levels import as_bands, as_numbers, as_times, crossed_levels, name_of, other_levels
 from calibrant.data.schema import MOST_GROUPS
 from calibrant.evaluation.findings import worst_first
 from calibrant.evaluation.parts import LEAST_ROWS, GroupSummary, GroupVerdict, Trend
@@ -160,8 +160,7 @@ def _trends(
     levels = crossed_levels(names) if positions.shape[1] > 1 else [(name,) for name in names]
     lines: dict[str | None, list[int]] = {}
     for k in judged:
-        others = levels[k][:along] + levels[k][along + 1 :]
-        lines.setdefault(CROSS.join(others) if others else None, []).append(k)
+        lines.setdefault(other_levels(levels[k], along) if len(levels[k]) > 1 else None, []).append(k)
     lines = {within: line for within, line in lines.items() if len(set(positions[line, along].tolist())) >= 3}
     trends = {}
     for within, line in lines.items():

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, number, percent, plural, shortened
+from calibrant._base.wording import level, number, percent, plural, shortened, titled
 from calibrant.evaluation.findings import surest_first
-from calibrant.evaluation.phrases import estimate_cells, labels_words, p_cell
+from calibrant.evaluation.phrases import PAGE_LABELS, SUMMARY_LABELS, estimate_cells, labels_words, p_cell
 from calibrant.evaluation.plots import MOST_DIAGRAMS, side_by_side, small_diagram, small_multiples
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
@@ -15,11 +15,8 @@ if TYPE_CHECKING:
     from calibrant.evaluation.multilabel import Macro, MultiLabelReport
 
 
-_SUMMARY_ROWS, _PAGE_ROWS = 15, 200
-
-
 def multilabel_summary(report: MultiLabelReport) -> Document:
-    blocks = [*_labels(report, _SUMMARY_ROWS, 14), *_groups(report, _SUMMARY_ROWS)]
+    blocks = [*_labels(report, SUMMARY_LABELS, 14), *_groups(report, SUMMARY_LABELS)]
     return _document(report, [Section(None, blocks), *_ensemble(report, in_full=False)])
 
 
@@ -37,11 +34,11 @@ def multilabel_page(report: MultiLabelReport) -> Document:
     )
     sections = [
         Section(
-            "Each label", [*[side_by_side(report.labels, "label")] * has_intervals, *_labels(report, _PAGE_ROWS, 60)]
+            "Each label", [*[side_by_side(report.labels, "label")] * has_intervals, *_labels(report, PAGE_LABELS, 60)]
         ),
         Section("Scores", [_scores(report)]),
         *_ensemble(report, in_full=True),
-        *([Section("Each group's mean", _groups(report, _PAGE_ROWS))] if report.groups else []),
+        *([Section("Each group's mean", _groups(report, PAGE_LABELS))] if report.groups else []),
         Section("How to read this", [method]),
     ]
     return _document(report, sections)
@@ -54,7 +51,7 @@ def multilabel_chart(report: MultiLabelReport) -> Chart:
 
 
 def _document(report: MultiLabelReport, sections: list[Section]) -> Document:
-    title = "Calibration of each label" if report.name is None else f"Calibration of each label in {report.name}"
+    title = titled("Calibration of each label", "in", report.name)
     rows = f"{plural(report.n, 'row')} of {labels_words(list(report.labels.values()))}"
     opening = Section(None, [Bullets([*map(str, report.findings)]), Notes(report.notes), multilabel_chart(report)])
     return Document(title, f"{rows}; {report.settings.binning}", [opening, *sections], report.columns)
@@ -83,7 +80,7 @@ def _labels(report: MultiLabelReport, most: int, name_width: int) -> list[Block]
 
 def _scores(report: MultiLabelReport) -> Table:
     entries: list[tuple[str, Macro | Report]] = [("Macro mean", report.macro)]
-    entries += [(name, report.labels[name]) for name in _shown(report, _PAGE_ROWS)]
+    entries += [(name, report.labels[name]) for name in _shown(report, PAGE_LABELS)]
     rows = [(shortened(name, 60), *map(number, (one.auroc, one.brier, one.nll))) for name, one in entries]
     return Table(("Label", "AUROC", "Brier", "NLL"), rows)
 

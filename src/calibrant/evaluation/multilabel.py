@@ -11,11 +11,13 @@ from calibrant._base.errors import check_fraction, takes
 from calibrant._base.types import Seed
 from calibrant._base.wording import level, number, p_value, plural, shortened
 from calibrant.data.arrays import numbered
+from calibrant.data.levels import all_names
 from calibrant.data.multilabel import MultiLabel, as_multilabel
 from calibrant.evaluation import layout_multilabel
 from calibrant.evaluation.builder import Context, Request
 from calibrant.evaluation.findings import borderline, surest_first, why_no_interval
 from calibrant.evaluation.parts import MOST_WITH_UNBINNED, Estimate, Finding, Settings
+from calibrant.evaluation.phrases import notes_of
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
 from calibrant.output.document import Chart, Document
@@ -136,16 +138,14 @@ def joined_report(
     request = request._replace(classwise=False, has_sweep=is_few, has_unbinned=has_unbinned)
     labels = {name: make(request) for name, make in makers.items()}
     reports = list(labels.values())
-    adjusted, macro = (
-        dict(zip(labels, benjamini_hochberg([r.p_value for r in reports]), strict=True)),
-        macro_of(reports),
-    )
+    adjusted = dict(zip(labels, benjamini_hochberg([r.p_value for r in reports]), strict=True))
+    macro = macro_of(reports)
     joint = min((p for p in adjusted.values() if p is not None), default=None)
-    groups = dict.fromkeys(name for report in sorted(reports, key=lambda r: -len(r.groups)) for name in report.groups)
+    groups = all_names(report.groups for report in reports)
     return MultiLabelReport(
         name=context.name,
         columns=context.columns,
-        notes=tuple(dict.fromkeys([*context.notes, *(note for report in reports for note in report.notes)])),
+        notes=notes_of(reports, context.notes),
         findings=tuple(_findings(labels, adjusted, joint, macro, request.confidence_level)),
         p_value=joint,
         n=n,

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from calibrant._base.wording import level, number, plural, shortened, span
+from calibrant._base.wording import level, number, number_or_none, plural, shortened, span
 from calibrant.evaluation.parts import Estimate
 from calibrant.output.document import Table
 
 if TYPE_CHECKING:
+    from calibrant.evaluation.multilabel import MultiLabelReport
     from calibrant.evaluation.report import Report
 
 
+SUMMARY_LABELS, PAGE_LABELS = 15, 200  # The most rows in a table of several labels.
 _BOUNDED = {
     "ece.value": "the ECE",
     "auroc": "AUROC",
@@ -47,7 +49,7 @@ def interval_words(limits: Limits) -> str:
 
 def estimate_cells(ece: Estimate) -> tuple[str, str, str]:
     """The value, the interval and the floor."""
-    return number(ece.value), interval_words(ece), "none" if ece.noise_floor is None else number(ece.noise_floor)
+    return number(ece.value), interval_words(ece), number_or_none(ece.noise_floor)
 
 
 def p_cell(p: float | None) -> str:
@@ -101,6 +103,11 @@ def labels_words(reports: Sequence[Report]) -> str:
     words += ", weighted" * reports[0].settings.weighted
     left_out = sum((Counter(report.left_out) for report in reports), Counter[str]())
     return words + left_out_words(left_out, "leaving out these entries:")
+
+
+def notes_of(reports: Iterable[Report | MultiLabelReport], first: Iterable[str] = ()) -> tuple[str, ...]:
+    """Each note once."""
+    return tuple(dict.fromkeys([*first, *(note for report in reports for note in report.notes)]))
 
 
 def view_words(report: Report) -> str:

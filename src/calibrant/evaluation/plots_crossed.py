@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calibrant._base.wording import level
-from calibrant.data.levels import CROSS, as_bands, as_numbers, as_times, crossed_levels, short_name
+from calibrant.data.levels import all_names, as_bands, as_numbers, as_times, crossed_levels, other_levels, short_name
 from calibrant.output.canvas import AS_TEXT, INK, PALETTE, marker_of, tidy
 from calibrant.output.document import Chart
 
@@ -27,22 +27,18 @@ def trend_lines(groups: dict[str, Report], summary: GroupSummary) -> Chart | Non
     if not summary.trends:
         return None
     levels, (within, trend) = crossed_levels(list(groups)), next(iter(summary.trends.items()))
-    along = max(k for own in levels for k in range(len(own)) if (own[k], _others(own, k)) == (trend.first, within))
+    along = max(k for own in levels for k in range(len(own)) if (own[k], other_levels(own, k)) == (trend.first, within))
     lines: Lines = {}
     for (name, report), own in zip(groups.items(), levels, strict=True):
         if not summary.verdicts[name].too_small:
-            lines.setdefault(_others(own, along), {})[own[along]] = report
+            lines.setdefault(other_levels(own, along), {})[own[along]] = report
     if len(lines) > _MOST_LINES:
         return None
-    steps = list(dict.fromkeys(step for line in sorted(lines.values(), key=len, reverse=True) for step in line))
+    steps = all_names(lines.values())
     scale = as_times(steps) or as_bands(steps) or as_numbers(steps) or range(len(steps))
     steps = [step for _, step in sorted(zip(scale, steps, strict=True))]
     description = "The ECE within each level, with its interval and noise floor."
     return Chart([partial(_draw, lines=lines, steps=steps)], description, (6.8, max(3.6, 0.2 * len(lines) + 0.8)))
-
-
-def _others(levels: tuple[str, ...], along: int) -> str:
-    return CROSS.join(levels[:along] + levels[along + 1 :])
 
 
 def _draw(ax: Axes, lines: Lines, steps: list[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from calibrant._base.wording import level, number, plural, shortened, span
+from calibrant._base.wording import level, number, number_or_none, plural, shortened
 from calibrant.comparison.compare import Difference
 from calibrant.comparison.layout import MEASURES
 from calibrant.evaluation.phrases import interval_words, labels_words, row_count, subtitle
@@ -55,7 +55,7 @@ def _basis(result: Recalibration) -> str:
 
 
 def change_cells(change: Difference) -> tuple[str, str]:
-    limits = "none" if change.low is None or change.high is None else span(change.low, change.high)
+    limits = interval_words(change)
     sign = "+" if change.value > 1e-12 else "-" if change.value < -1e-12 else ""
     return sign + number(abs(change.value)), limits
 
@@ -91,7 +91,7 @@ def group_table(result: Recalibration) -> Table:
             number(before.ece.value),
             number(after.ece.value),
             interval_words(after.ece),
-            "none" if after.ece.noise_floor is None else number(after.ece.noise_floor),
+            number_or_none(after.ece.noise_floor),
         )
         for (name, before), after in zip(result.before.groups.items(), result.after.groups.values(), strict=True)
     ]
