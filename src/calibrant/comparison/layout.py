@@ -10,7 +10,7 @@ from calibrant.comparison import plots
 from calibrant.comparison.layout_risk import risk_charts, risk_sections
 from calibrant.comparison.summaries import summary_of
 from calibrant.data.levels import short_name
-from calibrant.evaluation.layout import group_tables
+from calibrant.evaluation.layout_groups import group_tables
 from calibrant.evaluation.parts import Finding
 from calibrant.evaluation.phrases import interval_words, notes_of, rows_words, scores_table, view_words
 from calibrant.evaluation.plots import small_diagram, small_multiples

@@ -7,10 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened, span
-from calibrant.data.levels import short_name
-from calibrant.evaluation.findings import worst_first
+from calibrant._base.wording import level, listed, near_end, number, p_value, percent, plural, quoted, shortened
 from calibrant.evaluation.layout_bins import bins_down
+from calibrant.evaluation.layout_groups import group_chart, group_diagrams, group_sections, group_tables
 from calibrant.evaluation.layout_risk import risk_sections, sites_summary
 from calibrant.evaluation.layout_unbinned import (
     curve_chart,
@@ -20,15 +19,13 @@ from calibrant.evaluation.layout_unbinned import (
     summary_rows,
     unbinned_sections,
 )
-from calibrant.evaluation.parts import LEAST_ROWS, ClassError, Classwise, Estimate, GroupSummary, class_table
+from calibrant.evaluation.parts import ClassError, Classwise, Estimate, class_table
 from calibrant.evaluation.phrases import (
     approximation_words,
     estimate_cells,
     interval_words,
     p_cell,
-    predicted_risk,
     ratio_cell,
-    row_count,
     scores_table,
     subtitle,
     tests_of,
@@ -43,8 +40,6 @@ from calibrant.evaluation.plots import (
     noise_caption,
     overlay,
     report_diagram,
-    side_by_side,
-    small_diagram,
     small_multiples,
 )
 from calibrant.evaluation.risk_plots import forest_chart
@@ -60,12 +55,9 @@ _MOST_ACROSS = 16
 _MOST_SCALED_ACROSS = 8  # Near 0 or 1 each figure needs more digits.
 _UNTESTED = "no test, as a class has no interval"
 
-_MOST_ROWS = 200
-_DIRECTIONS = {"overconfident": "too sure", "underconfident": "too unsure", "mixed": "mixed"}
-
 
 def report_summary(report: Report, *charts: Chart) -> Document:
-    details = group_tables(report, most=12) or ([] if report.sources else _bins_across(report))
+    details = group_tables(report, most=12) if report.groups else [] if report.sources else _bins_across(report)
     measures, sites = Section(None, [_measures(report), *details]), sites_summary(report) if report.sites else []
     sections = [measures, *sites, *_outcome_section(report, in_full=False), *_sources_section(report)]
     return _document(report, sections, *charts)
@@ -336,91 +328,3 @@ def class_chart(report: Report, names: Sequence[object] | None = None) -> Chart:
         for k in (place[str(name)] for name in names)
     ]
     return small_multiples(panels, "A reliability diagram for each class.")
-
-
-def _group_summary(report: Report) -> GroupSummary:
-    if report.group_summary is None:
-        raise InputError("this report has no groups", f"Pass {option('by', 'COL')}.")
-    return report.group_summary
-
-
-def _shown(report: Report, most: int) -> list[str]:
-    """All the groups in order or, of too many, those surest to be off."""
-    verdicts = _group_summary(report).verdicts
-
-    chosen = set(worst_first(report.groups, verdicts)[:most])
-    return [name for name in verdicts if name in chosen]
-
-
-def group_tables(report: Report, most: int, in_full: bool = False) -> list[Block]:
-    if (summary := report.group_summary) is None:
-        return []
-    rows = []
-    for name in _shown(report, most):
-        group, p = report.groups[name], summary.verdicts[name].adjusted_p_value
-        value, interval, floor = estimate_cells(group.ece)
-        cells = {
-            "Group": shortened(name, 60) if in_full else short_name(name),
-            "Rows": f"{row_count(group):,}",
-            "ECE": value,
-            f"{level(report.settings.confidence_level)} CI": interval,
-            **({"Floor": floor, "Accuracy": number(group.accuracy, 3)} if in_full else {}),
-            "Holm p": "too small" if p is None else p_cell(p),
-            "O/E": ratio_cell(group.observed_rate, predicted_risk(group)),
-            "Direction": _direction(group, is_off=p is not None and p <= 1 - report.settings.confidence_level),
-        }
-        rows.append(list(cells.values()))
-    rest = f"These are the {most} of {len(report.groups):,} groups that are furthest off; the JSON has all."
-    table = Table(list(cells), rows, f"l{'r' * (len(cells) - 2)}l")
-    return [table, *[rest] * (len(report.groups) > most), *_trend_table(summary, report, most)]
-
-
-def _trend_table(summary: GroupSummary, report: Report, most: int) -> list[Block]:
-    if not (trends := summary.trends):
-        return []
-    shown = set(sorted(trends, key=lambda name: -max(trends[name].low, -trends[name].high))[:most])
-    rows = [
-        (short_name(name), short_name(t.first), short_name(t.last), number(t.change, 3), span(t.low, t.high, 3))
-        for name, t in trends.items()
-        if name in shown
-    ]
-    headings = "Trend within", "From", "To", "Change", f"Joint {level(report.settings.confidence_level)} CI"
-    rest = f"These are the {most} of {len(trends):,} trends that are clearest; the JSON has all."
-    return [Table(headings, rows, "lllrr"), *[rest] * (len(trends) > most)]
-
-
-def _direction(group: Report, is_off: bool) -> str:
-    """Which way a group's probabilities are off; in brackets, which way they lean within noise."""
-    side = "high" if group.signed_gap > 0 else "low" if group.signed_gap < 0 else "even"
-    if not is_off:
-        return f"({side})"
-    return _DIRECTIONS.get(group.findings[0].kind, f"too {side}")
-
-
-def group_sections(report: Report) -> list[Section]:
-    if report.group_summary is None:
-        return []
-    note = (
-        "Every group is on the same bins. Its p-value is corrected for the number of groups, and its interval is "
-        f"not. A group of under {LEAST_ROWS} rows, or with no interval, is too small to rank. O/E is what was "
-        "observed over what the model expected, and a direction in brackets is within noise."
-    )
-    return [
-        Section(
-            "Each group",
-            [note, group_chart(report), *group_tables(report, _MOST_ROWS, in_full=True), group_diagrams(report)],
-        )
-    ]
-
-
-def group_chart(report: Report) -> Chart:
-    from calibrant.evaluation.plots_crossed import trend_lines
-
-    summary = _group_summary(report)
-    return trend_lines(report.groups, summary) or side_by_side(report.groups, "group", summary)
-
-
-def group_diagrams(report: Report) -> Chart:
-    shown = {name: report.groups[name] for name in _shown(report, MOST_DIAGRAMS)}
-    panels = [small_diagram(f"Group {name}", group, list(shown.values())) for name, group in shown.items()]
-    return small_multiples(panels, "A reliability diagram for each group.")

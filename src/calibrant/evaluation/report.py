@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from calibrant._base.types import PathLike, View
-from calibrant.evaluation import layout, layout_unbinned
+from calibrant.evaluation import layout, layout_groups, layout_unbinned
 from calibrant.evaluation.parts import Bin, Classwise, Estimate, Finding, GroupSummary, RmsError, Settings, SweepPoint
 from calibrant.evaluation.scales import FineTotals
 from calibrant.evaluation.unbinned import Unbinned
@@ -102,11 +102,11 @@ class Report(Result):
 
     def plot_groups(self, path: PathLike | None = None) -> "Figure":
         """A reliability diagram for each group; of many, the 12 that are surest to be off."""
-        return draw_chart(layout.group_diagrams(self), path, None)
+        return draw_chart(layout_groups.group_diagrams(self), path, None)
 
     def plot_trend(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """Each group's ECE, interval and noise floor, in the groups' order."""
-        return draw_chart(layout.group_chart(self), path, ax)
+        return draw_chart(layout_groups.group_chart(self), path, ax)
 
     def plot_smooth(self, path: PathLike | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """The kernel-smoothed diagram behind SmoothECE."""
