@@ -9,7 +9,7 @@ from calibrant.data.scores import rounded
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.risk_figures import AT_A_THRESHOLD, figures_of, risk_of, threshold_key
 from calibrant.stats.clusters import MOST_UNITS
-from calibrant.stats.influence import MOST_ROWS, Spread, by_outcome, compacted, jackknife_divisors
+from calibrant.stats.influence import MOST_ROWS, Variances, by_outcome, compacted, jackknife_divisors
 from calibrant.stats.intervals import wilson_reach
 from calibrant.stats.performance import auroc_effects, threshold_effects, unseen_pulls
 from calibrant.stats.residual_tests import Clusters, log_odds_design
@@ -38,7 +38,7 @@ def risk_differences(
                 continue
             found[key] = (value := value - other), None, None
             if None not in (mine[key].low, theirs[key].low) and sample.can_be_compared and samples[0].can_be_compared:
-                spread = Spread.of_pulls((pulls[key] - their_pulls[key])[:, None], are_clusters)
+                spread = Variances.of_pulls((pulls[key] - their_pulls[key])[:, None], are_clusters)
                 extreme = max(own.get(key, 0.0) for own in unseen)
                 reach = float(wilson_reach(spread.quantiles(alpha)[0], spread.variance[0], extreme))
                 found[key] = value, value - reach, value + reach

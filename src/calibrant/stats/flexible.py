@@ -6,7 +6,7 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels
-from calibrant.stats.influence import balanced_quantiles, by_outcome, spread_of, typical_weights
+from calibrant.stats.influence import balanced_quantiles, by_outcome, typical_weights, variances_of
 from calibrant.stats.intervals import normal_quantile
 from calibrant.stats.performance import has_events
 from calibrant.stats.ranked import CurveDistance, distance_from
@@ -95,14 +95,12 @@ def _curve(
     design, fitted = model(pooled.points.values)
     information = (design * (fitted * (1 - fitted) * (pooled.points.zeros + pooled.points.ones))) @ design.T
     contrasts = along.T @ np.linalg.pinv(information, 1e-13, hermitian=True)
-    spread = spread_of(pooled, scores, contrasts)
+    spread = variances_of(pooled, scores, contrasts)
     # Where one outcome has not occurred, residuals are small and only the model's own variance tells the truth.
     by_model = (contrasts @ design) ** 2 @ pooled.variance(fitted)
     if pooled.clusters is not None:  # Rows that sum up many trials are steadier than as many single ones.
         by_model *= min(1.0, 2 * float(np.median(ratio(spread.variance, by_model))))
-    margin = np.maximum(
-        spread.quantiles(alpha) * np.sqrt(spread.variance), normal_quantile(alpha / 2) * np.sqrt(by_model)
-    )
+    margin = np.maximum(spread.margins(alpha), normal_quantile(alpha / 2) * np.sqrt(by_model))
     return CalibrationCurve(at, observed, sigmoid(fit @ along - margin), sigmoid(fit @ along + margin), count)
 
 

@@ -20,14 +20,14 @@ _MOST_SHARE = 0.9
 _QUANTILES = np.linspace(0, 1, 25)[1:-1]
 
 
-class Spread(NamedTuple):
+class Variances(NamedTuple):
     """Each estimate's variance, and that variance's degrees of freedom."""
 
     variance: Array
     degrees: Array
 
     @classmethod
-    def of_sums(cls, squares: Array, fourth_powers: Array, are_clusters: bool) -> "Spread":
+    def of_sums(cls, squares: Array, fourth_powers: Array, are_clusters: bool) -> "Variances":
         """Satterthwaite's degrees are few where a handful of pulls make up the variance.
 
         Clusters' sums are skewed, and a sample without the rare bad one looks steady, so only half of theirs count.
@@ -36,7 +36,7 @@ class Spread(NamedTuple):
         return cls(squares, np.where(squares > 0, np.maximum(degrees, 2), np.inf))
 
     @classmethod
-    def of_pulls(cls, pulls: Array, are_clusters: bool) -> "Spread":
+    def of_pulls(cls, pulls: Array, are_clusters: bool) -> "Variances":
         """From `[unit, estimate]`: how far each independent unit moves each estimate."""
         squares = pulls * pulls
         return cls.of_sums(squares.sum(axis=0), np.einsum("ij,ij->j", squares, squares), are_clusters)
@@ -44,6 +44,9 @@ class Spread(NamedTuple):
     def quantiles(self, alpha: float) -> Array:
         """Student's, for two-sided intervals."""
         return np.array([student_quantile(alpha / 2, own) for own in self.degrees.tolist()])
+
+    def margins(self, alpha: float) -> Array:
+        return np.asarray(self.quantiles(alpha) * np.sqrt(self.variance))
 
 
 def by_outcome(levels: Levels) -> Array:
@@ -73,18 +76,18 @@ def jackknife_pulls(clusters: Clusters, effects: Array) -> Array:
     return np.asarray(clusters.sums(effects) / jackknife_divisors(clusters)[:, None])
 
 
-def spread_of(pooled: PooledRows, effects: Effects, contrasts: Array | None = None) -> Spread:
+def variances_of(pooled: PooledRows, effects: Effects, contrasts: Array | None = None) -> Variances:
     """Of the estimates or, given `contrasts[combination, estimate]`, of those combinations of them."""
     if (clusters := pooled.clusters) is not None:
         pulls = jackknife_pulls(clusters, effects(clusters.values, clusters.outcomes))
-        return Spread.of_pulls(pulls if contrasts is None else pulls @ contrasts.T, are_clusters=True)
+        return Variances.of_pulls(pulls if contrasts is None else pulls @ contrasts.T, are_clusters=True)
     values, weights = pooled.squared.values, np.array(pooled.squared[1:])
     outcomes, places = np.nonzero(weights)
     own, weights = effects(values[places], outcomes), weights[outcomes, places]
     squares = (own if contrasts is None else contrasts @ own) ** 2
     # A pull is a row's weight times its effect.
     fourth_powers = (squares * typical_weights(pooled)[outcomes]) ** 2 @ weights
-    return Spread.of_sums(squares @ weights, fourth_powers, are_clusters=False)
+    return Variances.of_sums(squares @ weights, fourth_powers, are_clusters=False)
 
 
 def balanced_quantiles(levels: Levels, shares: Array) -> Array:

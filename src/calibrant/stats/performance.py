@@ -13,11 +13,18 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels
-from calibrant.stats.influence import Spread, by_outcome, jackknife_pulls, outcome_shares, spread_of, typical_weights
+from calibrant.stats.influence import (
+    Variances,
+    by_outcome,
+    jackknife_pulls,
+    outcome_shares,
+    typical_weights,
+    variances_of,
+)
 from calibrant.stats.intervals import have_equal_weights, normal_quantile, wilson_reach
 from calibrant.stats.ranked import auroc
 from calibrant.stats.residual_tests import Clusters, PooledRows
-from calibrant.stats.risk import FEWEST_EVENTS, Referral
+from calibrant.stats.risk import Referral, has_enough_events
 from calibrant.stats.scoring import Losses
 from calibrant.stats.totals import ratio
 
@@ -68,8 +75,7 @@ def has_variance(pooled: PooledRows) -> bool:
 
 def has_events(pooled: PooledRows) -> bool:
     """Whether each outcome has the worth of enough rows for the intervals that rest on a normal law."""
-    rows = ratio(by_outcome(pooled.points), typical_weights(pooled))
-    return has_variance(pooled) and bool(rows.min() > FEWEST_EVENTS - 1e-6)
+    return has_variance(pooled) and has_enough_events(pooled.points, pooled.squared)
 
 
 def wilson(value: float, step: float, quantile: float, top: float = 1.0) -> Interval:
@@ -137,7 +143,7 @@ def bounded_referrals(
     """`cuts` are the thresholds, rounded as the values were."""
     if not has_variance(pooled):
         return tuple(BoundedReferral(**vars(own), intervals=ReferralIntervals()) for own in referrals)
-    spread = spread_of(pooled, partial(threshold_effects, referrals, cuts, by_outcome(pooled.points)))
+    spread = variances_of(pooled, partial(threshold_effects, referrals, cuts, by_outcome(pooled.points)))
     alpha, variances = (
         1 - confidence_level,
         spread.variance * np.repeat([not _is_binomial(pooled)] * 2 + [1], len(cuts)),
@@ -186,11 +192,11 @@ def score_intervals(
                 found.append((nll - figures["nll"]) / weights.sum())
         return np.array(found)
 
-    spreads = [spread_of(pooled, effects)]
+    spreads = [variances_of(pooled, effects)]
     if is_enough and rows is not None:
         names = [name for name in ("brier", "nll") if math.isfinite(figures[name])]
         spreads += [_of_losses(pooled, rows, name, figures[name]) for name in names]
-    spread = Spread(*np.concatenate(spreads, axis=1))
+    spread = Variances(*np.concatenate(spreads, axis=1))
     found = dict(
         zip(
             ("accuracy", "auroc", "brier", "nll"),
@@ -219,9 +225,9 @@ def _rarest_share(pooled: PooledRows) -> float:
     return float((outcome_shares(pooled.clusters) ** 2).sum(axis=0).max())
 
 
-def _of_losses(pooled: PooledRows, rows: RowLosses, name: str, mean: float) -> Spread:
+def _of_losses(pooled: PooledRows, rows: RowLosses, name: str, mean: float) -> Variances:
     pairs, effects = rows.losses.pairs, np.subtract(getattr(rows.losses, name), mean, dtype=np.float64)
     effects /= by_outcome(pooled.points).sum()
     if rows.clusters is None:
-        return Spread.of_pulls((effects if pairs.weights is None else effects * pairs.weights)[:, None], False)
-    return Spread.of_pulls(jackknife_pulls(Clusters.of(pairs, rows.clusters), effects[None]), True)
+        return Variances.of_pulls((effects if pairs.weights is None else effects * pairs.weights)[:, None], False)
+    return Variances.of_pulls(jackknife_pulls(Clusters.of(pairs, rows.clusters), effects[None]), True)

@@ -14,7 +14,8 @@ import numpy as np
 from calibrant._base.types import Array
 from calibrant.data.rows import Levels, Pairs
 from calibrant.data.scores import rounded
-from calibrant.stats.intervals import normal_quantile, student_quantile
+from calibrant.stats.influence import Variances, by_outcome
+from calibrant.stats.intervals import normal_quantile
 from calibrant.stats.ranked import moments_between
 from calibrant.stats.residual_tests import Clusters, PooledRows, log_odds_design
 from calibrant.stats.totals import ratio
@@ -121,7 +122,7 @@ def _line_intervals(pooled: PooledRows, line: Array, confidence_level: float) ->
         fitted = sigmoid(line[0] + design[1] * (line[1] if len(line) > 1 else 1))
         return design[: len(line)], fitted, fitted * (1 - fitted)
 
-    has_events = _has_events(inner_levels(pooled.points), inner_levels(pooled.squared))
+    has_events = has_enough_events(inner_levels(pooled.points), inner_levels(pooled.squared))
     margins = _margins(pooled, model, confidence_level) if has_events else None
     if margins is None:
         return [Coefficient(value, None, None) for value in line.tolist()]
@@ -139,17 +140,16 @@ def observed_over_expected(pooled: PooledRows, confidence_level: float) -> Coeff
     def model(values: Array) -> tuple[Array, Array, Array]:
         return np.ones((1, len(values))), value * values, value * values
 
-    has_events = math.isfinite(value) and _has_events(pooled.points, pooled.squared)
+    has_events = math.isfinite(value) and has_enough_events(pooled.points, pooled.squared)
     margins = _margins(pooled, model, confidence_level) if has_events else None
     if margins is None:
         return Coefficient(value, None, None)
     return Coefficient(value, value * math.exp(-margins[0]), value * math.exp(min(margins[0], 700)))
 
 
-def _has_events(points: Levels, squared: Levels) -> bool:
+def has_enough_events(points: Levels, squared: Levels) -> bool:
     """Whether each outcome has enough rows, counting unequal weights as Kish does."""
-    weight, square = (np.array([levels.zeros.sum(), levels.ones.sum()]) for levels in (points, squared))
-    return bool(ratio(weight**2, square).min() > FEWEST_EVENTS - 1e-6)
+    return bool(ratio(by_outcome(points) ** 2, by_outcome(squared)).min() > FEWEST_EVENTS - 1e-6)
 
 
 def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Array | None:
@@ -160,8 +160,8 @@ def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Arra
     information = (design * (rate * (pooled.points.zeros + pooled.points.ones))) @ design.T
     if not np.linalg.det(information / information.max()) > 1e-14:
         return None
-    inverse, tail = np.linalg.inv(information), (1 - confidence_level) / 2
-    margins = normal_quantile(tail) * np.sqrt((inverse @ design) ** 2 @ pooled.variance(fitted.clip(max=1)))
+    inverse, alpha = np.linalg.inv(information), 1 - confidence_level
+    margins = normal_quantile(alpha / 2) * np.sqrt((inverse @ design) ** 2 @ pooled.variance(fitted.clip(max=1)))
     if pooled.squared is not pooled.points:
         design, fitted, rate = model(pooled.squared.values)
     squares, reach = np.array(pooled.squared[1:])[:, None], inverse @ design
@@ -170,17 +170,16 @@ def _margins(pooled: PooledRows, model: _Model, confidence_level: float) -> Arra
     leverage = np.minimum(typical * rate * (reach * design).sum(axis=0), _MOST_LEVERAGE)
     # Each row's squared effect on the estimates, per unit of squared weight: [outcome, estimate, point].
     effects = (reach * np.array([fitted, 1 - fitted])[:, None] / (1 - leverage)) ** 2
-    variance = (effects * squares).sum(axis=(0, 2))
-    degrees = _degrees(variance, (effects * squares * (effects * typical**2)).sum(axis=(0, 2)))
-    margins = np.maximum(margins, _student_margins(variance, degrees, tail))
+    sums = (effects * squares).sum(axis=(0, 2)), (effects * squares * (effects * typical**2)).sum(axis=(0, 2))
+    margins = np.maximum(margins, Variances.of_sums(*sums, are_clusters=False).margins(alpha))
     if pooled.clusters is None:
         return np.asarray(margins)
-    by_clusters = _jackknife_margins(pooled.clusters, model, tail)
+    by_clusters = _jackknife_margins(pooled.clusters, model, alpha)
     # Rows that sum up many votes or trials are far steadier than single ones, whose margins then bind only so far.
     return None if by_clusters is None else np.asarray(np.clip(margins, by_clusters, 1.5 * by_clusters))
 
 
-def _jackknife_margins(clusters: Clusters, model: _Model, tail: float) -> Array | None:
+def _jackknife_margins(clusters: Clusters, model: _Model, alpha: float) -> Array | None:
     """One Newton step stands in for each refit without a cluster. Unequal clusters count as fewer."""
     design, fitted, rate = model(clusters.values)
     k = len(design)
@@ -192,20 +191,8 @@ def _jackknife_margins(clusters: Clusters, model: _Model, tail: float) -> Array 
     shifts = np.linalg.solve(information - own, scores[:, :, None])[:, :, 0]
     inverse = np.linalg.inv(information)
     shares = np.einsum("ji,cik,kj->cj", inverse, own, inverse) / np.diag(inverse)
-    variance = (shifts**2).sum(axis=0)
-    # Clusters' sums are skewed, and a sample without the rare bad one looks steady, so only half the degrees count.
-    degrees = np.minimum(1 / (shares**2).sum(axis=0) - 1, _degrees(variance, (shifts**4).sum(axis=0)) / 2)
-    return _student_margins(variance, degrees, tail)
-
-
-def _degrees(squares: Array, fourth_powers: Array) -> Array:
-    """Satterthwaite's degrees of freedom: few where a handful of effects make up the variance."""
-    return ratio(2 * squares**2, fourth_powers)
-
-
-def _student_margins(variance: Array, degrees: Array, tail: float) -> Array:
-    """At least 2 degrees of freedom count."""
-    return np.asarray(np.sqrt(variance) * [student_quantile(tail, own) for own in np.maximum(degrees, 2).tolist()])
+    variance, degrees = Variances.of_pulls(shifts, are_clusters=True)
+    return Variances(variance, np.minimum(degrees, np.maximum(1 / (shares**2).sum(axis=0) - 1, 2))).margins(alpha)
 
 
 @dataclass(frozen=True)
