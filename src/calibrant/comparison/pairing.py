@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
-from calibrant.data.arrays import numbered
+from calibrant.data.arrays import numbered, rows_of_each
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.groups import arranged, group_names, many_numbers, positions_of
 from calibrant.stats.binning import Binning
@@ -152,10 +152,9 @@ def group_rows(by: Array | None) -> dict[str, Array]:
     if by is None:
         return {}
     values, numbers = numbered(by, "by")
-    rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
     names = group_names(values)
     many_numbers(names)  # It refuses a continuous value.
-    named = dict(zip(names, rows, strict=True))
+    named = dict(zip(names, rows_of_each(numbers), strict=True))
     return {name: named[name] for name in arranged(names, positions_of(values), None)[0]}
 
 

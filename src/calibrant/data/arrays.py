@@ -261,6 +261,13 @@ def numbered(values: Array, argument: str) -> tuple[Array, Array]:
     return distinct, places
 
 
+def rows_of_each(numbers: Array, count: int = 0) -> list[Array]:
+    """The rows that have each number from 0, in order; for at least `count` numbers."""
+    sizes = np.bincount(numbers, minlength=count)
+    order = np.argsort(numbers.astype(np.min_scalar_type(len(sizes)), copy=False), kind="stable")  # A radix sort.
+    return np.split(order, np.cumsum(sizes)[:-1])
+
+
 def _numbered_names(names: list[Any], argument: str) -> tuple[Array, Array]:
     first_row: dict[Any, int] = {}
     try:

@@ -218,6 +218,10 @@ class Design:
         """The option that gave the groups."""
         return "sites" if self.has_sites else "by"
 
+    @property
+    def has_unequal_weights(self) -> bool:
+        return self.weights is not None and bool(self.weights.min() < self.weights.max())
+
     def __len__(self) -> int:
         return self._n - (0 if self.skipped is None else int(np.count_nonzero(self.skipped)))
 

@@ -11,7 +11,7 @@ import numpy as np
 from calibrant._base.errors import FILL_OR_DROP, InputError, by_route, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, quoted
-from calibrant.data.arrays import check_row_order, missing, numbered, one_per_row, to_array, to_numbers
+from calibrant.data.arrays import check_row_order, missing, numbered, one_per_row, rows_of_each, to_array, to_numbers
 from calibrant.data.labels import to_labels
 from calibrant.data.names import YES_OR_NO, comma_list, folded, label_value
 from calibrant.data.predictions import Predictions
@@ -43,8 +43,7 @@ class FollowUp:
             yield None, np.arange(len(self.time))
             return
         names, places = numbered(self.groups, "by")
-        rows = np.split(np.argsort(places, kind="stable"), np.cumsum(np.bincount(places))[:-1])
-        yield from zip(names.tolist(), rows, strict=True)
+        yield from zip(names.tolist(), rows_of_each(places), strict=True)
 
 
 class RiskSets(NamedTuple):

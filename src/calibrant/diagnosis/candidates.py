@@ -114,7 +114,7 @@ class Candidates:
         # Of very many columns, the first are paired with each other.
         pairs = sorted(combinations(columns[: math.isqrt(2 * most_pairs) + 1], 2), key=cells)[:most_pairs]
         pairs = [pair for pair, size in zip(pairs, accumulate(map(cells, pairs)), strict=True) if size <= _MOST_CELLS]
-        self.n_pairs, self.n_columns = len(pairs), len(columns)
+        self.n_pairs = len(pairs)
         paired = {k: _Side.of(k, features[k], True) for k in {k for pair in pairs for k in pair}}
         everyone = _Side.of(len(features), EVERY_ROW, False)
         self.sides = [(_Side.of(k, features[k], False), everyone) for k in columns]

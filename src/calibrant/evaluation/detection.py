@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant._base.wording import number, number_or_none, percent, plural, shortened
+from calibrant.data.arrays import rows_of_each
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.outcomes import OutcomePart, with_outcome
@@ -140,9 +141,8 @@ def _with_detection(matches: Matches, rows: Predictions, request: Request, repor
     errors = count_groups(pairs, request.binning, matches.classes, count).ece().tolist()
     cells = matches.classes * n_bins + bin_numbers(pairs, _LAECE_BINS)
     gaps = np.abs(np.bincount(cells, pairs.values - matches.ious, count * n_bins)).reshape(count, -1).sum(axis=1)
-    order = np.argsort(matches.classes.astype(np.min_scalar_type(count)), kind="stable")
     classes = {}
-    for k, own in enumerate(np.split(order, np.cumsum(np.bincount(matches.classes, minlength=count))[:-1])):
+    for k, own in enumerate(rows_of_each(matches.classes, count)):
         n, truths, is_hit = len(own), int(matches.truths[k]), pairs.outcomes[own]
         if n or truths:
             hits = int(np.count_nonzero(is_hit))

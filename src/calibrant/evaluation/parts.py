@@ -185,7 +185,7 @@ class Settings:
 def with_nones(values: Array) -> list[Any]:
     """As a list, with None for NaN."""
     is_unknown = np.isnan(values)
-    return list((np.where(is_unknown, None, values) if is_unknown.any() else values).tolist())  # type: ignore[call-overload]
+    return list((np.where(is_unknown, np.array(None), values) if is_unknown.any() else values).tolist())
 
 
 def reliability_tables(totals: BinTotals, band_low: Array, band_high: Array) -> Iterator[tuple[Bin, ...]]:

@@ -229,7 +229,7 @@ def _summary(
     mean, low, high = back(fit.shrunken(np.array([[0], [np.inf]]), alpha)[:, 0]).tolist()
     limits = back(fit.mean + np.array([-1, 1]) * fit.quantile(alpha) * np.sqrt(fit.variance)).tolist()
     has_own = is_large & np.isfinite(found[1])
-    own = np.where(has_own, back(np.where(has_own, found[0], 0)), None).tolist()  # type: ignore[call-overload]
+    own = np.where(has_own, back(np.where(has_own, found[0], 0)), np.array(None)).tolist()
     estimates = map(SiteEstimate, *back(fit.shrunken(found, alpha)).tolist(), own)
     return BetweenSites(
         mean, fit.tau2, low, high, limits[0], limits[1], fit.n, dict(zip(names, estimates, strict=True))

@@ -13,7 +13,7 @@ import numpy as np
 from calibrant._base.errors import InputError, option, spelled, takes
 from calibrant._base.types import Array, Paths
 from calibrant._base.wording import listed, natural, quoted
-from calibrant.data.arrays import numbered
+from calibrant.data.arrays import numbered, rows_of_each
 from calibrant.data.multilabel import MultiLabel
 from calibrant.data.names import EXPERIMENT_KEYS, are_numbered, folded
 from calibrant.data.predictions import Predictions
@@ -325,10 +325,9 @@ def _partition(source: Source, keys: Mapping[str, str]) -> list[tuple[dict[str, 
     if len(found) > _MOST_PARTS:
         problem = f"{listed(list(keys.values()))} would make {len(found):,} models or runs"
         raise InputError(problem, f"Name a column of at most {_MOST_PARTS:,} values.", place=str(source.path))
-    rows = np.split(np.argsort(numbers.astype(np.int16), kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
     places = zip(*np.unravel_index(found, shape), strict=True)
     labelled = ({role: names[role][k] for role, k in zip(keys, place, strict=True)} for place in places)
-    return list(zip(labelled, rows, strict=True))
+    return list(zip(labelled, rows_of_each(numbers), strict=True))
 
 
 def _held(source: Source) -> Source:

@@ -34,6 +34,7 @@ from calibrant.stats.null import generator
 if TYPE_CHECKING:
     from calibrant.recalibration.score_assessment import ScoreCalibration
 
+TRY_AUTO = f"Next, try {option('method', 'auto')}, which also tries maps of other shapes."
 _TESTS = "p_value", "p_values", "_curve", "classwise", "whole_vector", "group_summary"  # What makes a verdict.
 
 
@@ -189,10 +190,7 @@ def _cross_validated(
     calibrator: Calibrator, rows: Predictions, rng: Seed, progress: Progress
 ) -> tuple[Predictions, Predictions | None, int | None]:
     """The rows after it; the same without the offsets, if it has any; and the number of folds."""
-    if fingerprint(row_keys(rows)) != calibrator.fingerprint:
-        raise InputError(
-            "these are not the rows that the calibrator was fitted on", "For a test set, leave out cross_validate=."
-        )
+    check_fitted_rows(calibrator, rows)
     # A choice among methods is made again inside each fold: the winner's own score is biased by having won.
     method = None if calibrator.is_default else "auto" if calibrator.selection else calibrator.method
     recipe = Recipe(method, calibrator.n_bins, rng, progress)
@@ -301,7 +299,7 @@ def _what_remains(calibrator: Calibrator, after: Report) -> list[Finding]:
             f"or {option('method', 'auto')}."
         )
     else:
-        advice = f"Next, try {option('method', 'auto')}, which also tries maps of other shapes."
+        advice = TRY_AUTO
     return [*findings, Finding("next", advice)]
 
 
@@ -318,6 +316,12 @@ def _shared(fitted: Array | None, tested: Array | None) -> list[str]:
     if fitted.dtype.kind in "iu" and tested.dtype.kind in "iu":
         tested = fitted = tested[np.isin(tested, fitted)]  # Only these need to become text.
     return sorted(set(map(str, fitted.tolist())).intersection(map(str, tested.tolist())))
+
+
+def check_fitted_rows(calibrator: Calibrator, rows: Predictions) -> None:
+    if fingerprint(row_keys(rows)) != calibrator.fingerprint:
+        remedy = f"For a test set, leave out {option('cross_validate')}."
+        raise InputError("these are not the rows that the calibrator was fitted on", remedy)
 
 
 def check_other_rows(calibrator: Calibrator, keys: Array) -> None:

@@ -25,6 +25,7 @@ from calibrant.recalibration.methods import METHODS, Candidate
 from calibrant.recalibration.offsets import GroupOffsets
 from calibrant.recalibration.prior import PriorEstimate, adjust_prior, checked_prior, estimate_prior
 from calibrant.recalibration.storage import CALIBRATOR_FORMAT, as_text, calibrator_from_dict, calibrator_to_dict
+from calibrant.stats.scoring import class_weights
 
 KIND_WORDS = {"probs": "probabilities", "logits": "logits", "confidence": "confidences"}
 
@@ -270,6 +271,24 @@ class Calibrator:
         lines += ["Cross-validated NLL:"] * bool(self.selection)
         lines += [f"  {c.method:22}{printable(c.skipped or number(c.nll))}" for c in self.selection]
         return "\n".join(lines)
+
+
+def reader_of(rows: Predictions) -> Calibrator:
+    """The calibrator that changes nothing, and knows what scores like these look like."""
+    weights = class_weights(rows)
+    return Calibrator(
+        method="none",
+        kind=rows.kind,
+        view=rows.view,
+        n_classes=rows.n_classes,
+        classes=rows.classes,
+        positive_column=rows.positive_column,
+        columns=score_columns(rows),
+        source=rows.source,
+        reading=rows.origin.reading if rows.origin else {},
+        n=len(rows),
+        class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
+    )
 
 
 def _in_columns(probabilities: Array, places: list[int] | None) -> Array:

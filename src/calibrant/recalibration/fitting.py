@@ -1,10 +1,8 @@
 """Predictions in, a calibrator out."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
-
-import numpy as np
 
 from calibrant._base.errors import InputError, check_choice, check_count, option, takes
 from calibrant._base.progress import Progress
@@ -13,7 +11,7 @@ from calibrant._base.wording import joined
 from calibrant.data.multilabel import MultiLabel, given_rows
 from calibrant.data.predictions import Inputs, Predictions, fingerprint, row_keys
 from calibrant.data.scored import Scored, given_score
-from calibrant.recalibration.calibrator import Calibrator, FittedRows, score_columns
+from calibrant.recalibration.calibrator import Calibrator, FittedRows, reader_of
 from calibrant.recalibration.default import HELD_BACK, fit_default
 from calibrant.recalibration.maps import FitContext, effective_rows
 from calibrant.recalibration.methods import METHODS, Candidate, default_method, fit_map, methods_that, select_method
@@ -21,7 +19,6 @@ from calibrant.recalibration.offsets import fit_offsets
 from calibrant.recalibration.scores import fit_score
 from calibrant.stats.binning import MOST_BINS
 from calibrant.stats.null import generator
-from calibrant.stats.scoring import class_weights
 
 
 class FitWarning(UserWarning):
@@ -143,20 +140,11 @@ class Recipe:
         job = FitContext(self.n_bins, self.progress)
         with self.progress.stage(method):
             fitted = fit_map(method, predictions, job) if self.method else fit_default(predictions, job)
-        keys, weights = row_keys(predictions), class_weights(predictions)
-        return Calibrator(
+        keys = row_keys(predictions)
+        return replace(
+            reader_of(predictions),
             method=method,
-            kind=predictions.kind,
-            view=predictions.view,
-            n_classes=predictions.n_classes,
-            classes=predictions.classes,
-            positive_column=predictions.positive_column,
-            columns=score_columns(predictions),
-            source=predictions.source,
-            reading=predictions.origin.reading if predictions.origin else {},
-            n=len(predictions),
             effective_n=None if predictions.weights is None else effective_rows(predictions.weights, len(predictions)),
-            class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
             fingerprint=fingerprint(keys),
             n_bins=None if self.n_bins is None else int(self.n_bins),
             notes=tuple(job.notes),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from calibrant.recalibration.maps import (
     unlabelled,
 )
 from calibrant.recalibration.solvers import mixture_weights
+from calibrant.stats.intervals import normal_quantile
 
 _LEAST_SPREAD = 1e-6
 _LEAST_SHARE = 1e-150  # Any less counts as 0.
@@ -163,7 +163,7 @@ def estimate_prior(
     prior, converged = mixture_weights(parts, shares, rows.weights, Progress("Fitting"))
     errors, alpha = _standard_errors(parts, rows.weights, prior, shares, n_source), 1 - confidence_level
     tests = 1 if len(shares) == 2 else len(shares)
-    reach, joint_reach = (-NormalDist().inv_cdf(alpha / 2 / count) * errors for count in (1, tests))
+    reach, joint_reach = (normal_quantile(alpha / 2 / count) * errors for count in (1, tests))
     return PriorEstimate(
         prior=tuple(prior.tolist()),
         source=tuple(shares.tolist()),

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from calibrant._base.errors import InputError, option, spelled
+from calibrant._base.errors import option
 from calibrant._base.progress import Progress
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import level, number, percent, plural
-from calibrant.data.predictions import Predictions, fingerprint, row_keys
+from calibrant.data.predictions import Predictions
 from calibrant.data.scored import SIGNS, Scored, ScoreKind
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.parts import Finding
@@ -20,7 +20,7 @@ from calibrant.evaluation.rows import report_on
 from calibrant.output.canvas import BLUE, INK, tidy
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
 from calibrant.output.result import Result
-from calibrant.recalibration.assessment import check_held_out, corroborated
+from calibrant.recalibration.assessment import TRY_AUTO, check_fitted_rows, check_held_out, corroborated
 from calibrant.recalibration.calibrator import Calibrator
 from calibrant.recalibration.fitting import Recipe
 from calibrant.recalibration.methods import assign_folds, some_rows
@@ -32,7 +32,6 @@ from calibrant.stats.null import generator
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NEXT = f"Next, try {option('method', 'auto')}, which also tries maps of other shapes."
 _MOST_LEVELS = 12  # Up to here, as with marks from 0 to 10, each score has its own line.
 
 
@@ -144,8 +143,7 @@ def evaluate_score(
             _span(rows.kind, points, auroc),
             *(Finding("overlap", text) for text in overlaps),
             *(Finding("after", f"Afterwards: {finding.text}") for finding in report.findings[:1]),
-            *[Finding("next", spelled(_NEXT, "command line"))]
-            * (report.rejects(report.p_value) and not calibrator.selection),
+            *[Finding("next", TRY_AUTO)] * (report.rejects(report.p_value) and not calibrator.selection),
             *(Finding("fit", text) for text in calibrator.notes),
         ),
         auroc=auroc,
@@ -159,9 +157,7 @@ def _cross_validated(
     calibrator: ScoreCalibrator, rows: Scored, placed: Predictions, rng: Seed, progress: Progress
 ) -> tuple[Predictions, int]:
     """The scale, and any choice of method, are made again in each fold."""
-    if fingerprint(row_keys(placed)) != calibrator.fingerprint:
-        remedy = f"For a test set, leave out {option('cross_validate')}."
-        raise InputError("these are not the rows that the calibrator was fitted on", remedy)
+    check_fitted_rows(calibrator, placed)
     recipe = Recipe("auto" if calibrator.selection else calibrator.method, calibrator.n_bins, rng, progress)
     folds, out = assign_folds(placed, generator(rng)), np.empty(len(rows))
     for fold in range(count := int(folds.max()) + 1):
@@ -187,7 +183,7 @@ def _map_points(calibrator: ScoreCalibrator, rows: Scored) -> tuple[MapPoint, ..
 
 def _span(kind: ScoreKind, points: tuple[MapPoint, ...], auroc: float) -> Finding:
     if auroc < 0.5:
-        other = spelled(option("score" if kind == "uncertainty" else "uncertainty"), "command line")
+        other = option("score" if kind == "uncertainty" else "uncertainty")
         text = f"Answers that this {kind} calls surer are no more often right (AUROC {number(auroc, 3)})."
         return Finding("reversed", f"{text} If it runs the other way, pass {other}.")
     low, high = points[:: int(SIGNS[kind])][0], points[:: int(SIGNS[kind])][-1]

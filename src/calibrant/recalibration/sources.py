@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant._base.errors import option, spelled
+from calibrant._base.errors import option
 from calibrant._base.progress import Progress
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import level, number, percent, span
@@ -18,6 +18,7 @@ from calibrant.evaluation.report import Report
 from calibrant.recalibration.default import fit_default
 from calibrant.recalibration.maps import FitContext, Map
 from calibrant.recalibration.methods import FOLDS, out_of_fold, some_rows
+from calibrant.stats.intervals import student_quantile
 from calibrant.stats.null import generator
 
 FEWEST_UNITS = 30  # Questions or clusters. Fewer cannot choose.
@@ -90,16 +91,14 @@ def _units(parts: Mapping[str, Predictions]) -> tuple[dict[str, Array], int]:
 
 def _margin(influences: Array, confidence_level: float) -> float:
     """Half the interval of a paired difference. The folds' fits share rows, hence Nadeau and Bengio's factor."""
-    from scipy.special import stdtrit
-
     count = len(influences)
     variance = influences @ influences * count / (count - 1) * (1 + FOLDS / (FOLDS - 1))
-    return float(stdtrit(count - 1, (1 + confidence_level) / 2) * np.sqrt(variance))
+    return student_quantile((1 - confidence_level) / 2, count - 1) * float(np.sqrt(variance))
 
 
 def _advice(sources: Mapping[str, Report], best: str, second: str, low: float, high: float) -> str:
     first, other = sources[best], sources[second]
-    flag, interval = spelled(option("source", best), "command line"), level(first.settings.confidence_level)
+    flag, interval = option("source", best), level(first.settings.confidence_level)
     text = (
         f"Use {flag}, and recalibrate it: its Brier score is then {number(first.recalibrated_brier or 0, 3)}, against "
         f"{number(other.recalibrated_brier or 0, 3)} for {second} ({interval} CI of the gap {span(low, high)})."

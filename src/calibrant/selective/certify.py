@@ -10,13 +10,13 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array, cached_property
-from calibrant.data.arrays import numbered
+from calibrant.data.arrays import numbered, rows_of_each
 from calibrant.data.predictions import Predictions
 from calibrant.data.rows import SATURATED, Pairs
 from calibrant.data.scored import SIGNS, Scored
@@ -117,7 +117,7 @@ class Answers:
                 argument=predictions.design.by_option,
             )
         pairs, weights = predictions.pairs, predictions.weights
-        is_weighted = weights is not None and bool(weights.min() < weights.max())
+        is_weighted = predictions.design.has_unequal_weights
         weights, clusters, n_clusters = weights if is_weighted else None, None, None
         if predictions.cluster is not None:
             names, clusters = numbered(predictions.cluster, "cluster")
@@ -252,10 +252,7 @@ def _search_clusters(answers: Answers, limit: float, delta: float) -> Search:
     grid = rounded(_GRID, answers.pairs.precision)
     entry = (grid.size - np.searchsorted(grid[::-1], answers.pairs.values, side="right")).astype(np.uint8)
     accepted, right = (np.cumsum(np.bincount(entry, own, grid.size)) for own in (None, answers.pairs.outcomes))
-    evidence, is_within = (
-        _cluster_evidence(answers, entry, accepted, limit, delta),
-        accepted - right <= limit * accepted,
-    )
+    evidence, is_within = _cluster_evidence(answers, entry, limit, delta), accepted - right <= limit * accepted
     budget, widest = 0.0, None
     for point in range(grid.size):
         budget += _IS_START[point] * delta / _N_STARTS
@@ -279,14 +276,14 @@ def _margin(unit_gains: Array, limit: float) -> float:
     return float(stake * (total - stake * spread / 2))
 
 
-def _cluster_evidence(answers: Answers, entry: Array, accepted: Array, limit: float, delta: float) -> Array:
+def _cluster_evidence(answers: Answers, entry: Array, limit: float, delta: float) -> Array:
     """The log wealth at each threshold, betting once on each cluster. `entry` is the first that accepts each row."""
     pairs, clusters, n_clusters = answers.pairs, answers.clusters, answers.n_clusters
     assert clusters is not None and n_clusters is not None
     bettor = BettingMartingale.suited_to(n_clusters, limit, delta, clustered=True)
     row_gains = pairs.weights * gains(pairs.outcomes, 1.0 - pairs.outcomes, limit)
-    cluster_gains, changes = np.zeros(n_clusters), np.zeros((accepted.size, bettor.stakes.size))
-    for point, rows in enumerate(np.split(np.argsort(entry, kind="stable"), accepted[:-1])):
+    cluster_gains, changes = np.zeros(n_clusters), np.zeros((_GRID.size, bettor.stakes.size))
+    for point, rows in enumerate(rows_of_each(entry)):
         if rows.size:
             added = np.bincount(clusters[rows], row_gains[rows])
             moved = np.flatnonzero(added != 0)
@@ -329,19 +326,28 @@ def risk_interval(answers: Answers, threshold: float, limit: float, delta: float
     if answers.clusters is None:
         accepted = answers.reaching(threshold)
         right = answers.count(accepted & (answers.pairs.outcomes != 0))
-        wrong = answers.count(accepted) - right
-        return 1 - clopper_pearson(wrong, right, delta / 2), clopper_pearson(right, wrong, delta / 2)
-    shares = answers.cluster_shares(threshold)
-    return 1 - betting_bound(*shares[::-1], 1 - limit, delta / 2), betting_bound(*shares, limit, delta / 2)
+        return share_interval(right, answers.count(accepted) - right, delta)
+    return betting_interval(*answers.cluster_shares(threshold), limit, delta)
 
 
-def clopper_pearson(right: int, wrong: int, tail: float) -> float:
+def share_interval(right: Any, wrong: Any, delta: float) -> tuple[Any, Any]:
+    """Clopper and Pearson's, of the share that is wrong. It takes counts, or arrays of them."""
+    return 1 - clopper_pearson(wrong, right, delta / 2), clopper_pearson(right, wrong, delta / 2)
+
+
+def clopper_pearson(right: Any, wrong: Any, tail: float) -> Any:
     from scipy.special import betainccinv
 
-    return float(betainccinv(wrong + 1, right, tail)) if right else 1.0
+    upper = np.where(right > 0, betainccinv(wrong + 1, right, tail), 1.0)
+    return upper if upper.ndim else float(upper)
 
 
-def betting_bound(right: Array, wrong: Array, near: float, tail: float) -> float:
+def betting_interval(right: Array, wrong: Array, near: float, delta: float) -> tuple[float, float]:
+    """The same from each cluster's two shares. Its upper end is tightest `near` this share."""
+    return 1 - _betting_bound(wrong, right, 1 - near, delta / 2), _betting_bound(right, wrong, near, delta / 2)
+
+
+def _betting_bound(right: Array, wrong: Array, near: float, tail: float) -> float:
     """The least limit that the bets certify. The stakes stay fixed, so wealth only rises with the limit."""
     bettor = BettingMartingale.suited_to(right.size, near, tail, clustered=True)
 

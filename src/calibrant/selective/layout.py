@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibrant._base.errors import option, spelled
-from calibrant._base.wording import digits_apart, level, number, percent, plural
+from calibrant._base.wording import digits_apart, level, number, percent, plural, rows_in_clusters, titled
 from calibrant.evaluation.phrases import left_out_words
 from calibrant.output.canvas import BLUE, GREEN, GREY, INK, VERMILION, tidy
 from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
@@ -26,7 +26,7 @@ _THRESHOLDED = {
     "score": "a higher score is surer",
     "uncertainty": "a lower uncertainty is surer",
 }
-READING_NOTE = (
+_READING_NOTE = (
     "Coverage is the share of answers accepted, and risk is the error rate among them. AURC is the area under "
     "the curve: lower is better, and a random ranking gives the overall error rate. PRR, the prediction rejection "
     "ratio, is the share of a perfect ranking's gain that this one achieves. The curve is as observed, "
@@ -40,7 +40,7 @@ VERDICTS = {
 }
 
 FIGURE_SIZE = 5.0, 4.2
-_MOST_DRAWN = 1_000
+MOST_DRAWN = 1_000
 _MOST_MARKED = 40
 
 
@@ -49,7 +49,7 @@ def curve_summary(curve: RiskCoverage) -> Document:
 
 
 def curve_page(curve: RiskCoverage) -> Document:
-    return _curve_document(curve, [Section("How to read this", [READING_NOTE])])
+    return _curve_document(curve, [Section("How to read this", [_READING_NOTE])])
 
 
 def _reversed(curve: RiskCoverage) -> list[str]:
@@ -61,17 +61,13 @@ def _reversed(curve: RiskCoverage) -> list[str]:
 
 def _curve_document(curve: RiskCoverage, closing: list[Section]) -> Document:
     notes = [*_reversed(curve), "These rates are as observed. For a threshold with a guarantee, give a maximum risk."]
-    opening = Section(None, [Bullets(notes), Notes(curve.notes), curve_chart(curve), areas(curve), deciles(curve)])
-    return Document(titled("Risk and coverage", curve), _subtitle(curve), [opening, *closing], curve.columns)
-
-
-def titled(title: str, curve: RiskCoverage) -> str:
-    return title if curve.name is None else f"{title} for {curve.name}"
+    opening = Section(None, [Bullets(notes), Notes(curve.notes), curve_chart(curve), _areas(curve), _deciles(curve)])
+    title = titled("Risk and coverage", "for", curve.name)
+    return Document(title, _subtitle(curve), [opening, *closing], curve.columns)
 
 
 def size_words(n: int, n_clusters: int | None, left_out: dict[str, int]) -> str:
-    words = plural(n, "row") + ("" if n_clusters is None else f" in {plural(n_clusters, 'cluster')}")
-    return words + left_out_words(left_out)
+    return rows_in_clusters(n, n_clusters) + left_out_words(left_out)
 
 
 def _subtitle(curve: RiskCoverage) -> str:
@@ -82,7 +78,7 @@ def _subtitle(curve: RiskCoverage) -> str:
     return f"{size_words(curve.n, curve.n_clusters, curve.left_out)}{counted}; {ranking}{source}"
 
 
-def areas(curve: RiskCoverage) -> Table:
+def _areas(curve: RiskCoverage) -> Table:
     rows = [
         ("Error rate", number(curve.error_rate), "with every answer accepted"),
         ("AURC", number(curve.aurc), "area under the risk-coverage curve"),
@@ -96,7 +92,7 @@ def _threshold(curve: RiskCoverage, value: float, form: str = "") -> str:
     return f"{value:{form}}" + " in log-odds" * (value > 1 and curve.score_kind is None)
 
 
-def deciles(curve: RiskCoverage) -> Table:
+def _deciles(curve: RiskCoverage) -> Table:
     points = dict.fromkeys(next(p for p in curve.points if p.coverage >= tenth / 10 - 1e-9) for tenth in range(1, 11))
     digits = digits_apart([1.0, *(p.threshold for p in points)])
     rows = [(_threshold(curve, p.threshold, f"#.{digits}g"), percent(p.coverage), percent(p.risk, 2)) for p in points]
@@ -112,7 +108,7 @@ def curve_chart(curve: RiskCoverage, rule: Rule | None = None) -> Chart:
 
 
 def rule_summary(rule: Rule) -> Document:
-    return _rule_document(rule, [Section(None, [areas(rule.curve)])])
+    return _rule_document(rule, [Section(None, [_areas(rule.curve)])])
 
 
 def rule_page(rule: Rule) -> Document:
@@ -124,8 +120,8 @@ def rule_page(rule: Rule) -> Document:
         "for each answer or group, and the observed risk stays under the limit by the margin that noise requires."
     )
     sections = [
-        Section("Risk and coverage", [areas(rule.curve), deciles(rule.curve)]),
-        Section("How to read this", [READING_NOTE, guarantee]),
+        Section("Risk and coverage", [_areas(rule.curve), _deciles(rule.curve)]),
+        Section("How to read this", [_READING_NOTE, guarantee]),
     ]
     return _rule_document(rule, sections)
 
@@ -140,12 +136,12 @@ def _rule_document(rule: Rule, sections: list[Section]) -> Document:
     if rule.test is not None:
         findings += [_tested(rule, rule.test), *(f"Test rows: {note}" for note in rule.test.notes)]
     opening = Section(None, [Bullets(findings), Notes(rule.curve.notes), rule_chart(rule)])
-    title = titled("Abstention threshold", rule.curve)
+    title = titled("Abstention threshold", "for", rule.curve.name)
     return Document(title, _subtitle(rule.curve), [opening, *sections], rule.curve.columns)
 
 
-def _sureness(rule: Rule) -> str:
-    return f"{100 * (1 - rule.delta):.14g}%"
+def sureness_words(delta: float) -> str:
+    return f"{100 * (1 - delta):.14g}%"
 
 
 def _unit(rule: Rule) -> str:
@@ -162,7 +158,7 @@ def _certified(rule: Rule) -> list[str]:
     counted = "" if rule.curve.n_clusters is None else ", counting each cluster equally whatever its size"
     findings = [
         f"Accept an answer when its {rule._rule.condition()}, and abstain otherwise.",
-        f"With {_sureness(rule)} confidence, at most {level(rule.max_risk)} of accepted answers are wrong "
+        f"With {sureness_words(rule.delta)} confidence, at most {level(rule.max_risk)} of accepted answers are wrong "
         f"on new data of the same kind{counted}.",
         f"Here it {_observed(rule, rule.coverage, rule.risk or 0.0, rule.accepted, rule.errors)}.",
     ]
@@ -181,7 +177,7 @@ def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
     closest, unit = shortfall.closest, _unit(rule)
     findings = [
         f"No threshold can be certified to keep the error rate at most {level(rule.max_risk)} "
-        f"with {_sureness(rule)} confidence."
+        f"with {sureness_words(rule.delta)} confidence."
     ]
     if closest is None:
         tried = "threshold" if rule.curve.n_clusters is None else "threshold at which the search of clusters starts"
@@ -191,7 +187,7 @@ def _uncertified(rule: Rule, shortfall: Shortfall) -> list[str]:
         observed = _observed(rule, closest.coverage, closest.risk, closest.accepted, closest.errors)
         findings.append(f"The closest, {_threshold(rule.curve, closest.threshold)}, {observed}.")
     if shortfall.rows_needed is not None:
-        size = size_words(shortfall.rows_needed, shortfall.clusters_needed, {})
+        size = rows_in_clusters(shortfall.rows_needed, shortfall.clusters_needed)
         findings.append(
             f"If those rates held, it would take about {size} in all. Expect to need more: the closest "
             "threshold is partly the luckiest."
@@ -206,7 +202,7 @@ def _tested(rule: Rule, test: HeldOut) -> str:
     where = f"On {test.name or 'the test rows'} ({size_words(test.n, test.n_clusters, test.left_out)})"
     if not test.accepted:
         return f"{where} it accepts nothing, so its risk cannot be checked."
-    interval = f"{_sureness(rule)} CI is {percent(test.low, 2)} to {percent(test.high, 2)}"
+    interval = f"{sureness_words(rule.delta)} CI is {percent(test.low, 2)} to {percent(test.high, 2)}"
     observed = _observed(rule, test.coverage, test.risk, test.accepted, test.errors)
     missed = f" It misses {test.events_missed:,} of the {plural(test.events, 'event')}." if test.events else ""
     return f"{where} it {observed}, whose {interval}. {VERDICTS[test.verdict]}{missed}"
@@ -215,7 +211,7 @@ def _tested(rule: Rule, test: HeldOut) -> str:
 def draw_risk_curve(ax: Axes, curve: RiskCoverage, rule: Rule | None = None) -> None:
     tidy(ax, 10)
     coverages, risks = curve.coverages, curve.risks
-    drawn = np.unique(np.searchsorted(coverages, np.linspace(0, 1, _MOST_DRAWN)))
+    drawn = np.unique(np.searchsorted(coverages, np.linspace(0, 1, MOST_DRAWN)))
     x, y = 100 * coverages[drawn], 100 * risks[drawn]
     # Ties leave few thresholds, and nothing between two of them can be chosen.
     style = {"marker": "o", "markersize": 3.5, "linewidth": 0.7} if drawn.size <= _MOST_MARKED else {"linewidth": 1.6}
@@ -227,9 +223,13 @@ def draw_risk_curve(ax: Axes, curve: RiskCoverage, rule: Rule | None = None) -> 
     top = max(y[x >= 2].max(), 0.0 if rule is None else _draw_rule(ax, rule))
     ax.set_xlim(0, 101.5)
     ax.set_ylim(-0.02 * (top or 1), 1.1 * (top or 1))
-    ax.set_xlabel("Coverage: answers accepted (%)", fontsize=10)
-    ax.set_ylabel("Risk: error rate among accepted (%)", fontsize=10)
-    ax.set_title(_caption(curve), loc="left", fontsize=9, color=INK)
+    label_curve(ax, "Coverage: answers accepted (%)", "Risk: error rate among accepted (%)", _caption(curve))
+
+
+def label_curve(ax: Axes, across: str, up: str, caption: str) -> None:
+    ax.set_xlabel(across, fontsize=10)
+    ax.set_ylabel(up, fontsize=10)
+    ax.set_title(caption, loc="left", fontsize=9, color=INK)
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, fontsize=8, frameon=False)
 
 
@@ -240,14 +240,23 @@ def _caption(curve: RiskCoverage) -> str:
 
 def _draw_rule(ax: Axes, rule: Rule) -> float:
     """Returns the highest risk drawn, in percent."""
-    label = f"Limit, {level(rule.max_risk)}" + ": nothing certified" * (rule.risk is None)
-    ax.axhline(100 * rule.max_risk, color=INK, linestyle="--", linewidth=0.9, label=label)
-    if rule.risk is not None:
-        label = f"Certified: {percent(rule.coverage)} accepted"
-        ax.plot(100 * rule.coverage, 100 * rule.risk, "D", color=VERMILION, markersize=6, label=label, zorder=4)
+    draw_limit(ax, rule.max_risk, None if rule.risk is None else (rule.coverage, rule.risk), "accepted")
     if (test := rule.test) is None or not test.accepted:
         return 100 * rule.max_risk
-    reach = [[100 * max(test.risk - test.low, 0)], [100 * max(test.high - test.risk, 0)]]
-    label = f"On the test rows, {level(1 - rule.delta)} CI"
-    ax.errorbar(100 * test.coverage, 100 * test.risk, reach, fmt="s", color=GREEN, markersize=4, label=label, zorder=5)
+    draw_test(ax, test.coverage, test.risk, test.low, test.high, rule.delta)
     return 100 * max(rule.max_risk, test.high)
+
+
+def draw_limit(ax: Axes, limit: float, certified: tuple[float, float] | None, verb: str) -> None:
+    """`certified` is the share of rows that the rule takes, and the limited figure as it was observed there."""
+    label = f"Limit, {level(limit)}" + ": nothing certified" * (certified is None)
+    ax.axhline(100 * limit, color=INK, linestyle="--", linewidth=0.9, label=label)
+    if certified is not None:
+        label = f"Certified: {percent(certified[0])} {verb}"
+        ax.plot(100 * certified[0], 100 * certified[1], "D", color=VERMILION, markersize=6, label=label, zorder=4)
+
+
+def draw_test(ax: Axes, share: float, value: float, low: float, high: float, delta: float) -> None:
+    reach = [[100 * max(value - low, 0)], [100 * max(high - value, 0)]]
+    label = f"On the test rows, {level(1 - delta)} CI"
+    ax.errorbar(100 * share, 100 * value, reach, fmt="s", color=GREEN, markersize=4, label=label, zorder=5)

@@ -7,17 +7,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibrant._base.wording import level, percent, plural
-from calibrant.output.canvas import BLUE, GREEN, INK, VERMILION, tidy
+from calibrant._base.wording import level, percent, plural, titled
+from calibrant.output.canvas import BLUE, tidy
 from calibrant.output.document import Bullets, Chart, Document, Notes, Section, Table
-from calibrant.selective.layout import FIGURE_SIZE, VERDICTS, size_words
+from calibrant.selective.layout import (
+    FIGURE_SIZE,
+    MOST_DRAWN,
+    VERDICTS,
+    draw_limit,
+    draw_test,
+    label_curve,
+    size_words,
+    sureness_words,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from calibrant.selective.referral import ReferralRule, Screening
-
-_MOST_DRAWN = 1_000
 
 
 def summary(rule: ReferralRule) -> Document:
@@ -43,7 +50,7 @@ def _document(rule: ReferralRule, more: list[Section]) -> Document:
         ("Specificity", *(percent(s.specificity) if s.n > s.events else "none" for s in sets.values())),
     ]
     opening = Section(None, [Bullets(_findings(rule)), Notes(rule.notes), chart(rule), Table(("", *sets), rows)])
-    title = "Referral threshold" if rule.name is None else f"Referral threshold for {rule.name}"
+    title = titled("Referral threshold", "for", rule.name)
     through = "" if rule.calibrator is None else f"; calibrated by {rule.calibrator}"
     return Document(title, size_words(rule.n, rule.n_clusters, rule.left_out) + through, [opening, *more], rule.columns)
 
@@ -54,7 +61,7 @@ def _observed(seen: Screening) -> str:
 
 
 def _findings(rule: ReferralRule) -> list[str]:
-    sureness, least = f"{100 * (1 - rule.delta):.14g}%", level(rule.min_sensitivity)
+    sureness, least = sureness_words(rule.delta), level(rule.min_sensitivity)
     if rule.threshold is None:
         units = "events" if rule.n_clusters is None else "clusters with an event"
         return [
@@ -85,21 +92,14 @@ def _draw(ax: Axes, rule: ReferralRule) -> None:
     risks, order = np.sort(cases.risks), np.argsort(cases.event_risks)
     counts = np.ones(len(risks)) if cases.counts is None else cases.counts[np.argsort(cases.risks)]
     spared = np.append(0, np.cumsum(counts)) / counts.sum()
-    cuts = np.append(np.unique(risks[:: max(len(risks) // _MOST_DRAWN, 1)]), np.inf)
+    cuts = np.append(np.unique(risks[:: max(len(risks) // MOST_DRAWN, 1)]), np.inf)
     missed = np.append(0, np.cumsum(cases.event_weights[order]))
     found = 1 - missed[np.searchsorted(cases.event_risks[order], cuts)] / missed[-1]
     ax.plot(100 * (1 - spared[np.searchsorted(risks, cuts)]), 100 * found, color=BLUE, label="Observed")
-    label = f"Limit, {level(rule.min_sensitivity)}" + ": nothing certified" * (rule.threshold is None)
-    ax.axhline(100 * rule.min_sensitivity, color=INK, linestyle="--", linewidth=0.9, label=label)
-    if rule.threshold is not None:
-        label = f"Certified: {percent(rule.referred / rule.n)} referred"
-        ax.plot(100 * rule.referred / rule.n, 100 * rule.sensitivity, "D", color=VERMILION, label=label, zorder=4)
+    certified = None if rule.threshold is None else (rule.referred / rule.n, rule.sensitivity)
+    draw_limit(ax, rule.min_sensitivity, certified, "referred")
     if (test := rule.test) is not None:
-        reach = [[100 * max(test.sensitivity - test.low, 0)], [100 * max(test.high - test.sensitivity, 0)]]
-        x, label = 100 * test.referred / test.n, f"On the test rows, {level(1 - rule.delta)} CI"
-        ax.errorbar(x, 100 * test.sensitivity, reach, fmt="s", color=GREEN, markersize=4, label=label, zorder=5)
+        draw_test(ax, test.referred / test.n, test.sensitivity, test.low, test.high, rule.delta)
     ax.set(xlim=(0, 101.5), ylim=(0, 101.5))
-    ax.set_xlabel("Cases referred (%)", fontsize=10)
-    ax.set_ylabel("Sensitivity: events referred (%)", fontsize=10)
-    ax.set_title(f"{plural(rule.events, 'event')}; n = {rule.n:,}", loc="left", fontsize=9, color=INK)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, fontsize=8, frameon=False)
+    caption = f"{plural(rule.events, 'event')}; n = {rule.n:,}"
+    label_curve(ax, "Cases referred (%)", "Sensitivity: events referred (%)", caption)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibrant._base.errors import option, spelled
-from calibrant._base.wording import level, listed, number, percent, plural, quoted, shortened
+from calibrant._base.wording import level, listed, number, percent, plural, quoted, rows_in_clusters, shortened, titled
 from calibrant.evaluation.phrases import left_out_words
 from calibrant.output.canvas import AS_TEXT, BLUE, GREY, INK, tidy
 from calibrant.output.document import Block, Bullets, Chart, Document, Notes, Section, Table
@@ -46,12 +46,12 @@ def _document(sets: PredictionSets, most: int) -> Document:
             sections.append(Section(f"{heading}, on {_rows(sets)}", [_table(noun, _lowest(parts, most))]))
     calibrated = "" if sets.reader.method == "none" else f", after {sets.reader.describe()}"
     subtitle = f"{_size(fitted)}{left_out_words(fitted.left_out)}; {sets.reader.n_classes:,} classes; "
-    title = "Prediction sets" + ("" if fitted.name is None else f" for {fitted.name}")
+    title = titled("Prediction sets", "for", fitted.name)
     return Document(title, subtitle + sets.score.method.upper() + calibrated, sections, sets.columns)
 
 
 def _size(part: Covered) -> str:
-    return plural(part.n, "row") + ("" if part.n_clusters is None else f" in {plural(part.n_clusters, 'cluster')}")
+    return rows_in_clusters(part.n, part.n_clusters)
 
 
 def _rows(sets: PredictionSets) -> str:
@@ -114,7 +114,8 @@ def _is_short(part: Covered, coverage: float, count: int) -> bool:
 
 
 def _overall(sets: PredictionSets) -> Table:
-    seen, worst, rows = sets.test or sets.fitted, (sets.test or sets.fitted).worst_class, []
+    seen, rows = sets.test or sets.fitted, []
+    worst = seen.worst_class
     if sets.threshold is not None:
         is_lac = sets.score.method == "lac" and sets.threshold <= 1
         meaning = f"a set holds the classes from probability {number(1 - sets.threshold)} up" if is_lac else ""

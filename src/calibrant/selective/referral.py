@@ -15,7 +15,14 @@ from calibrant.data.scored import Scored
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
 from calibrant.selective import layout_referral
-from calibrant.selective.certify import BettingMartingale, betting_bound, clopper_pearson, gains, short_threshold
+from calibrant.selective.certify import (
+    BettingMartingale,
+    betting_interval,
+    clopper_pearson,
+    gains,
+    share_interval,
+    short_threshold,
+)
 from calibrant.selective.counts import Counted, count_of
 from calibrant.selective.rule import Deciding, DecisionRule
 
@@ -107,7 +114,7 @@ class Cases:
             raise InputError(
                 problem, "Leave out the groups, or give one group's rows at a time.", argument=rows.design.by_option
             )
-        if rows.weights is not None and rows.weights.min() < rows.weights.max():
+        if rows.design.has_unequal_weights:
             problem = (
                 "no sensitivity can be guaranteed from censored or weighted rows, since one unseen may outweigh all"
             )
@@ -166,7 +173,7 @@ def highest_threshold(cases: Cases, min_sensitivity: float, delta: float, is_sco
     def fails(threshold: float) -> bool:
         if cases.clusters is None:
             missed = count_of(cases.event_risks < threshold, counts)
-            return clopper_pearson(events - missed, missed, delta) > allowed
+            return bool(clopper_pearson(events - missed, missed, delta) > allowed)
         # Where large clusters miss more, the pooled events can be over the limit while the clusters' mean is not.
         is_over = np.mean(cases.event_risks < threshold) > allowed
         return bool(is_over) or not _bets_certify(cases.missed(threshold), 1, allowed, delta)
@@ -193,17 +200,10 @@ def events_needed(cases: Cases, min_sensitivity: float, delta: float) -> int:
 
 
 def held_out(cases: Cases, name: str | None, threshold: float, least: float, delta: float) -> HeldOutScreening:
-    seen, missed, tail = cases.screening(threshold), cases.missed(threshold), delta / 2
+    seen, missed = cases.screening(threshold), cases.missed(threshold)
     if cases.clusters is None:
-        found = seen.events - seen.events_missed
-        low, high = (
-            1 - clopper_pearson(found, seen.events_missed, tail),
-            clopper_pearson(seen.events_missed, found, tail),
-        )
+        low, high = share_interval(seen.events_missed, seen.events - seen.events_missed, delta)
     else:
-        low, high = (
-            1 - betting_bound(1 - missed, missed, 1 - least, tail),
-            betting_bound(missed, 1 - missed, least, tail),
-        )
+        low, high = betting_interval(missed, 1 - missed, least, delta)
     verdict: Any = "confirmed" if low >= least else "contradicted" if high < least else "consistent"
     return HeldOutScreening(**vars(seen), name=name, low=low, high=high, verdict=verdict)

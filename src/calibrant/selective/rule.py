@@ -17,11 +17,10 @@ from calibrant._version import __version__
 from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.data.scored import SIGNS, Scored, ScoreKind, check_finite, declared_score, score_values
 from calibrant.data.scores import FLOAT64, Scores
-from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, repeated_rows, score_columns
+from calibrant.recalibration.calibrator import Calibrator, in_fitted_view, reader_of, repeated_rows
 from calibrant.recalibration.scores import ScoreCalibrator, any_calibrator, check_score_kind
 from calibrant.recalibration.storage import as_text
 from calibrant.selective.certify import answer_confidences
-from calibrant.stats.scoring import class_weights
 
 RULE_FORMAT = SavedFormat("rule", 1, "certify it again")
 
@@ -201,23 +200,6 @@ def _rank(scores: Any) -> int:
     if hasattr(scores, "shape"):
         return len(scores.shape)
     return 1 + _rank(next(iter(scores), 0)) if isinstance(scores, Collection) and not isinstance(scores, str) else 0
-
-
-def reader_of(rows: Predictions) -> Calibrator:
-    weights = class_weights(rows)
-    return Calibrator(
-        method="none",
-        kind=rows.kind,
-        view=rows.view,
-        n_classes=rows.n_classes,
-        classes=rows.classes,
-        positive_column=rows.positive_column,
-        columns=score_columns(rows),
-        source=rows.source,
-        reading=rows.origin.reading if rows.origin else {},
-        n=len(rows),
-        class_shares=tuple(np.divide(weights, weights.sum()).tolist()),
-    )
 
 
 _Fraction = Annotated[float, Meta(gt=0, lt=1)]

@@ -7,6 +7,7 @@ import numpy as np
 from calibrant._base.types import Array
 from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
+from calibrant.selective.certify import share_interval
 from calibrant.selective.set_rule import SetRows, SetRule
 
 CONFIDENCE_LEVEL = 0.95
@@ -76,8 +77,6 @@ def _covered(
     names: list[str | None], parts: Array, clusters: Array | None, hits: Array, sizes: Array
 ) -> tuple[Covered, ...]:
     """Clopper and Pearson's interval. A cluster's share of hits varies no more than one row's does."""
-    from scipy.special import betaincinv
-
     weights = None
     if clusters is not None:
         cells = parts.astype(np.int64) * len(parts) + clusters
@@ -87,11 +86,10 @@ def _covered(
     seen = np.flatnonzero(n)
     terms = hits, np.nan_to_num(sizes), ~np.isnan(sizes)
     right, total_size, sized = (np.bincount(parts, x if weights is None else x * weights)[seen] for x in terms)
-    mean_sizes = np.where(sized > 0, total_size / np.maximum(sized, 1e-300), None)  # type: ignore[call-overload]
+    mean_sizes = np.where(sized > 0, total_size / np.maximum(sized, 1e-300), np.array(None))
     n, units = n[seen], units[seen]
     wrong = np.maximum(units - right, 0)
-    low = np.nan_to_num(betaincinv(right, wrong + 1, TAIL), nan=0)
-    high = np.nan_to_num(betaincinv(right + 1, wrong, 1 - TAIL), nan=1)
+    low, high = share_interval(wrong, right, 2 * TAIL)
     columns = seen, n, units, 1 - wrong / units, low, high, mean_sizes
     return tuple(
         Covered(names[k], count, None if clusters is None else int(unit_count), *rest)

@@ -15,17 +15,17 @@ from calibrant._base.paths import write_text
 from calibrant._base.saved import SavedFormat
 from calibrant._base.types import Array, PathLike, Seed
 from calibrant._base.wording import level, quoted
-from calibrant.data.arrays import one_per_row, to_array
+from calibrant.data.arrays import one_per_row, rows_of_each, to_array
 from calibrant.data.design import cluster_numbers
 from calibrant.data.multilabel import MultiLabel, single_label
 from calibrant.data.predictions import Inputs, Predictions, as_predictions, fingerprint, row_keys
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
-from calibrant.recalibration.calibrator import Calibrator
+from calibrant.recalibration.calibrator import Calibrator, reader_of
 from calibrant.recalibration.storage import as_text
 from calibrant.selective import layout_sets
 from calibrant.selective.conformal import ConformalScore, Method, conformal_threshold, units_needed
-from calibrant.selective.rule import check_unseen, reader_of
+from calibrant.selective.rule import check_unseen
 from calibrant.selective.set_coverage import SetCoverage, observed_coverage
 from calibrant.selective.set_rule import Per, SetRows, SetRule
 from calibrant.stats.null import generator
@@ -247,7 +247,7 @@ def _score(method: Method, penalty: float | None, free_ranks: int | None, rng: S
 def _checked(given: Predictions) -> Predictions:
     if given.kind == "confidence":
         raise InputError("a set needs a score for every class, and these are confidences in one answer")
-    if given.weights is not None and given.weights.min() < given.weights.max():
+    if given.design.has_unequal_weights:
         problem = "no coverage can be guaranteed from weighted rows, since an unseen row may outweigh them all"
         raise InputError(problem, "Give a sample that needs no weights, with one label for each row.")
     if given.design.is_in_sample:
@@ -280,8 +280,7 @@ def _thresholds(
     if per is None or parts is None:
         members: dict[str, Any] = {"": slice(None)}
     else:
-        ends = np.cumsum(np.bincount(parts, minlength=len(names)))
-        members = dict(zip(names, np.split(np.argsort(parts, kind="stable"), ends[:-1]), strict=True))
+        members = dict(zip(names, rows_of_each(parts, len(names)), strict=True))
     found = {
         name: conformal_threshold(scores[own], None if clusters is None else clusters[own], coverage)
         for name, own in members.items()
