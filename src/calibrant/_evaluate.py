@@ -1,7 +1,7 @@
 """`evaluate`, which stands after `streaming` because it takes Dask collections as well as rows in memory."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from calibrant._base.errors import InputError, check_fraction, takes
 from calibrant._base.types import Seed
@@ -11,9 +11,25 @@ from calibrant.data.predictions import Predictions, as_predictions
 from calibrant.evaluation.builder import Request
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import report_on
-from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
+from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, ReportInputs, Strategy
+
+if TYPE_CHECKING:
+    from calibrant.evaluation.multilabel import MultiLabelReport
 
 
+class _Keywords(ReportInputs, total=False):
+    sites: Any
+    classwise: bool | None
+    group_order: Sequence[object] | None
+    referral_thresholds: Sequence[float] | None
+
+
+@overload
+def evaluate(y: MultiLabel, **keywords: Unpack[_Keywords]) -> "MultiLabelReport": ...
+@overload
+def evaluate(
+    y: Any, probs: Any = None, *, logits: Any = None, confidence: Any = None, **keywords: Unpack[_Keywords]
+) -> Report: ...
 @takes(BinnedInputs)
 def evaluate(
     y: Any,
@@ -33,7 +49,7 @@ def evaluate(
     confidence_level: float = 0.95,
     rng: Seed = 0,
     **options: Unpack[BinnedInputs],
-) -> Report:
+) -> "Report | MultiLabelReport":
     """Measure calibration, with intervals, a noise floor, a test and findings in plain words.
 
     Dask arrays and data frames are added up partition by partition, as by an `Accumulator`.
@@ -96,7 +112,7 @@ def evaluate(
             raise InputError("each of several labels is always measured alone", "Leave it out.", argument="classwise")
         from calibrant.evaluation.multilabel import report_on_labels
 
-        return report_on_labels(as_multilabel(y, **inputs), request)  # type: ignore[return-value]
+        return report_on_labels(as_multilabel(y, **inputs), request)
     if not any(map(is_lazy, (y, *inputs.values(), *(factor_values(by) or ())))):
         return report_on(as_predictions(y, **inputs), request)
     if classwise:

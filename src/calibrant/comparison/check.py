@@ -1,7 +1,7 @@
 """A release gate that passes, fails, or says that the rows cannot tell."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Unpack, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast, overload
 
 from calibrant._base.errors import InputError, check_fraction, option, takes
 from calibrant._base.types import Seed
@@ -26,7 +26,10 @@ from calibrant.evaluation.builder import Request
 from calibrant.evaluation.report import Report
 from calibrant.output.document import Chart, Document
 from calibrant.output.result import Result
-from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, Strategy
+from calibrant.stats.binning import DEFAULT_BINS, BinnedInputs, Binning, ReportInputs, Strategy
+
+if TYPE_CHECKING:
+    from calibrant.comparison.check_labels import MultiLabelCheck
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +91,22 @@ class Limits(NamedTuple):
                 raise InputError(problem, "Give 0.05 for 5%.", argument=name)
 
 
+class _Keywords(ReportInputs, total=False):
+    max_ece: float | None
+    max_relative_ece: float | None
+    min_accuracy: float | None
+    max_brier: float | None
+    baseline: Predictions | MultiLabel | None
+    margin: float | None
+    max_left_out: float
+
+
+@overload
+def check(y: MultiLabel, **keywords: Unpack[_Keywords]) -> "MultiLabelCheck": ...
+@overload
+def check(
+    y: Any, probs: Any = None, *, logits: Any = None, confidence: Any = None, **keywords: Unpack[_Keywords]
+) -> Check: ...
 @takes(BinnedInputs)
 def check(
     y: Any,
@@ -110,7 +129,7 @@ def check(
     confidence_level: float = 0.95,
     rng: Seed = 0,
     **options: Unpack[BinnedInputs],
-) -> Check:
+) -> "Check | MultiLabelCheck":
     """A release gate: it passes a limit only if the whole interval meets it, and fails it only if none of it does.
 
     Args:
@@ -154,7 +173,7 @@ def check(
     if isinstance(rows, MultiLabel):
         from calibrant.comparison.check_labels import check_labels
 
-        return check_labels(rows, baseline, binning, float(confidence_level), check_one)  # type: ignore[arg-type, return-value]
+        return check_labels(rows, cast(MultiLabel | None, baseline), binning, float(confidence_level), check_one)
     return check_one(rows, cast(Predictions | None, baseline), confidence_level)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from calibrant._base.errors import InputError, by_route, check_choice, check_fraction, option, takes
 from calibrant._base.types import Array, Seed
@@ -23,6 +23,10 @@ from calibrant.stats.contrasts import ece_contrast, mean_interval
 from calibrant.stats.paired import are_plainly_paired, paired_ece_difference, smooth_difference
 from calibrant.stats.sample import RowSample, Sample
 from calibrant.stats.scoring import Losses
+
+if TYPE_CHECKING:
+    from calibrant.comparison.compare_labels import MultiLabelComparison
+    from calibrant.comparison.runs import RunComparison
 
 Model = Predictions | MultiLabel  # What `read` gives.
 _MOST_RISK_MODELS = 12  # More are checkpoints or a search, where each costs half a report and is not read.
@@ -92,6 +96,28 @@ class Comparison(Result):
         return layout.comparison_figures(self)
 
 
+class _Keywords(BinOptions, total=False):
+    reference: str | None
+    paired: bool | None
+    group_order: Sequence[object] | None
+    referral_thresholds: Sequence[float] | None
+    n_bins: int
+    strategy: Strategy
+    confidence_level: float
+    rng: Seed
+
+
+# What `read` gives may be either kind of model, and is taken to be the usual one.
+@overload
+def compare(  # type: ignore[overload-overlap]
+    *models: MultiLabel | Mapping[str, MultiLabel], **keywords: Unpack[_Keywords]
+) -> "MultiLabelComparison": ...
+@overload
+def compare(*models: Model | Mapping[str, Model], **keywords: Unpack[_Keywords]) -> Comparison: ...  # type: ignore[overload-overlap]
+@overload
+def compare(
+    runs: Mapping[str, Model | Sequence[Model] | Mapping[Any, Model]], /, **keywords: Unpack[_Keywords]
+) -> "RunComparison": ...
 @takes(BinOptions)
 def compare(
     *models: Model | Mapping[str, Model | Sequence[Model] | Mapping[Any, Model]],
@@ -104,7 +130,7 @@ def compare(
     confidence_level: float = 0.95,
     rng: Seed = 0,
     **options: Unpack[BinOptions],
-) -> Comparison:
+) -> "Comparison | MultiLabelComparison | RunComparison":
     """Compare models' ECE, Brier score, NLL and accuracy with the first one's.
 
     Args:
@@ -135,13 +161,13 @@ def compare(
         if referral_thresholds is not None:
             raise InputError("runs are not compared at thresholds", "Leave it out.", argument="referral_thresholds")
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
-        return compare_runs(starting_with(reference, models[0]), request, paired)  # type: ignore[return-value]
+        return compare_runs(starting_with(reference, models[0]), request, paired)
     named = starting_with(reference, _named(models))
     if any(isinstance(model, MultiLabel) for model in named.values()):
         from calibrant.comparison.compare_labels import compare_labels
 
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
-        return compare_labels(named, request, paired)  # type: ignore[return-value]
+        return compare_labels(named, request, paired)
     # The results table gives a risk model's slope and O/E.
     has_unbinned = all(model.view == "positive-class" for model in named.values()) or referral_thresholds is not None
     result = compared(
@@ -231,11 +257,11 @@ def comparison_of(
     findings = [
         finding
         for name, own in differences.items()
-        for finding in _findings(name, reference, own, smooth.get(name), is_weighted)
+        for finding in difference_findings(name, reference, own, smooth.get(name), is_weighted)
     ]
     return Comparison(
         reference=reference,
-        findings=(*findings, *_pairing_findings(pairing, n_shared)),
+        findings=(*findings, *pairing_findings(pairing, n_shared)),
         pairing=pairing,
         paired=pairing != "none",
         n_shared=n_shared,
@@ -320,7 +346,7 @@ def _differences(samples: list[RowSample], losses: list[Losses], alpha: float) -
     )
 
 
-def _findings(
+def difference_findings(
     name: str, reference: str, differences: Differences, smooth: Difference | None, is_weighted: bool
 ) -> list[Finding]:
     name, reference, ece = shortened(name, 40), shortened(reference, 40), differences.ece
@@ -353,7 +379,7 @@ def _findings(
     return findings
 
 
-def _pairing_findings(pairing: Pairing, n_shared: int) -> list[Finding]:
+def pairing_findings(pairing: Pairing, n_shared: int) -> list[Finding]:
     warning = "so a difference may come from the rows as much as from the models"
     if pairing == "some ids":
         text = f"The models all share only {plural(n_shared, 'id')}. All rows are used, {warning}."

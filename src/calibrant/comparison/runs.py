@@ -8,7 +8,14 @@ from typing import Any
 from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, number, plural, quoted, shortened
 from calibrant.comparison import layout_runs, plots
-from calibrant.comparison.compare import Difference, Differences, Model, _findings, _on_one_view, _pairing_findings
+from calibrant.comparison.compare import (
+    Difference,
+    Differences,
+    Model,
+    _on_one_view,
+    difference_findings,
+    pairing_findings,
+)
 from calibrant.comparison.contrasts import Contrasts, labels_of
 from calibrant.comparison.overview import overview
 from calibrant.comparison.pairing import Pairing, are_copies
@@ -86,8 +93,10 @@ def compare_runs(given: Mapping[Any, Any], request: Request, paired: bool | None
         raise InputError("the models do not have the same rows", "Give them ids, or the same labels in the same order.")
     differences = {name: contrasts.differences(name, reference, alpha / len(others)) for name in others}
     is_weighted = parts[reference][0][0].weights is not None
-    findings = [f for name, own in differences.items() for f in _findings(name, reference, own, None, is_weighted)]
-    findings += _pairing_findings(rows.pairing, rows.n_shared) if others and not are_folds else []
+    findings = [
+        f for name, own in differences.items() for f in difference_findings(name, reference, own, None, is_weighted)
+    ]
+    findings += pairing_findings(rows.pairing, rows.n_shared) if others and not are_folds else []
     findings = findings if others else [_alone(reference, summaries[reference])]
     findings += _run_findings(rows.models, summaries)
     return RunComparison(

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 import numpy as np
 
@@ -244,6 +244,19 @@ class Predictions:
 
         return from_survival(status, risk, time=time, horizon=horizon, **inputs)
 
+    @overload
+    @staticmethod
+    def from_ensemble(
+        y: Any, probs: Any = None, *, member_axis: int, multilabel: Literal[True], **inputs: Any
+    ) -> "MultiLabel": ...
+    @overload
+    @staticmethod
+    def from_ensemble(
+        y: Any, probs: Any = None, *, member_axis: int, multilabel: Literal[False], **inputs: Any
+    ) -> "Predictions": ...
+    @overload
+    @staticmethod
+    def from_ensemble(y: Any, probs: Any = None, *, member_axis: int, **inputs: Any) -> "Predictions | MultiLabel": ...
     @staticmethod
     def from_ensemble(
         y: Any, probs: Any = None, *, logits: Any = None, member_axis: int, **inputs: Any

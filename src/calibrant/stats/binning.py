@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from calibrant._base.errors import InputError, check_choice, check_count
-from calibrant._base.types import Array, read_only
+from calibrant._base.types import Array, Seed, read_only
 from calibrant._base.wording import plural
 from calibrant.data.arrays import to_numbers
 from calibrant.data.predictions import Inputs
@@ -36,6 +36,18 @@ class BinOptions(TypedDict, total=False):
 
 class BinnedInputs(Inputs, BinOptions, total=False):
     """The less common keywords of `Predictions` and of `Binning`."""
+
+
+class ReportInputs(BinnedInputs, total=False):
+    """With the keywords that `evaluate` and `check` spell out, for the types of their overloads."""
+
+    sample_weight: Any
+    by: Any
+    cluster: Any
+    n_bins: int
+    strategy: Strategy
+    confidence_level: float
+    rng: Seed
 
 
 @dataclass(frozen=True)
