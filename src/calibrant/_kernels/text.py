@@ -6,11 +6,8 @@ from calibrant._base.types import Array
 from calibrant._kernels.jit import kernel
 
 _QUOTE, _LINE_FEED, _SPACE, _BACKSLASH = b'"\n \\'
-_COLON, _OPEN, _CLOSE, _NULL = b":{}n"
+COLON, _COMMA, _OPEN, _CLOSE, _NULL = b":,{}n"
 _SQUARE_TO_CURLY = 0x20  # The bit that turns [ and ] into { and }.
-
-_JSON_QUOTE, _BACKSLASH, _COMMA, _COLON, _OPEN, _CLOSE = b'"\\,:{}'
-_EITHER_BRACKET = 32  # Set in a byte, it turns a square bracket into a curly one.
 
 
 @kernel
@@ -47,7 +44,7 @@ def json_shape(text: Array, is_key: Array) -> tuple[int, int, int]:
                 word = word * 131 + text[i]
                 i += 1 + (text[i] == _BACKSLASH)
             i += i < text.size and text[i] == _QUOTE
-        elif byte == _COLON:
+        elif byte == COLON:
             is_key[word & (is_key.size - 1)] = True
             while i < text.size and text[i] == _SPACE:
                 i += 1
@@ -70,17 +67,17 @@ def json_punctuation(data: Array, level: int, state: Array, found: Array) -> int
     while at < size:
         byte = data[np.uint64(at)]
         if in_string:
-            while byte != _JSON_QUOTE and byte != _BACKSLASH and at + 1 < size:
+            while byte != _QUOTE and byte != _BACKSLASH and at + 1 < size:
                 at += 1
                 byte = data[np.uint64(at)]
-            in_string = byte != _JSON_QUOTE
+            in_string = byte != _QUOTE
             at += byte == _BACKSLASH
-        elif byte == _JSON_QUOTE:
+        elif byte == _QUOTE:
             in_string = 1
         else:
-            opens, closes = byte | _EITHER_BRACKET == _OPEN, byte | _EITHER_BRACKET == _CLOSE
+            opens, closes = byte | _SQUARE_TO_CURLY == _OPEN, byte | _SQUARE_TO_CURLY == _CLOSE
             depth += opens
-            if depth <= level and (opens or closes or byte == _COMMA or byte == _COLON):  # noqa: SIM109
+            if depth <= level and (opens or closes or byte == _COMMA or byte == COLON):  # noqa: SIM109
                 found[count, 0], found[count, 1] = at, depth
                 count += 1
             depth -= closes

@@ -48,6 +48,11 @@ def computed_together(function: _F) -> _F:
     return cast(_F, call)
 
 
+def is_frame(data: object) -> bool:
+    """Its type is asked first, since a lazy frame would work its columns out."""
+    return hasattr(type(data), "columns") or hasattr(data, "columns")
+
+
 def is_lazy(data: object) -> bool:
     return hasattr(type(data), "__dask_graph__")
 

@@ -15,6 +15,7 @@ import polars as pl
 from calibrant._base.errors import InputError
 from calibrant._base.types import Array, cached_property
 from calibrant._base.wording import shortened
+from calibrant.data.arrays import is_lazy
 from calibrant.data.names import MISSING, folded
 
 LEAST_ROWS = 50
@@ -247,7 +248,7 @@ def _numbers(column: pl.Series, form: Form) -> Array:
 
 def columns_of(features: Any) -> dict[str, pl.Series]:
     """A data frame, a mapping of names to columns, or a matrix, as Polars columns."""
-    features = features.compute() if hasattr(features, "__dask_graph__") else features
+    features = features.compute() if is_lazy(features) else features
     features = features.collect() if isinstance(features, pl.LazyFrame) else features
     if getattr(features, "ndim", 0) == 1 or isinstance(features, pl.Series):
         features = {getattr(features, "name", None) or "feature": features}

@@ -52,7 +52,7 @@ class TableFormat(NamedTuple):
     starts: tuple[bytes, ...] = ()
 
     def recognises(self, file: File, options: ReadOptions) -> bool:
-        return file.ending in self.endings if file.ending in _ENDINGS else file.start.startswith(self.starts)
+        return file.ending in self.endings if file.ending in ENDINGS else file.start.startswith(self.starts)
 
     def open(self, files: Sequence[File], options: ReadOptions) -> Source:
         return stacked([self._open(file, options) for file in files], lambda name: is_wanted(name, options))
@@ -99,7 +99,7 @@ class LogFormat(NamedTuple):
         # Whatever its encoding, JSON's first character that is not a space or a mark is a bracket.
         may_be = (
             file.ending in self.endings
-            if file.ending in _ENDINGS
+            if file.ending in ENDINGS
             else file.start.lstrip(b"\0\t\n\r \xef\xbb\xbf\xfe\xff").startswith((*_JSON_STARTS, b"PK"))
         )
         return may_be and bool(file.start) and bool(self.reader.recognises(file, options))
@@ -171,7 +171,7 @@ _LOGS = (
     LogFormat("plain"),
 )
 FORMATS: tuple[Format, ...] = (*_FOREIGN, *_LOGS, *_TABLES)
-_ENDINGS = {ending for known in FORMATS for ending in known.endings}
+ENDINGS = {ending for known in FORMATS for ending in known.endings}
 
 
 def format_of(file: File, options: ReadOptions) -> Format:

@@ -17,7 +17,7 @@ import numpy as np
 
 from calibrant._base.errors import InputError
 from calibrant._base.wording import listed
-from calibrant._kernels.text import _COLON, json_punctuation
+from calibrant._kernels.text import COLON, json_punctuation
 from calibrant.io.files import CHUNK_BYTES, File, too_deep
 
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
@@ -193,7 +193,7 @@ def members(file: File, within: bytes | None = None) -> Iterator[tuple[bytes, by
                 piece, earlier = bytes(earlier + piece), bytearray()
             if depth < 1:
                 raise file.damaged("it goes on after its JSON ends")
-            if chunk[at] == _COLON:
+            if chunk[at] == COLON:
                 outer, key = (outer, piece) if depth == level else (piece.strip(), b"")
             elif depth == level and within in (None, outer) and piece and not piece.isspace():
                 yield key, piece

@@ -13,19 +13,18 @@ import numpy as np
 from calibrant._base.errors import InputError, option, spelled, takes
 from calibrant._base.types import Array, Paths
 from calibrant._base.wording import listed, natural, quoted
-from calibrant.data.arrays import numbered, rows_of_each
+from calibrant.data.arrays import is_frame, numbered, rows_of_each
 from calibrant.data.multilabel import MultiLabel
 from calibrant.data.names import EXPERIMENT_KEYS, are_numbered, folded
 from calibrant.data.predictions import Predictions
 from calibrant.data.scored import no_ece
 from calibrant.evaluation.parts import LEAST_ROWS
 from calibrant.io.files import File, expand
-from calibrant.io.formats import _ENDINGS, check_named_once, check_sheet, named_files, open_tables
+from calibrant.io.formats import ENDINGS, check_named_once, check_sheet, named_files, open_tables
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import _with_schema, all_rows, check_one_scale, name_of, open_input, with_groups_of
+from calibrant.io.read import all_rows, check_one_scale, name_of, open_input, with_groups_of, with_schema
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.cells import as_groups, is_flat
-from calibrant.io.tables.columns import _matching, _named
 from calibrant.io.tables.source import Batch, Source
 
 Model = Predictions | MultiLabel
@@ -80,7 +79,7 @@ def read_models(
     reading, layout = ReadOptions(**options), Layout(model, models, run)
     if isinstance(source, Mapping):
         stored = [_Stored(str(name), _runs_in(paths, reading, is_named=True)) for name, paths in source.items()]
-    elif _is_frame(source):
+    elif is_frame(source):
         stored = [_Stored("", [source])]
     else:
         stored = stored_models([source] if isinstance(source, (str, os.PathLike)) else source, reading, layout)
@@ -88,12 +87,8 @@ def read_models(
     return read_stored(stored, reading, layout)
 
 
-def _is_frame(source: Any) -> bool:
-    return hasattr(type(source), "columns") or hasattr(source, "columns")
-
-
 def files_of(stored: Sequence[_Stored]) -> list[Path]:
-    return [file for own in stored for path in own.paths if not _is_frame(path) for file in expand(path)]
+    return [file for own in stored for path in own.paths if not is_frame(path) for file in expand(path)]
 
 
 def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout) -> list[_Stored]:
@@ -146,14 +141,14 @@ def _entries(folder: Path, options: ReadOptions) -> list[Path]:
         for path in folder.iterdir()
         if not path.name.startswith((".", "_"))
         and path.resolve() not in others
-        and (path.is_dir() or File(path, path).ending in _ENDINGS)
+        and (path.is_dir() or File(path, path).ending in ENDINGS)
     ]
     return sorted(found, key=lambda path: natural(path.name))
 
 
 def _runs_in(given: Any, options: ReadOptions, is_named: bool) -> list[Any]:
     """A named model's files are its runs. Otherwise they are the parts of one, unless they are named as runs are."""
-    if _is_frame(given):
+    if is_frame(given):
         return [given]
     paths = expand(given)
     if len(paths) == 1 and paths[0].is_dir():
@@ -199,8 +194,8 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
     """As `read_models` returns them."""
     if layout.model is not None and layout.models is not None:
         raise InputError(f"{option('model')} is for a long table, and {option('models')} for a wide one", "Pass one.")
-    if options.score or options.uncertainty:
-        raise no_ece("score" if options.score else "uncertainty")
+    if options.score_kind:
+        raise no_ece(options.score_kind)
     found: dict[str, dict[str, Model]] = {}
     for name, paths in stored:
         if len(paths) > 1:
@@ -208,7 +203,7 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
             paths = [paths] if layout.run == "none" else paths
         for file_run, path in zip(_names_of(paths) if len(paths) > 1 else [""], paths, strict=True):
             for model, run, rows in _split(path, options, layout, is_alone=len(stored) == 1):
-                options = _with_bands_of(rows, options)
+                options = with_groups_of(rows, options)
                 rows.name = "/".join(filter(None, [name if len(stored) > 1 or not model else "", model])) or "model"
                 found.setdefault(rows.name, {})["/".join(filter(None, [file_run, run])) or "1"] = rows
     check_one_scale(
@@ -218,14 +213,10 @@ def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout)
     return found if has_runs else {name: next(iter(runs.values())) for name, runs in found.items()}
 
 
-def _with_bands_of(rows: Model, options: ReadOptions) -> ReadOptions:
-    return with_groups_of(next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows, options)
-
-
 def _split(path: Any, options: ReadOptions, layout: Layout, is_alone: bool) -> Iterator[tuple[str, str, Model]]:
     """Each model and run in one table, under the names that its columns give them."""
     opened = None
-    if _is_frame(path):
+    if is_frame(path):
         from calibrant.io.tables.frames import open_frame
 
         source = open_frame(path)
@@ -239,7 +230,7 @@ def _split(path: Any, options: ReadOptions, layout: Layout, is_alone: bool) -> I
     source = _held(source)
     columns = [] if layout.models is None else _model_columns(source, options, layout.models)
     given = {"model": layout.model, "run": None if layout.run == "none" else layout.run}
-    keys, notes = {role: _named(source, name, role) for role, name in given.items() if name is not None}, []
+    keys, notes = {role: source.named(name, role) for role, name in given.items() if name is not None}, []
     for role in ["model"] * (is_alone and not columns) + ["run"]:
         if getattr(layout, role) is None and (name := _usual_key(source, options, role, keys)):
             keys[role] = name
@@ -250,11 +241,11 @@ def _split(path: Any, options: ReadOptions, layout: Layout, is_alone: bool) -> I
     for names, rows in _partition(source, keys):
         for column, own in _options_by_column(source, options, columns):
             part = _part(source, rows, {*keys.values(), *columns} - {column})
-            table = _with_schema(part, "", replace(own, by=options.by))
+            table = with_schema(part, "", replace(own, by=options.by))
             if column and isinstance(table, Table):  # The 0 in prob_0 names a model, not a class.
                 table = table._replace(schema=replace(table.schema, scores=replace(table.schema.scores, classes=None)))
             made = all_rows(table)
-            options = _with_bands_of(made, options)
+            options = with_groups_of(made, options)
             made.notes += tuple(spelled(note, "command line") for note in notes)
             made.columns |= keys | ({made.kind: columns} if columns else {})
             yield column or names.get("model", ""), names.get("run", ""), made
@@ -265,7 +256,7 @@ def _model_columns(source: Source, options: ReadOptions, spec: Any) -> list[str]
         if getattr(options, kind) is not None:
             problem = f"{option('models')} names the scores already"
             raise InputError(problem, f"Pass {option('kind', kind)} in its place.", argument=kind)
-    columns = _matching(source, spec, "models")
+    columns = source.matching(spec, "models")
     source.load(columns, columns)  # In one pass over the file.
     return columns
 
@@ -277,7 +268,7 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
     own: dict[str, list[str]] = {}
     for role in ("correct", "predicted") if columns and options.label_file is None else ():
         if (spec := getattr(options, role)) is not None:
-            own[role] = _matching(source, spec, role)
+            own[role] = source.matching(spec, role)
             if len(own[role]) not in (1, len(columns)):
                 raise InputError(f"it must name one column, or one for each of {len(columns)} models", argument=role)
     kind = options.kind or ("confidence" if options.correct or options.predicted else "probs")

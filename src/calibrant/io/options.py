@@ -100,6 +100,11 @@ class ReadOptions(LogOptions):
             object.__setattr__(self, "by", self.sites)
 
     @property
+    def score_kind(self) -> Literal["score", "uncertainty"] | None:
+        """Which of the options for a score on any scale is given, if either is."""
+        return "score" if self.score else "uncertainty" if self.uncertainty else None
+
+    @property
     def outcome_option(self) -> str | None:
         """The first that is given of the options that make other rows of a table's own."""
         names = "time", "horizon", "votes", "raters", "trials", "member_axis"

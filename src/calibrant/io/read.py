@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from calibrant._base.errors import InputError, option, takes
 from calibrant._base.types import Paths
+from calibrant.data.arrays import is_frame
 from calibrant.data.multilabel import MultiLabel, single_label
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import ScoreColumns
@@ -80,11 +81,11 @@ def read(
     reading = ReadOptions(
         label=label, probs=probs, logits=logits, confidence=confidence, weight=weight, by=by, cluster=cluster, **options
     )
-    if reading.score or reading.uncertainty:
+    if reading.score_kind:
         return cast(Predictions, read_scored(path, reading))  # Whatever needs probabilities refuses it by name.
     if features is not None:
         reading = FeatureOptions(**vars(reading), features=features)
-    if not isinstance(path, (str, os.PathLike)) and (hasattr(type(path), "columns") or hasattr(path, "columns")):
+    if is_frame(path):
         return _read_frame(path, reading)
     check_sheet([*expand(path), *map(Path, filter(None, [reading.label_file]))], reading)
     return all_rows(open_input(path, reading))
@@ -95,7 +96,7 @@ def _read_frame(frame: Any, options: ReadOptions) -> Predictions | MultiLabel:
 
     source = open_frame(frame)
     check_sheet([source.path, *map(Path, filter(None, [options.label_file]))], options)
-    rows = all_rows(_with_schema(source, "", options))
+    rows = all_rows(with_schema(source, "", options))
     rows.name = None
     return rows
 
@@ -105,24 +106,25 @@ def read_scored(path: Paths | Any, options: ReadOptions) -> "Scored":
     from calibrant.io.scored import scored_rows
     from calibrant.io.tables.frames import open_frame
 
-    is_frame = hasattr(type(path), "columns") or hasattr(path, "columns")
     if options.outcome_option:
         from calibrant.io.tables.outcomes import ranked_ensemble
 
-        return ranked_ensemble(options, lambda plain: _read_frame(path, plain) if is_frame else read_file(path, plain))
-    source = open_frame(path) if is_frame else open_tables(named_files(path), options)
+        return ranked_ensemble(
+            options, lambda plain: _read_frame(path, plain) if is_frame(path) else read_file(path, plain)
+        )
+    source = open_frame(path) if is_frame(path) else open_tables(named_files(path), options)
     _refuse_log_options(source.path, options)
-    rows = scored_rows(source, options, lambda source, options: all_rows(_with_schema(source, "", options)))
-    rows.graded.name = None if is_frame else source.path.name
+    rows = scored_rows(source, options, lambda source, options: all_rows(with_schema(source, "", options)))
+    rows.graded.name = None if is_frame(path) else source.path.name
     return rows
 
 
 def open_input(paths: Paths, options: ReadOptions) -> Table | Log:
     """One file, several or a pattern, as one set of rows. `-` is standard input."""
-    if options.score or options.uncertainty:
+    if options.score_kind:
         from calibrant.data.scored import no_ece
 
-        raise no_ece("score" if options.score else "uncertainty")
+        raise no_ece(options.score_kind)
     named = named_files(paths)
     name = name_of([file.path for file in named])
     if may_be_images(named[0].path, options):
@@ -234,10 +236,10 @@ def _refuse_log_options(file: File | Path, options: ReadOptions) -> None:
 
 
 def _open_table(files: Sequence[File], name: str, options: ReadOptions) -> Table | Log:
-    return _with_schema(open_tables(files, options), name, options)
+    return with_schema(open_tables(files, options), name, options)
 
 
-def _with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log:
+def with_schema(source: Source, name: str, options: ReadOptions) -> Table | Log:
     if not (source.is_array or options.outcome_option) and may_hold_replies(source.names, options):
         from calibrant.io.logs.reply_table import read_replies
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
-from calibrant._base.wording import quoted
 from calibrant.data.predictions import Predictions
 from calibrant.data.scored import Scored, ScoreKind, declared_score, score_values
 from calibrant.io.options import ReadOptions
 from calibrant.io.tables.cells import as_numbers
 from calibrant.io.tables.source import Batch, Source
+
+_NOT_WITH = "kind percent renormalise multilabel class_axis view time votes raters trials"
 
 
 def as_confidence_column(options: ReadOptions) -> tuple[ScoreKind, ReadOptions]:
@@ -21,18 +22,7 @@ def as_confidence_column(options: ReadOptions) -> tuple[ScoreKind, ReadOptions]:
     declared = declared_score(options.score, options.uncertainty, options.probs, options.logits, options.confidence)
     assert declared is not None
     kind, column = declared
-    for name in (
-        "kind",
-        "percent",
-        "renormalise",
-        "multilabel",
-        "class_axis",
-        "view",
-        "time",
-        "votes",
-        "raters",
-        "trials",
-    ):
+    for name in _NOT_WITH.split():
         if getattr(options, name):
             raise InputError(f"{option(name)} does not go with {option(kind)}", "Leave it out.")
     return kind, replace(options, score=None, uncertainty=None, confidence=column)
@@ -41,8 +31,7 @@ def as_confidence_column(options: ReadOptions) -> tuple[ScoreKind, ReadOptions]:
 def scored_rows(source: Source, options: ReadOptions, read: Callable[[Source, ReadOptions], Any]) -> Scored:
     """`read` gives a table's `Predictions`. It sees a placeholder for each score, missing where the score is."""
     kind, options = as_confidence_column(options)
-    if (column := source.find(str(options.confidence))) is None:
-        raise source.unclear(f"there is no column {quoted(options.confidence)}", f"Check {option(kind)}.")
+    column = source.named(options.confidence, kind)
     if options.label and not (options.correct or options.predicted):  # A label with no prediction is the outcome.
         options = replace(options, correct=options.label, label=None)
     batch = source.load([column], [column])

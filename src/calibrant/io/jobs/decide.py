@@ -11,7 +11,7 @@ import polars as pl
 
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
-from calibrant._base.wording import listed, percent, plural, printable, quoted
+from calibrant._base.wording import listed, percent, plural, printable
 from calibrant.data.grouping import Grouping
 from calibrant.io.jobs.apply import ScoreReader, copy_notes, refuse_idle_options
 from calibrant.io.jobs.copying import FileCopy, Replacements, widened
@@ -19,7 +19,7 @@ from calibrant.io.log_options import names_scores
 from calibrant.io.options import ReadOptions
 from calibrant.io.read import open_scores
 from calibrant.io.scored import as_confidence_column
-from calibrant.io.tables.groups import groups_of
+from calibrant.io.tables.groups import find_grouping, groups_of
 from calibrant.io.tables.scores import ReadScores
 from calibrant.io.tables.source import Batch, Source
 from calibrant.output.result import jsonable
@@ -125,7 +125,7 @@ def decided(decider: Decider, out: Path, tallies: list[Tally], not_copied: list[
 def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOptions) -> Decided:
     refuse_idle_options(decider.reader, replace(options, by=None) if is_per_group(decider) else options, None)
     kind, is_named = None, names_scores(options)
-    if options.score or options.uncertainty:
+    if options.score_kind:
         kind, options = as_confidence_column(options)
     try:
         source, chosen = open_scores(path, options)
@@ -146,9 +146,7 @@ def decide_on_table(decider: Decider, path: Path, out: Path, options: ReadOption
 def _grouping(source: Source, options: ReadOptions) -> Grouping:
     if options.by is None:
         raise InputError("each group has its own rule", f"Name each row's group with {option('by')}, as in the fit.")
-    grouping = Grouping.parse(options.by, source.find)
-    if unknown := [name for name in grouping.columns if name not in source.names]:
-        raise source.unclear(f"there is no column {quoted(unknown[0])}", f"Check {option('by')}.")
+    grouping = find_grouping(options.by, source)[0]
     if any(factor.n_bands for factor in grouping.factors):
         problem = "bands of equal size would be cut anew for these rows"
         raise InputError(problem, "Give the cut points of the fit, as in age:50/65.", argument="by")

@@ -24,7 +24,7 @@ def apply_saved(saved_at: Path, path: Path, out: Path, options: ReadOptions, pri
     if not isinstance(saved, (Calibrator, Decider)):
         raise InputError("it cannot be applied to rows", "Give a calibrator or a rule.", place=str(saved_at))
     options, kind = _with_its_column(saved, options), getattr(saved, "score_kind", None)
-    check_score_kind(kind, "score" if options.score else "uncertainty" if options.uncertainty else None)
+    check_score_kind(kind, options.score_kind)
     if may_be_images(path, options):
         from calibrant.io.jobs.coco import apply_to_images
 
@@ -53,7 +53,7 @@ def _with_its_column(saved: object, options: ReadOptions) -> ReadOptions:
 def read_for(calibrator: Calibrator | None, path: Path, options: ReadOptions) -> Predictions | Scored:
     """Labelled rows. Of a log's kinds of confidence, the one that the calibrator takes."""
     options = _with_its_column(calibrator, options)
-    if options.score or options.uncertainty:
+    if options.score_kind:
         return read_scored(path, options)
     if calibrator is not None and calibrator.source is not None:
         from calibrant.io.jobs.replies import open_replies, read_as_fitted

@@ -1,6 +1,5 @@
 """Which columns hold what: from the options, or else from their usual names and the layouts of common tools."""
 
-import fnmatch
 import itertools
 import re
 from collections import Counter
@@ -74,7 +73,7 @@ def find_schema(source: Source, label_source: Source | None, options: ReadOption
             grouping, roles[role] = find_grouping(name, source, label_source)
             continue
         is_apart = role != "id" and label_source is not None and not source.find(name) and bool(label_source.find(name))
-        roles[role] = Chosen([_named(label_source if label_source and is_apart else source, name, role)], is_apart)
+        roles[role] = Chosen([(label_source if label_source and is_apart else source).named(name, role)], is_apart)
     join = None if label_source is None else _join_columns(source, label_source, options)
     taken = {name for chosen in roles.values() if chosen.is_apart == bool(label_source) for name in chosen.names}
     taken |= {join[1]} if join else set() if label_source else set(scores.names)
@@ -145,7 +144,7 @@ def _named_like(source: Source, pattern: str) -> list[str]:
 def _layout_of(source: Source, options: ReadOptions, labels_apart: bool) -> Layout | None:
     """The tool that wrote these columns. Where the user names the scores, they must be among that tool's."""
     spec = options.probs or options.logits or options.confidence
-    given = None if spec is None else _matching(source, spec, next(kind for kind in _KINDS if getattr(options, kind)))
+    given = None if spec is None else source.matching(spec, next(kind for kind in _KINDS if getattr(options, kind)))
     if given is None and (options.kind or any(_usual(source, kind) for kind in _KINDS)):
         return None
     for layout in LAYOUTS:
@@ -183,8 +182,8 @@ def _predicted_column(
     """The model's own answers. They stand beside its scores, unless only the file of labels has them."""
     if options.predicted is not None:
         if label_source is not None and not source.find(options.predicted) and label_source.find(options.predicted):
-            return Chosen([_named(label_source, options.predicted, "predicted")], True)
-        return Chosen([_named(source, options.predicted, "predicted")])
+            return Chosen([label_source.named(options.predicted, "predicted")], True)
+        return Chosen([source.named(options.predicted, "predicted")])
     others = [options.correct, options.weight, options.mask] + [options.label] * (label_source is None)
     taken = {*scores.names, *(source.find(str(name)) for name in others if name is not None)}
     names = [name for name in _named_like(source, layout.predicted if layout else "") if name not in taken]
@@ -244,17 +243,11 @@ def _usual(source: Source, role: str) -> list[str]:
     return [name for name in source.names if is_usual(name, role)]
 
 
-def _named(source: Source, name: Any, flag: str) -> str:
-    if (found := source.find(str(name))) is None:
-        raise source.unclear(f"there is no column {quoted(name)}", f"Check {option(flag)}.")
-    return found
-
-
 def _join_columns(source: Source, label_source: Source, options: ReadOptions) -> tuple[str, str] | None:
     if options.id is not None:
         if label_source.is_nameless:
             return None
-        return _named(source, options.id, "id"), _named(label_source, options.id, "id")
+        return source.named(options.id, "id"), label_source.named(options.id, "id")
     shared = [(name, other) for name in _usual(source, "id") if (other := label_source.find(name))]
     if len(shared) > 1:
         raise source.unclear(
@@ -275,7 +268,7 @@ class _LabelFinder:
     def find(self, predicted: Chosen | None) -> dict[Role, Chosen]:
         options = self.options
         if spec := options.votes or options.raters:
-            return {"label": Chosen(_matching(self.source, spec, str(options.outcome_option)), self.is_apart)}
+            return {"label": Chosen(self.source.matching(spec, str(options.outcome_option)), self.is_apart)}
         if self.scores.kind != "confidence":
             if options.correct or options.predicted:
                 raise InputError(
@@ -355,7 +348,7 @@ class _LabelFinder:
     def _one(self, role: Role) -> list[str]:
         """The column named by the option, or the only one with a usual name: for test_logits, test_labels."""
         if (given := getattr(self.options, role)) is not None:
-            return [_named(self.source, given, role)]
+            return [self.source.named(given, role)]
         usual = _usual(self.source, role)
         further = _usual(self.source, "other label") if role == "label" else []
         free, further = ([name for name in names if name not in self.taken] for names in (usual, further))
@@ -371,7 +364,7 @@ class _LabelFinder:
 
     def _labels(self) -> list[str]:
         if self.options.label is not None:
-            return _matching(self.source, self.options.label, "label")
+            return self.source.matching(self.options.label, "label")
         if label := self._truth():
             return label
         matrix = _usual(self.source, "label matrix")
@@ -417,7 +410,7 @@ def _score_columns(source: Source, options: ReadOptions, labels_apart: bool, lay
         )
     if given:
         ((kind, spec),) = given.items()
-        return _arranged(source, kind, _matching(source, spec, kind))
+        return _arranged(source, kind, source.matching(spec, kind))
     others: list[Any] = _side_names(options)
     others += [] if labels_apart else [options.label, options.correct, options.predicted]
     taken = {source.find(str(name)) for name in others if name is not None}
@@ -495,24 +488,6 @@ def _unnamed_scores(source: Source, options: ReadOptions, names: list[str]) -> S
         remedy += f" Name the true labels with {option('label', 'COL')}."
         raise source.unclear("no column has a usual name for scores, and none for labels", remedy)
     raise source.unclear("no column has a usual name for scores", remedy)
-
-
-def _matching(source: Source, spec: Any, flag: str) -> list[str]:
-    """The columns of a name, a comma list or a pattern. Within a pattern, p9 comes before p10."""
-    if isinstance(spec, (str, int)) and (name := source.find(str(spec))):
-        return [name]
-    names = []
-    for part in comma_list(str(spec) if isinstance(spec, int) else spec):
-        matches = [] if source.find(part) else _matches(source.data_names, part)
-        names += in_class_order(matches) or [_named(source, part, flag)]
-    if len(set(names)) < len(names):
-        raise InputError(f"{option(flag)} names a column twice", "Name each once.")
-    return names
-
-
-def _matches(names: list[str], pattern: str) -> list[str]:
-    spelling = str.casefold if "[" in pattern else folded  # Folding would spoil a range such as [0-9].
-    return [name for name in names if fnmatch.fnmatchcase(spelling(name), spelling(pattern))]
 
 
 def _arranged(source: Source, kind: Kind, names: list[str]) -> ScoreColumns:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from calibrant.data.arrays import is_lazy
 from calibrant.io.tables.columnar import from_frame
 from calibrant.io.tables.json_tables import json_series
 from calibrant.io.tables.source import Column, Source, from_columns
@@ -17,7 +18,7 @@ _PLACE = Path("the frame")
 
 def open_frame(frame: Any) -> Source:
     """pandas, Polars, Dask, or anything that gives its rows as Arrow does."""
-    frame = frame.compute() if hasattr(frame, "__dask_graph__") else frame
+    frame = frame.compute() if is_lazy(frame) else frame
     if not hasattr(frame, "iloc"):
         # A lazy query runs once, since its rows may come in another order each time.
         return from_frame(_PLACE, (frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)).lazy())

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from calibrant._base.errors import InputError
+from calibrant._base.errors import InputError, option
 from calibrant._base.wording import listed, quoted
-from calibrant.data.names import comma_list, folded, is_any_usual, is_index
+from calibrant.data.names import comma_list, folded, in_class_order, is_any_usual, is_index
 from calibrant.io.files import File
 from calibrant.io.options import ReadOptions
 
@@ -124,9 +124,32 @@ class Source:
         found = self._spellings.get(folded(name), [])
         return name if name in found else found[0] if len(found) == 1 else None
 
+    def named(self, name: object, keyword: str) -> str:
+        """The column that an option names."""
+        if (found := self.find(str(name))) is None:
+            raise self.unclear(f"there is no column {quoted(name)}", f"Check {option(keyword)}.")
+        return found
+
+    def matching(self, spec: Any, keyword: str) -> list[str]:
+        """The columns of a name, a comma list or a pattern. Within a pattern, p9 comes before p10."""
+        if isinstance(spec, (str, int)) and (name := self.find(str(spec))):
+            return [name]
+        names = []
+        for part in comma_list(str(spec) if isinstance(spec, int) else spec):
+            matches = [] if self.find(part) else _matches(self.data_names, part)
+            names += in_class_order(matches) or [self.named(part, keyword)]
+        if len(set(names)) < len(names):
+            raise InputError(f"{option(keyword)} names a column twice", "Name each once.")
+        return names
+
     def unclear(self, problem: str, remedy: str) -> InputError:
         columns = "" if self.is_array else f" The columns are {listed(self.names, 30)}."
         return InputError(problem, remedy + columns, place=str(self.path))
+
+
+def _matches(names: list[str], pattern: str) -> list[str]:
+    spelling = str.casefold if "[" in pattern else folded  # Folding would spoil a range such as [0-9].
+    return [name for name in names if fnmatch.fnmatchcase(spelling(name), spelling(pattern))]
 
 
 def counted_from_zero(path: Path, first: int = 0) -> Callable[[int], str]:
