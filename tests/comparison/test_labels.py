@@ -76,6 +76,11 @@ def test_other_labels_are_refused():
         cb.check(model(P, slice(1000)), max_ece=0.1)
 
 
+def test_thresholds_are_refused_and_not_ignored():
+    with pytest.raises(cb.InputError, match="several labels are not compared at thresholds"):
+        cb.compare(model(P), model(BROKEN), referral_thresholds=[0.1])
+
+
 def test_the_table_has_the_mean_and_every_label_in_each_group():
     report = cb.evaluate(model(BROKEN, by=SITE))
     table = cb.results_table(report)

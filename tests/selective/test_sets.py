@@ -141,6 +141,27 @@ def test_what_breaks_the_guarantee_is_refused():
         cb.fit_sets([1, 0], confidence=[0.9, 0.2])
 
 
+def test_the_rows_that_fitted_the_calibrator_cannot_test_the_sets():
+    (y, z), (other_y, other_z) = draw(300, 3), draw(300, 3, seed=1)
+    calibrator, test = cb.fit_calibrator(other_y, logits=other_z), cb.Predictions(other_y, logits=other_z)
+    with pytest.raises(cb.InputError, match="fitted on these rows"):
+        cb.fit_sets(y, logits=z, calibrator=calibrator, test=test)
+
+
+def test_the_test_rows_get_the_bands_of_the_others(run_json, tmp_path):
+    rng, paths = np.random.default_rng(0), [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path, oldest in zip(paths, (80, 95), strict=True):
+        p = rng.random(3000)
+        columns = {"label": 1 * (rng.random(3000) < p), "prob": p, "age": rng.uniform(20, oldest, 3000)}
+        pl.DataFrame(columns).write_csv(path)
+    found = run_json("sets", paths[0], "--test", paths[1], "--by", "age:3", "--per-group")
+    assert {group["name"] for group in found["test"]["groups"]} == found["thresholds"].keys()
+    assert found["test"]["coverage"] == pytest.approx(0.9, abs=0.03)
+    rows, test = (cb.read(path, by="age:3") for path in paths)
+    with pytest.raises(cb.InputError, match="cut elsewhere"):
+        cb.fit_sets(rows, test=test, per_group=True)
+
+
 def test_many_classes_are_sized_on_a_sample_and_covered_on_all():
     y, z = draw(1500, 250, scale=4)
     sets = cb.fit_sets(y, logits=z, method="aps")

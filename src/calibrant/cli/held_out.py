@@ -9,7 +9,7 @@ from calibrant.cli.options import OutputFlags
 from calibrant.cli.output import check_output
 from calibrant.io.files import expand
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import check_one_scale, input_files, read_file
+from calibrant.io.read import check_one_scale, input_files, read_file, with_groups_of
 
 
 def read_with_test(
@@ -21,12 +21,12 @@ def read_with_test(
     other_inputs: list[Path | None],
     out: Path | None,
 ) -> tuple[Any, Any]:
-    """Both files, read with the same options."""
-    rows, *tests = sets = [
-        read_file(*own) for own in with_test(file, test, test_label_file, reading, output, other_inputs, out)
-    ]
+    """Both files, read with the same options. Bands are cut on the first."""
+    first, *tests = with_test(file, test, test_label_file, reading, output, other_inputs, out)
+    rows = read_file(*first)
+    sets = [rows, *(read_file(path, with_groups_of(rows, options)) for path, options in tests)]
     check_one_scale(sets, reading)
-    return rows, tests[0] if tests else None
+    return rows, sets[1] if tests else None
 
 
 def with_test(

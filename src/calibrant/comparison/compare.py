@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 
 from calibrant._base.errors import InputError, by_route, check_choice, check_fraction, option, takes
 from calibrant._base.types import Array, Seed
@@ -157,17 +157,16 @@ def compare(
     from calibrant.comparison.runs import compare_runs, has_runs
 
     binning = Binning(n_bins, strategy, **options)
-    if len(models) == 1 and isinstance(models[0], Mapping) and has_runs(models[0]):
-        if referral_thresholds is not None:
-            raise InputError("runs are not compared at thresholds", "Leave it out.", argument="referral_thresholds")
-        request = Request(binning, float(confidence_level), rng, group_order=group_order)
-        return compare_runs(starting_with(reference, models[0]), request, paired)
-    named = starting_with(reference, _named(models))
-    if any(isinstance(model, MultiLabel) for model in named.values()):
+    are_runs = len(models) == 1 and isinstance(models[0], Mapping) and has_runs(models[0])
+    named = starting_with(reference, cast(Mapping[str, Any], models[0]) if are_runs else _named(models))
+    if are_runs or any(isinstance(model, MultiLabel) for model in named.values()):
         from calibrant.comparison.compare_labels import compare_labels
 
+        if referral_thresholds is not None:
+            problem = f"{'runs' if are_runs else 'several labels'} are not compared at thresholds"
+            raise InputError(problem, "Leave it out.", argument="referral_thresholds")
         request = Request(binning, float(confidence_level), rng, group_order=group_order)
-        return compare_labels(named, request, paired)
+        return compare_runs(named, request, paired) if are_runs else compare_labels(named, request, paired)
     # The results table gives a risk model's slope and O/E.
     has_unbinned = all(model.view == "positive-class" for model in named.values()) or referral_thresholds is not None
     result = compared(

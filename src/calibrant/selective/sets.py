@@ -294,4 +294,9 @@ def _tested(rule: SetRule, reader: Calibrator, test: Predictions | MultiLabel, g
     test = _checked(single_label(test))
     if len(test) == len(given) and fingerprint(row_keys(test)) == fingerprint(row_keys(given)):
         raise InputError("the rows that choose the sets cannot test them", "Give other rows.", argument="test")
+    check_unseen(reader, test)
+    ours, theirs = given.design.grouping, test.design.grouping
+    if rule.per == "group" and ours and theirs and [f.cuts for f in ours.factors] != [f.cuts for f in theirs.factors]:
+        remedy = f"Group it as the other rows were: {quoted(str(ours))}."
+        raise InputError("its bands are cut elsewhere, so they have no thresholds", remedy, argument="test")
     return observed_coverage(rule, *SetRows.labelled(reader, test), test)
