@@ -266,6 +266,11 @@ def numbered(values: Array, argument: str) -> tuple[Array, Array]:
     return distinct, places
 
 
+def random_rows(n: int, most: int) -> Array:
+    """The numbers of at most so many of `n` rows, in order. They are the same at every call."""
+    return np.sort(np.random.default_rng(0).choice(n, most, replace=False)) if n > most else np.arange(n)
+
+
 def rows_of_each(numbers: Array, count: int = 0) -> list[Array]:
     """The rows that have each number from 0, in order; for at least `count` numbers."""
     sizes = np.bincount(numbers, minlength=count)

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from calibrant._base.errors import InputError, option
-from calibrant._base.types import Array
 from calibrant._kernels.jit import blocks, map_spans
+from calibrant.data.arrays import random_rows
 from calibrant.data.names import is_index, is_usual
 from calibrant.data.predictions import Predictions
 from calibrant.diagnosis.candidates import N_UNITS, Block, Candidates, Choice, Sums
@@ -104,7 +104,7 @@ class Search:
 
     def __init__(self, sample: Predictions, columns: Mapping[str, pl.Series], n_rows: int, keep: Collection[str]):
         size = len(sample)
-        some = _some(size, _SAMPLE_ROWS) if size > _SAMPLE_ROWS else None
+        some = random_rows(size, _SAMPLE_ROWS) if size > _SAMPLE_ROWS else None
         roles = {
             name: _ROLES[role]
             for role, names in sample.columns.items()
@@ -122,7 +122,7 @@ class Search:
                 self.features.append(made)
         self.unit = 1.0 if sample.weights is None else float(sample.weights.max())
         self.held = self.blocks(sample, columns)
-        picked = _some(size, _FEW_ROWS if sample.weights is None else _SAMPLE_ROWS)
+        picked = random_rows(size, _FEW_ROWS if sample.weights is None else _SAMPLE_ROWS)
         few = [block.take(picked[picked // _BLOCK_ROWS == k] % _BLOCK_ROWS) for k, block in enumerate(self.held)]
         self.sample = Block._make(
             None if parts[0] is None else np.concatenate(parts, axis=-1) for parts in zip(*few, strict=True)
@@ -210,10 +210,6 @@ class Search:
         p_value = first.maximum.p_value(float(first.evidence.max()))
         n_tried = int(np.count_nonzero(first.is_tried))
         return Found(p_value, segments, n_tried, candidates.n_pairs, needed**0.5 * noise, whole)
-
-
-def _some(size: int, most: int) -> Array:
-    return np.sort(np.random.default_rng(0).choice(size, most, replace=False)) if size > most else np.arange(size)
 
 
 def _by_name(name: str) -> str | None:

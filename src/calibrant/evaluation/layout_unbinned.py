@@ -21,7 +21,6 @@ from calibrant.output.document import Chart, Section, Table, Zoom, Zoomable
 from calibrant.stats.bands import Band, smooth_band, smooth_curve
 from calibrant.stats.clusters import LEAST_CLUSTERS
 from calibrant.stats.residual_tests import TestResult
-from calibrant.stats.risk import Coefficient
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +37,8 @@ def summary_rows(report: Report) -> list[tuple[str, str, str]]:
     risk = _part(report).risk
     if risk is None or risk.slope is None:
         return []
-    notes = [] if risk.slope.low is None else [f"{_interval_heading(report)} {_interval(risk.slope, 2)}"]
+    low, high, sure = risk.slope.low, risk.slope.high, level(report.settings.confidence_level)
+    notes = [] if low is None or high is None else [f"{sure} CI {span(round(low, 2), round(high, 2), 2)}"]
     if risk.certain_rows:
         notes.append(f"without {plural(risk.certain_rows, 'row')} at 0 or 1")
     elif risk.intercept_in_the_large is not None:
@@ -96,20 +96,6 @@ def _p_words(test: TestResult) -> str:
     return "none" if test.p_value is None else p_value(test.p_value, equals="≤ " if test.is_bound else "= ")
 
 
-def _interval_heading(report: Report) -> str:
-    return f"{level(report.settings.confidence_level)} CI"
-
-
-def _interval(estimate: Coefficient | None, decimals: int = 3) -> str:
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return "none"
-    return span(round(estimate.low, decimals), round(estimate.high, decimals), decimals)
-
-
-def _rows_caption(report: Report) -> str:
-    return f"n = {row_count(report):,}{', weighted' * report.settings.weighted}"
-
-
 def _axis(report: Report, zoom: Zoom) -> Axis:
     """That of the binned diagram."""
     shown = reliability_of(report, zoom)
@@ -118,7 +104,7 @@ def _axis(report: Report, zoom: Zoom) -> Axis:
 
 def _frame(report: Report, axis: Axis, estimate: str, band: Band | None, method: str) -> Frame:
     floor = "" if band is None else f", noise floor {number(band.noise_floor, 3)}"
-    caption = [estimate + floor, f"{_rows_caption(report)}; {method}"]
+    caption = [estimate + floor, f"n = {row_count(report):,}{', weighted' * report.settings.weighted}; {method}"]
     return Frame(axis, axis_labels(report), caption, report.settings.confidence_level)
 
 

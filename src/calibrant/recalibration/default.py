@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant._base.types import Array
+from calibrant.data.arrays import random_rows
 from calibrant.data.predictions import Predictions, measured_scores, predictions_of
 from calibrant.data.scores import score_rows
 from calibrant.recalibration.logistic import Beta
@@ -53,7 +54,7 @@ def _likeliest_limit(method: str, predictions: Predictions, longest: float) -> f
     n = len(predictions)
     size = max(_MOST_SEARCHED // predictions.scores.width, 2_000)
     if n > size and predictions.design.worth is None:
-        predictions = some_rows(predictions, np.sort(np.random.default_rng(0).choice(n, size, replace=False)))
+        predictions = some_rows(predictions, random_rows(n, size))
 
     def loss(limit: float) -> float:
         return _total_loss(fit_map(method, predictions, FitContext(limit=limit)), predictions)

@@ -11,6 +11,7 @@ from calibrant._base.errors import option
 from calibrant._base.progress import Progress
 from calibrant._base.types import Array, Seed
 from calibrant._base.wording import level, number, percent, span
+from calibrant.data.arrays import random_rows
 from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.parts import Finding
@@ -65,7 +66,7 @@ def recalibrated_gap(parts: Mapping[str, Predictions], confidence_level: float, 
 
 def _fitted(rows: Predictions) -> Map:
     if len(rows) > _MOST_FITTED:
-        rows = some_rows(rows, np.sort(np.random.default_rng(0).choice(len(rows), _MOST_FITTED, replace=False)))
+        rows = some_rows(rows, random_rows(len(rows), _MOST_FITTED))
     return fit_default(rows, FitContext())
 
 

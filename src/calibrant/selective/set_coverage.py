@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant._base.types import Array
+from calibrant.data.arrays import random_rows
 from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
 from calibrant.selective.certify import share_interval
@@ -54,7 +55,7 @@ def observed_coverage(
     if scores is None:
         scores = rows.label_scores(rule.score, labels)
     elif width > _FEW_CLASSES and n > _MOST_SIZED:
-        sized = np.sort(np.random.default_rng(0).choice(n, _MOST_SIZED, replace=False))
+        sized = random_rows(n, _MOST_SIZED)
     hits, sample = scores <= rule.label_limits(rows, labels), rows.take(sized)
     found, sizes = np.empty(len(sample.scores.values), np.int64), np.full(n, np.nan)
     rule.each_block(sample, lambda sets, part: np.copyto(found[part], sets.view(np.uint8).sum(1, np.uint32)))

@@ -99,7 +99,7 @@ def fit_on_files(
     recipe: Recipe, fitted: Input, test: Input | None, scratch: Path, **settings: Any
 ) -> tuple[Calibrator, Result]:
     """`scratch` is a folder in which a large file's parsed rows may wait. `settings` go to `evaluate_calibrator`."""
-    if kind := "score" if fitted.options.score else fitted.options.uncertainty and "uncertainty":
+    if kind := fitted.options.score_kind:
         calibrator = recipe.fit(rows := read_scored(fitted.path, fitted.options))
         if test is not None:
             renamed: dict[str, Any] = {kind: test.scores} if test.scores else {}
