@@ -108,7 +108,8 @@ def tally(
 def tally_each(values: Array, outcomes: Array, groups: Array, inner_edges: Array, tables: Array) -> None:
     """`tally` for each entry along the first axis of all but `groups`, of checked values without weights."""
     for j in range(len(values)):
-        tally(values[j], outcomes[j], None, groups, inner_edges[j], np.bool_(False), tables[j])
+        # A literal False would have `tally` compiled again.
+        tally(values[j], outcomes[j], None, groups, inner_edges[j], np.bool_(False), tables[j])  # type: ignore[arg-type]
 
 
 @kernel
