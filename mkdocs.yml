@@ -93,7 +93,7 @@ nav:
       - limits.md
   - Reference:
       - command-line.md
-      - Python API: [api.md]
+      - Python API: [All names: api.md]
       - calibrator-format.md
       - rule-format.md
       - development.md

@@ -61,7 +61,7 @@ def draw_diagrams(reports, path):
     """Reliability diagrams in a row, each under its name."""
     figure, axes = pyplot.subplots(1, len(reports), figsize=(3.7 * len(reports), 5.4))
     for ax, (name, report) in zip(axes, reports.items(), strict=True):
-        report.plot(ax=ax)
+        report.plot(ax=ax, scale="linear")  # One scale, so that the panels can be compared.
         ax.set_title(f"{name}\n{ax.get_title('left')}", loc="left", fontsize=9)
     figure.savefig(path, bbox_inches="tight")
 
