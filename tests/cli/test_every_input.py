@@ -115,7 +115,7 @@ def refuse(constant):
 @pytest.mark.parametrize("kind", INPUTS)
 def test_each_command_answers_in_every_format_or_refuses(kind, folder, run, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(markup, "svg", lambda chart: b"")  # Drawing would take most of the time.
+    monkeypatch.setattr(markup, "svgs", lambda chart: [])  # Drawing would take most of the time.
     results, emit = [], output.emit
     monkeypatch.setattr(output, "emit", lambda result, *rest: (results.append(result), emit(result, *rest)))
     for command in COMMANDS:

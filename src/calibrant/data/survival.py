@@ -35,7 +35,8 @@ class FollowUp:
     risk: Array
 
     def take(self, rows: Array) -> "FollowUp":
-        return replace(self, **{name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)})
+        taken: dict[str, Any] = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return replace(self, **taken)
 
     def strata(self) -> Iterator[tuple[Hashable, Array]]:
         """Each group's name and rows. Sites differ in their follow-up, so each has a censoring curve of its own."""

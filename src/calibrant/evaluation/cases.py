@@ -126,7 +126,7 @@ class Cases(OutcomePart):
         return f"{plural(self.n_voxels, 'voxel')} of {plural(self.n, 'case')}"
 
     def figures(self) -> dict[str, float | None]:
-        return {"Mean case ECE": self.ece.mean} | ({"Region ECE": self.region.ece.value} if self.region else {})
+        return {"Mean case ECE": self.ece.mean, **({"Region ECE": self.region.ece.value} if self.region else {})}
 
     def methods(self) -> str:
         text = "each voxel was one prediction, and each case one cluster."
