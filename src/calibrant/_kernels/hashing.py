@@ -11,7 +11,7 @@ from calibrant._kernels.simd import to_bits
 
 
 @step
-def _stirred(key: Any, score: Any) -> Any:
+def stirred(key: Any, score: Any) -> Any:
     key = (key * np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(np.uint32(to_bits(np.float32(score))))
     key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     return key ^ (key >> np.uint64(27))
@@ -23,8 +23,8 @@ def hash_rows(scores: Array, labels: Array, columns: Array, out: Array) -> None:
     for i in range(out.size):
         key = np.uint64(labels[i])
         if scores.shape[1] > 1:
-            key = _stirred(key, scores[i, np.uint64(columns[i])])
-        out[i] = _stirred(key, scores[i, 0])
+            key = stirred(key, scores[i, np.uint64(columns[i])])
+        out[i] = stirred(key, scores[i, 0])
 
 
 @kernel

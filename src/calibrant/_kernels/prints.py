@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibrant._base.types import Array
-from calibrant._kernels.hashing import _stirred
+from calibrant._kernels.hashing import stirred
 from calibrant._kernels.jit import kernel
 
 
@@ -18,9 +18,9 @@ def add_prints(
     last = least.shape[1] - 1
     for i in range(values.size):
         group = groups[i]
-        key = _stirred(_stirred(np.uint64(1), values[i] + 0.0), 0.0)
+        key = stirred(stirred(np.uint64(1), values[i] + 0.0), 0.0)
         row = key ^ np.uint64(outcomes[i])
-        sums[group, 0] += _stirred(row, 1.0) if weights is None else _stirred(row, weights[i])
+        sums[group, 0] += stirred(row, 1.0) if weights is None else stirred(row, weights[i])
         sums[group, 1] += key
         if key > least[group, last]:
             continue

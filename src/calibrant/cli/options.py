@@ -1,5 +1,6 @@
 """Options that several commands share, and how their help lists them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -163,3 +164,16 @@ class Commands(App):
                 shared[name].parameter = Parameter.combine(shared[name].parameter, group)
                 shown.append(shared[name])
         return ArgumentCollection(shown)  # type: ignore[no-untyped-call]
+
+
+def workers_at(scheduler: str | None) -> AbstractContextManager[Any]:
+    """What adds up a file's pieces on a Dask cluster; or None."""
+    from calibrant._base.errors import InputError
+
+    if scheduler is None:
+        return nullcontext()
+    try:
+        from calibrant.integrations.dask import on_cluster
+    except ModuleNotFoundError as error:
+        raise InputError(str(error), argument="scheduler") from None
+    return on_cluster(scheduler)

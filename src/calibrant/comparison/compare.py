@@ -204,7 +204,7 @@ def compared(
     thresholds: Sequence[float] | None = None,
 ) -> Comparison:
     """`made` has reports that the caller has already, which serve if they are on the same view and bins."""
-    named = _on_one_view(models)
+    named = on_one_view(models)
     predictions = list(named.values())
     binning = common_binning([model.pairs for model in predictions], binning)
     pairing, n_shared, samples = matched(predictions, binning, paired)
@@ -295,7 +295,7 @@ def _named(models: Sequence[Any]) -> dict[str, Model]:
     return {name if names.count(name) == 1 else f"{name} ({k})": checked[k - 1] for k, name in enumerate(names, 1)}
 
 
-def _on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
+def on_one_view(named: dict[str, Predictions]) -> dict[str, Predictions]:
     """Beside bare confidences, a matrix is scored on its top label too, so that Brier and NLL mean the same."""
     views = {model.view for model in named.values()}
     if "positive-class" in views:

@@ -12,8 +12,8 @@ from calibrant.comparison.compare import (
     Difference,
     Differences,
     Model,
-    _on_one_view,
     difference_findings,
+    on_one_view,
     pairing_findings,
 )
 from calibrant.comparison.contrasts import Contrasts, labels_of
@@ -133,7 +133,7 @@ def _checked(given: Mapping[Any, Any]) -> dict[str, dict[str, Model]]:
     labels = {tuple(run.labels) if isinstance(run, MultiLabel) else () for run in every.values()}
     if len(labels) > 1:
         raise InputError(f"the runs differ in their labels ({listed(sorted(labels), 2)})", "Give runs of one task.")
-    every = every if labels != {()} else _on_one_view(every)
+    every = every if labels != {()} else on_one_view(every)
     return {name: {key: every[repr((name, key))] for key in runs} for name, runs in models.items()}
 
 

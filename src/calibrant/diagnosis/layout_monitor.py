@@ -10,9 +10,9 @@ import numpy as np
 
 from calibrant._base.errors import option, spelled
 from calibrant._base.types import Array
-from calibrant._base.wording import level, listed, number, percent, plural, shortened, span
+from calibrant._base.wording import level, listed, number, percent, plural, shortened
 from calibrant.evaluation.parts import Finding
-from calibrant.evaluation.phrases import left_out_words
+from calibrant.evaluation.phrases import interval_words, left_out_words
 from calibrant.output.canvas import AS_TEXT, BAND, BLUE, GREY, INK, VERMILION, tidy
 from calibrant.output.document import Bullets, Chart, Document, Margins, Notes, Section, Table
 
@@ -124,10 +124,9 @@ def _row(monitor: Monitor, period: Period) -> tuple[str, ...]:
     name, alarm = shortened(period.name, 20), monitor.alarm
     if period.evidence is None:
         return name, f"{period.n + period.n_unlabelled:,}", "", "", "", "", "pending"
-    interval = "none" if period.low is None or period.high is None else span(period.low, period.high)
     evidence = "< 0.01" if period.evidence < 0.01 else "> 1e6" if period.evidence > 1e6 else f"{period.evidence:,.2f}"
     mark = "" if alarm is None else {alarm.since: "began", alarm.period: "alarm"}.get(period.name, "")
-    return name, f"{period.n:,}", number(period.ece), interval, number(period.oe_ratio, 2), evidence, mark
+    return name, f"{period.n:,}", number(period.ece), interval_words(period), number(period.oe_ratio, 2), evidence, mark
 
 
 def chart(monitor: Monitor) -> Chart:

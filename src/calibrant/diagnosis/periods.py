@@ -13,7 +13,7 @@ from calibrant._base.errors import InputError, NoRowsError, by_route, option
 from calibrant._base.types import Array, read_only
 from calibrant._base.wording import listed, natural
 from calibrant._kernels.prints import add_prints
-from calibrant.data.arrays import missing, numbered
+from calibrant.data.arrays import missing, numbered, rows_of_each
 from calibrant.data.labels import to_labels
 from calibrant.data.levels import as_bands, as_numbers, as_times
 from calibrant.data.multilabel import MultiLabel, given_rows, single_label
@@ -206,7 +206,6 @@ def _totals_of(rows: Predictions, binning: Binning, is_kept: bool, is_waiting: b
         np.maximum.at(heaviest := np.zeros(count), numbers, pairs.weights)
     units: list[UnitSums | None] = [None] * count
     if rows.cluster is not None:
-        keys, order = cluster_keys(rows.cluster), np.argsort(numbers.astype(np.int16), kind="stable")
-        each = np.split(order, np.bincount(numbers).cumsum()[:-1])
-        units = [UnitSums.of(pairs.take(own), keys[own], binning) for own in each]
+        keys = cluster_keys(rows.cluster)
+        units = [UnitSums.of(pairs.take(own), keys[own], binning) for own in rows_of_each(numbers)]
     return {name: PeriodTotals(0, sums[k], float(heaviest[k]), units[k], prints[k]) for k, name in enumerate(names)}

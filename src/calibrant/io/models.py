@@ -30,7 +30,7 @@ from calibrant.io.tables.source import Batch, Source
 Model = Predictions | MultiLabel
 _RUN = re.compile(r"(?<![a-z])(?:seed|run|fold|rep|repeat|trial)[-_= ]?\d+", re.IGNORECASE)
 _PART = re.compile(r"part|shard|chunk|-of-|\.parquet$", re.IGNORECASE)
-_USUAL = EXPERIMENT_KEYS
+USUAL_COLUMNS = EXPERIMENT_KEYS
 _MOST_PARTS = 2000
 
 
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     run: str | None = None
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     """One model's files: a path for each run, or one for all its rows. A frame stands for a path."""
 
     name: str
@@ -78,20 +78,20 @@ def read_models(
     """
     reading, layout = ReadOptions(**options), Layout(model, models, run)
     if isinstance(source, Mapping):
-        stored = [_Stored(str(name), _runs_in(paths, reading, is_named=True)) for name, paths in source.items()]
+        stored = [Stored(str(name), _runs_in(paths, reading, is_named=True)) for name, paths in source.items()]
     elif is_frame(source):
-        stored = [_Stored("", [source])]
+        stored = [Stored("", [source])]
     else:
         stored = stored_models([source] if isinstance(source, (str, os.PathLike)) else source, reading, layout)
     check_sheet([*files_of(stored), *map(Path, filter(None, [reading.label_file]))] or [Path("the frame")], reading)
     return read_stored(stored, reading, layout)
 
 
-def files_of(stored: Sequence[_Stored]) -> list[Path]:
+def files_of(stored: Sequence[Stored]) -> list[Path]:
     return [file for own in stored for path in own.paths if not is_frame(path) for file in expand(path)]
 
 
-def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout) -> list[_Stored]:
+def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout) -> list[Stored]:
     """Each argument is a model, as PATH or NAME=PATH. A lone folder or pattern holds the models."""
     named: dict[str, list[Any]] = {}
     plain: list[Path] = []
@@ -113,9 +113,9 @@ def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout
     if not named:
         is_one_table = layout.model is not None or layout.models is not None
         if is_one_table and len(plain) == 1:
-            return [_Stored("", _runs_in(plain[0], options, is_named=False))]
+            return [Stored("", _runs_in(plain[0], options, is_named=False))]
         if is_one_table:
-            return [_Stored("", list(plain) if _are_runs(plain) else [plain])]
+            return [Stored("", list(plain) if _are_runs(plain) else [plain])]
         if len(plain) == 1:
             found = _entries(plain[0], options) if plain[0].is_dir() else expand(plain[0])
             are_parts = all(path.name.startswith("part") for path in found) or _are_cases(found, options)
@@ -125,9 +125,9 @@ def stored_models(arguments: Sequence[Any], options: ReadOptions, layout: Layout
     stored = []
     for k, key in enumerate(order):
         if isinstance(key, Path):
-            stored.append(_Stored(next(names), _runs_in(key, options, is_named=False)))
+            stored.append(Stored(next(names), _runs_in(key, options, is_named=False)))
         elif key not in order[:k]:
-            stored.append(_Stored(key, named[key]))
+            stored.append(Stored(key, named[key]))
     if len({own.name for own in stored}) < len(stored):
         raise InputError(f"two models have one name ({listed([own.name for own in stored])})", "Name each its own way.")
     return stored
@@ -190,7 +190,7 @@ def _names_of(paths: Sequence[Path]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name} ({k})" for k, name in enumerate(names, 1)]
 
 
-def read_stored(stored: Sequence[_Stored], options: ReadOptions, layout: Layout) -> dict[str, Any]:
+def read_stored(stored: Sequence[Stored], options: ReadOptions, layout: Layout) -> dict[str, Any]:
     """As `read_models` returns them."""
     if layout.model is not None and layout.models is not None:
         raise InputError(f"{option('model')} is for a long table, and {option('models')} for a wide one", "Pass one.")
@@ -280,7 +280,7 @@ def _options_by_column(source: Source, options: ReadOptions, columns: list[str])
 def _usual_key(source: Source, options: ReadOptions, role: str, keys: Mapping[str, str]) -> str | None:
     """A column with a usual name for models or runs, if it has several values. Some runs must be alike in size."""
     taken = {*keys.values(), *(source.find(value) for value in vars(options).values() if isinstance(value, str))}
-    for name in (name for name in source.names if folded(name) in _USUAL[role] and name not in taken):
+    for name in (name for name in source.names if folded(name) in USUAL_COLUMNS[role] and name not in taken):
         with suppress(InputError):
             parts = _partition(source, {**keys, role: name})
             sizes: dict[str | None, list[int]] = {}

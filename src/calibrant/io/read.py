@@ -340,9 +340,14 @@ def with_groups_of(first: Predictions | MultiLabel, reading: ReadOptions) -> Rea
     return replace(reading, by=str(grouping)) if grouping and any(f.n_bands for f in grouping.factors) else reading
 
 
+def were_fractions(rows: Predictions) -> bool:
+    """Whether scores that were read as percentages were all at most 1."""
+    return bool(rows.pairs.values.max() <= 0.01)
+
+
 def check_one_scale(sets: Sequence[Predictions], reading: ReadOptions) -> None:
     """One set of options reads them all, so --percent must suit all. What `apply` writes never is in percent."""
-    are_fractions = [reading.percent and rows.pairs.values.max() <= 0.01 for rows in sets]
+    are_fractions = [reading.percent and were_fractions(rows) for rows in sets]
     if any(are_fractions) and not all(are_fractions):
         problem = (
             f"its scores are at most 1, unlike the other file's, and {option('percent', True)} would divide both by 100"

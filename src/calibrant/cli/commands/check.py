@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, check_settings
+from calibrant.cli.options import (
+    DEFAULT_BINS,
+    DEFAULT_OUTPUT,
+    DEFAULT_READING,
+    Bins,
+    Output,
+    Reading,
+    check_settings,
+    workers_at,
+)
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -39,7 +48,6 @@ def check(
         confidence_level: Of the intervals.
         scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
-    from calibrant.cli.commands.report import _workers
     from calibrant.cli.output import check_output, emit
     from calibrant.comparison.check import Limits
     from calibrant.io.jobs.compare import check_on_files
@@ -48,7 +56,7 @@ def check(
     check_settings(bins, confidence_level)
     check_output(output, input_files([*files, *filter(None, [baseline])], reading))
     limits = Limits(max_ece, max_relative_ece, min_accuracy, max_brier, margin, max_left_out)
-    with _workers(scheduler) as workers:
+    with workers_at(scheduler) as workers:
         result = check_on_files(files, baseline, reading, bins.keywords(), limits, confidence_level, workers)
     emit(result, output)
     return _EXIT_CODES[result.status]

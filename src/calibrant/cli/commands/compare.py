@@ -14,6 +14,7 @@ from calibrant.cli.options import (
     Reading,
     check_settings,
     numbers_in,
+    workers_at,
 )
 
 Figure = Literal["reliability", "trend", "models", "groups", "grid", "error-rate", "curve", "decision"]
@@ -55,7 +56,6 @@ def compare(
         scheduler: The address of a Dask scheduler, whose workers can open the files by the same paths.
     """
     from calibrant._base.errors import InputError, option
-    from calibrant.cli.commands.report import _workers
     from calibrant.cli.output import check_output, emit
     from calibrant.data.names import comma_list
     from calibrant.io.jobs.compare import compare_on_files
@@ -68,7 +68,7 @@ def compare(
     layout = Layout(model, models, run)
     stored = stored_models(files, reading, layout)
     check_output(output, input_files(files_of(stored), reading))
-    with _workers(scheduler) as workers:
+    with workers_at(scheduler) as workers:
         result = compare_on_files(
             stored,
             reading,

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from calibrant.cli.commands.report import _workers
-from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading
+from calibrant.cli.options import DEFAULT_BINS, DEFAULT_OUTPUT, DEFAULT_READING, Bins, Output, Reading, workers_at
 
 
 def monitor(
@@ -49,7 +48,7 @@ def monitor(
         argument = "axis" if output.limits is None else "limits"
         raise InputError("this figure has no axis of probabilities", "Leave it out.", argument=argument)
     check_output(output, input_files(files, reading), state)
-    with _workers(scheduler) as workers:
+    with workers_at(scheduler) as workers:
         result = monitor_files(files, reading, settings, state, on_overlap, workers)
     emit(result, output)
     return int(result.alarm is not None)

@@ -1,8 +1,7 @@
 """calibrant report"""
 
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -16,6 +15,7 @@ from calibrant.cli.options import (
     Reading,
     check_settings,
     numbers_in,
+    workers_at,
 )
 
 Figure = Literal[
@@ -67,7 +67,7 @@ def report(
     check_output(
         output, input_files(files, reading), plot_classes, plot_groups, draws=bool(plot_classes or plot_groups)
     )
-    with _workers(scheduler) as workers:
+    with workers_at(scheduler) as workers:
         result = report_on_files(
             files,
             reading,
@@ -85,16 +85,3 @@ def report(
             result.plot(path, figure=name, **output.look())
             note(f"Wrote {path}")
     emit(result, output, None if figure == "reliability" else figure)
-
-
-def _workers(scheduler: str | None) -> AbstractContextManager[Any]:
-    """What adds up a file's pieces on a Dask cluster; or None."""
-    from calibrant._base.errors import InputError
-
-    if scheduler is None:
-        return nullcontext()
-    try:
-        from calibrant.integrations.dask import on_cluster
-    except ModuleNotFoundError as error:
-        raise InputError(str(error), argument="scheduler") from None
-    return on_cluster(scheduler)

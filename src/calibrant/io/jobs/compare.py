@@ -4,22 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from calibrant._base.errors import NoRowsError, option
 from calibrant.comparison.check import Check, Limits, check, gate
-from calibrant.comparison.compare import Comparison, _on_one_view, compare, starting_with
+from calibrant.comparison.compare import Comparison, compare, on_one_view, starting_with
 from calibrant.data.names import folded
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.builder import Request
 from calibrant.io.formats import Log
-from calibrant.io.models import _USUAL, Layout, _Stored, files_of, read_stored
+from calibrant.io.models import USUAL_COLUMNS, Layout, Stored, files_of, read_stored
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import may_be_large, open_input, read_models
+from calibrant.io.read import may_be_large, open_input, read_models, were_fractions
 from calibrant.io.tables.assembly import Table
 from calibrant.io.tables.stream import Stream, Summing, give_way, streamed_together, summing_here
+from calibrant.output.result import Result
 from calibrant.stats.binning import Binning
 
 if TYPE_CHECKING:
@@ -61,13 +62,13 @@ def check_on_files(
 
 
 def compare_on_files(
-    stored: Sequence[_Stored],
+    stored: Sequence[Stored],
     options: ReadOptions,
     layout: Layout,
     bins: dict[str, Any],
     workers: Summing | None,
     **settings: Any,
-) -> Comparison:
+) -> Result:
     """`settings` go to `compare`."""
     is_shared, files = workers is not None, files_of(stored)
     if layout.model or layout.models or layout.run not in (None, "none") or any(len(own.paths) > 1 for own in stored):
@@ -79,7 +80,7 @@ def compare_on_files(
             return result
     elif is_shared:
         give_way(_IN_ONE_TABLE, is_shared)
-    return compare(read_stored(stored, options, layout), **settings, **bins)
+    return cast(Result, compare(read_stored(stored, options, layout), **settings, **bins))
 
 
 def _in_pieces(
@@ -95,7 +96,7 @@ def _in_pieces(
     columns = {folded(name) for own in tables.values() if isinstance(own, Table) for name in own.source.names}
 
     def obstacle(firsts: list[Any]) -> str | None:
-        if layout.run is None and columns & set(_USUAL["run"]):
+        if layout.run is None and columns & set(USUAL_COLUMNS["run"]):
             return f"a column of runs, unlike {option('run', 'none')},"
         return _obstacle(options, binning, firsts)
 
@@ -129,7 +130,7 @@ def _obstacle(options: ReadOptions, binning: Binning, firsts: list[Any]) -> str 
         return f"comparing over {_MOST_MODELS} models or {_MOST_BINS} bins"
     if None in firsts or len({rows.view for rows in firsts}) > 1:
         return "comparing unlike scores"
-    if options.percent and len({bool(rows.pairs.values.max() <= 0.01) for rows in firsts}) > 1:
+    if options.percent and len(set(map(were_fractions, firsts))) > 1:
         return option("percent", True)
     return None
 
@@ -192,7 +193,7 @@ def _add_up(plan: "Plan", n_models: int, has_ids: bool, batches: Iterator["Batch
         if len(rows) not in (0, n_models):
             raise OutOfStepError
         if rows:
-            _on_one_view(dict(zip(map(str, range(n_models)), rows, strict=True)))  # It refuses other positive classes.
+            on_one_view(dict(zip(map(str, range(n_models)), rows, strict=True)))  # It refuses other positive classes.
             _check_in_step(rows, has_ids, have_same_ids)
             sums.update(rows)
     return sums

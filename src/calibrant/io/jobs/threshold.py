@@ -15,7 +15,7 @@ from calibrant._base.types import Array
 from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.io.jobs.saved import read_for
 from calibrant.io.options import ReadOptions
-from calibrant.io.read import check_one_scale, may_be_large, open_input
+from calibrant.io.read import check_one_scale, may_be_large, open_input, were_fractions
 from calibrant.io.tables.pieces import note_loading
 from calibrant.io.tables.stream import Stream, streamed_together, summing_here
 from calibrant.output.result import Result
@@ -52,11 +52,11 @@ def _streams(inputs: Sequence[tuple[Path, ReadOptions]], calibrator: Calibrator 
     if not may_be_large([path for path, _ in inputs]):
         return []
     is_for_replies = calibrator is not None and calibrator.source is not None
-    if options.score or options.uncertainty or isinstance(calibrator, ScoreCalibrator) or is_for_replies:
+    if options.score_kind or isinstance(calibrator, ScoreCalibrator) or is_for_replies:
         return []
 
     def obstacle(firsts: list[Any]) -> str | None:
-        if options.percent and len({rows is None or bool(rows.pairs.values.max() <= 0.01) for rows in firsts}) > 1:
+        if options.percent and len({rows is None or were_fractions(rows) for rows in firsts}) > 1:
             return "comparing unlike scores"
         return _UNEQUAL if any(rows is not None and rows.cluster is not None for rows in firsts) else None
 
