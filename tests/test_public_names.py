@@ -62,3 +62,10 @@ def test_a_report_on_a_csv_file_runs_little_of_the_code(run):
         sys.setprofile(None)
     ours = [file for file in files if file.startswith(str(Path(cb.__file__).parent))]
     assert 20 < len(ours) <= 60 and not any("logs" in Path(file).parts for file in ours)
+
+
+@pytest.mark.frameworks
+def test_a_users_calls_pass_strict_type_checking():
+    calls = Path(__file__).with_name("typed_calls.py")
+    done = subprocess.run([sys.executable, "-m", "mypy", calls], cwd=calls.parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

@@ -263,16 +263,3 @@ def test_pieces_gathered_into_row_groups_keep_their_order(name, read, tmp_path, 
     monkeypatch.setattr("calibrant.io.write._GROUP_BYTES", MATRIX.estimated_size() // 7)
     write_table(MATRIX.iter_slices(53), tmp_path / name)
     assert read(tmp_path / name).equals(MATRIX)
-
-
-@pytest.mark.parametrize("n", [0, 5, 400])
-def test_a_wide_parquet_file_is_joined_from_its_row_groups(n, tmp_path, monkeypatch):
-    import pyarrow.parquet
-
-    monkeypatch.setattr("calibrant.io.write._GROUP_BYTES", 20_000)
-    odd = {"text": [None, "a", "é"] * 200, "list": [[1, 2], [], None] * 200, "flag": [True, False] * 300}
-    frame = pl.DataFrame(np.random.default_rng(0).random((600, 101))).hstack(pl.DataFrame(odd))[:n]
-    write_table([frame[:150], frame[150:]], path := tmp_path / "o.parquet", {"made": "here"})
-    assert pl.read_parquet(path).equals(frame) and pl.from_arrow(pyarrow.parquet.read_table(path)).equals(frame)
-    assert pl.read_parquet_metadata(path)["made"] == "here" and list(tmp_path.iterdir()) == [path]
-    assert pyarrow.parquet.ParquetFile(path).num_row_groups > 15 or n < 400

@@ -35,8 +35,8 @@ _Frames = Iterator[pl.DataFrame]
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 # A row group is held whole until it is written, and its footer, which grows with the columns, until the end.
-_GROUP_BYTES, _MOST_GROUP_ROWS = 48 << 20, 1 << 17
-_MOST_SUNK_COLUMNS = 100  # Beyond this, the footer of a long Parquet file would fill the memory.
+# Polars holds 4 KB for each column of each row group until the file ends, so a wide file needs few, large groups.
+_GROUP_BYTES, _MOST_GROUP_ROWS = 80 << 20, 1 << 17
 _TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
 WRITTEN_AT_ONCE = ".json", ".xlsx", ".npz"
 
@@ -237,18 +237,7 @@ def _parquet(frames: _Frames, file: IO[bytes], metadata: Mapping[str, str] | Non
             notes["ARROW:schema"] = base64.b64encode(schema.serialize()).decode()
         frame.sink_parquet(file, row_group_size=rows, metadata=notes or None)
 
-    if (first := next(frames)).width <= _MOST_SUNK_COLUMNS:
-        _sunk(chain([first], frames), file, sink)
-        return
-    from calibrant.io.wide_parquet import join_parquet
-
-    def part(frame: pl.DataFrame) -> bytes:
-        sink(_conformed(frame, schema).lazy(), packed := io.BytesIO(), rows)
-        return packed.getvalue()
-
-    schema, rows = first.schema, _group_rows(first)
-    starts = ((frame, start) for frame in chain([first], frames) for start in range(0, max(len(frame), 1), rows))
-    join_parquet((part(frame.slice(start, rows)) for frame, start in starts), file)
+    _sunk(frames, file, sink)
 
 
 _arrow = partial(_sunk, sink=lambda frame, file, rows: frame.sink_ipc(file, record_batch_size=rows))
