@@ -213,3 +213,13 @@ def test_it_names_the_stroke_trials_countries_unprompted(data, run):
     assert (first["text"], second["text"]) == ("COUNTRY is UK", "COUNTRY is SWED")
     assert first["observed"] - first["predicted"] == pytest.approx(0.125783, abs=1e-6)
     assert set(found["skipped"]) == {"HOSPNUM", "OCCODE", "ID14", "DIED", "TD", "dead_6m"}
+
+
+def test_an_error_that_all_rows_share_is_not_shrunk_as_luck():
+    rng = np.random.default_rng(1)
+    slow = np.arange(1_000) < 400
+    correct = np.where(slow, np.arange(1_000) % 25 == 0, np.arange(1_000) % 8 == 0)
+    (segment,) = cb.scan(
+        cb.Predictions(correct, confidence=rng.uniform(0.8, 0.9, 1_000)), features={"slow": slow}
+    ).segments
+    assert segment.effect == pytest.approx(0.04 - 0.85, abs=0.02) and segment.low < segment.effect < segment.high

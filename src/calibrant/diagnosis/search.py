@@ -260,5 +260,7 @@ def _figures(census: Sums, null_variance: float, z: float, critical: float) -> d
     root, predicted = math.sqrt(lean**2 + critical**2 * variance), observed - gap
     ends = max(abs(gap) - lean - root, 0), abs(gap) + max(root - lean, reach * math.sqrt(variance))
     low, high = sorted(np.clip(np.copysign(1, gap) * np.array(ends), -predicted, 1 - predicted).tolist())
-    effect = min(max(gap * selected_mean(z, critical) / z, low), high)
+    # Luck is a few standard errors. It is no part of an error that all rows share, which may be most of the gap.
+    luck = (z - selected_mean(z, critical)) * min(abs(gap) / z, math.sqrt(max(null_variance / weight**2, variance)))
+    effect = min(max(gap - math.copysign(luck, gap), low), high)
     return {"predicted": predicted, "observed": observed, "effect": effect, "low": low, "high": high}
