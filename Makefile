@@ -13,7 +13,7 @@ docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -m "not frameworks and not real_data and not install"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not frameworks and not real_data and not install"
 
 # The tests that need PyTorch and the other large extras. None may be skipped.
 test-all: test $(VENV)/.frameworks

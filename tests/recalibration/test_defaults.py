@@ -83,7 +83,7 @@ def test_what_is_left_comes_with_a_next_step_that_works():
         result = cb.evaluate_calibrator(cb.fit_calibrator(y, logits=z, method=method), y_test, logits=z_test)
         return [finding.text for finding in result.findings if finding.kind == "next"]
 
-    assert "method='vector'" in advice(None)[0] and not advice("vector")
+    assert "--method vector" in advice(None)[0] and not advice("vector")
 
 
 def test_cross_validation_invents_no_error():

@@ -137,7 +137,7 @@ _OUTCOMES = "time horizon votes raters trials member-axis"
 _REFUSED = {
     "report": _RANKINGS,
     "scan": f"{_RANKINGS} {_OUTCOMES} {_DETECTIONS} {_ZOOM} multilabel",
-    "apply": f"{_OUTCOMES} {_DETECTIONS} cluster mask",
+    "apply": f"{_DETECTIONS} member-axis cluster mask",
     "compare": _RANKINGS,
     "threshold": f"{_ZOOM} multilabel by sites",
     "sets": f"{_RANKINGS} {_DETECTIONS} {_ZOOM} weight time horizon multilabel confidence correct predicted",

@@ -161,7 +161,7 @@ class Assembly:
         )
         keywords |= {"mask": mask, **self._side_columns(has_cases), "_leave_out": self._leave_out}
         if is_table and "by" in self.schema.roles and len(self._leave_out) > len(asked) and missing(y).any():
-            has_no_score = np.isnan(scores.values).reshape(len(y), -1).any(axis=1)
+            has_no_score = np.asarray(np.isnan(scores.values).reshape(len(y), -1).any(axis=1))
             self._waiting = Waiting(y, keywords, [*asked, has_no_score, keywords["by"].is_missing])
         made = (MultiLabel if is_multilabel else Predictions)(
             y, notes=[spelled(text, "command line") for text in (*notes, *self._notes)], **keywords
