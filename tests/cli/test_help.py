@@ -30,12 +30,12 @@ RISKS = "--label y --probs p"
 USES = [
     f"{RISKS} --cluster patient --mask kept",
     f"{RISKS} --time t --horizon 3",
-    "--votes v0,v1 --probs q,p",
     "--label-file truth.json --iou 0.4 --min-score 0.1",
     f"{RISKS} --plot out.svg --axis log",
 ]
 # What `apply` makes of these depends on what was saved.
 AS_FITTED = [
+    "--votes v0,v1 --probs q,p",
     "--correct y --score p",
     "--correct y --confidence p",
     f"{RISKS} --weight t",

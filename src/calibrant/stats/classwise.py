@@ -160,6 +160,7 @@ def _count_each_class(matrix: ClassProbabilities, binning: Binning, above: float
         return BinTotals(np.zeros(binning.n_bins + 1), np.zeros((binning.n_bins, 2, 4 if pairs.weights is None else 8)))
 
     is_plain = binning.strategy == "quantile" and binning.ties == "together" and matrix.pairs.weights is None
+    join: Callable[[list[Array]], Array]
     if is_plain and matrix.n_classes >= len(matrix.labels):  # A call for each class would cost more than its rows.
         parts, join = matrix.map_columns(partial(_count_columns, binning, above, matrix.precision)), np.concatenate
     else:
