@@ -146,7 +146,7 @@ def _overall_table(check: Check) -> Table:
     eces = {} if is_limited else {ECE: check.report.ece}
     if check.comparison:
         eces["Baseline's ECE"] = check.comparison.reports["baseline"].ece
-    rows = [(shortened(criterion.measure, 28), *cells(criterion)) for criterion in overall]
+    rows = [(shortened(criterion.measure, 36), *cells(criterion)) for criterion in overall]
     figures = [(name, number(ece.value), interval_words(ece), "", "") for name, ece in eces.items()]
     return Table(_header(check, "Measure"), rows[:is_limited] + figures + rows[is_limited:], "lrrll")
 

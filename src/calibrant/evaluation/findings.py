@@ -117,6 +117,8 @@ def _own_fault(report: Report) -> tuple[str, str, str | None]:
     kind, local = _one_sided(report, window.confidence, window.frequency, where)
     if slope is None:
         return kind, local, None
+    if (risk := report.unbinned and report.unbinned.risk) and risk.slope is not None:
+        slope = risk.slope.value  # The test's own is of cells, and would differ from the table's.
     kind, how = ("overconfident", "too extreme") if slope < 1 else ("underconfident", "too cautious")
     return kind, f"{kind.capitalize()}: probabilities are {how}, with a calibration slope of {number(slope, 2)}.", local
 

@@ -57,7 +57,7 @@ def p_cell(p: float | None) -> str:
 
 
 def ratio_cell(observed: float, expected: float) -> str:
-    return number(observed / expected, 2) if expected > 0 else "none"
+    return number(observed / expected, 2 if observed < 100 * expected else 0) if expected > 0 else "none"
 
 
 def tests_of(report: Report) -> dict[tuple[str, str], float]:
