@@ -97,8 +97,10 @@ class Pairs:
     @cached_property
     def ranking(self) -> Levels:
         """`levels`, for measures of order alone: large log-odds stay apart, though their probabilities round to 1."""
-        if self.log_odds is None or (self.values.min() > 1e-300 and self.values.max() < SATURATED):
-            return self.levels
+        values, zeros, ones = levels = self.levels
+        low, high = np.searchsorted(values, [1e-300, SATURATED])
+        if self.log_odds is None or not (ones[:low].any() or zeros[high:].any()):
+            return levels  # Order does not matter among rows that are all right.
         tail = 0.5 / (1 + np.abs(self.log_odds, dtype=np.float64))
         return Pairs(np.where(self.log_odds > 0, 1 - tail, tail), self.outcomes, self.weights, self.precision).levels
 

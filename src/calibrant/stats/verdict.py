@@ -3,6 +3,7 @@
 They run on cells of nearby values, which rows in memory and running totals supply alike.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -114,7 +115,7 @@ def curve_tests(cells: Cells) -> CurveTests:
     said = float(totals.expected_hits @ windows[k] / size[k])
     return CurveTests(
         max(chi_square_tail(of_line, min(len(values), 2)), LEAST_P_VALUE),
-        max(simes([chi_square_tail(deviance, 1) for deviance in of_windows]), LEAST_P_VALUE),
+        max(simes([math.erfc(math.sqrt(max(x, 0) / 2)) for x in of_windows]), LEAST_P_VALUE),
         float(line[1]) if line is not None and of_line > 2 * of_windows[0] else None,
         Window(ends[0], ends[1], int(rows[k]), said, float(hits[k] / size[k])),
     )
