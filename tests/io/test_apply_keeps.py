@@ -66,6 +66,7 @@ def test_the_row_keys_of_pandas_json_are_kept(applied, orient):
 @pytest.mark.parametrize(
     "index", [pd.Index(["a", "b"], name="who"), pd.Index([7, 3]), pd.RangeIndex(100, 104, 2), pd.RangeIndex(2)]
 )
+@pytest.mark.frameworks  # pandas needs PyArrow for Parquet.
 def test_a_pandas_index_and_its_types_are_kept(applied, index):
     others = pd.DataFrame({"id": pd.array([LONG, None], "Int64"), "site": pd.Categorical(["x", "y"])}, index)
     others.assign(prob=np.float32(0.3)).to_parquet("in.parquet")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from pytest import approx
 from scipy.stats import CensoredData, ecdf
@@ -139,7 +140,7 @@ def test_a_horizon_in_other_units_is_pointed_out():
 def test_every_command_takes_it_or_refuses_it(run, run_json, tmp_path):
     frame, (a, b) = cohort(2000), (tmp_path / "a.csv", tmp_path / "b.parquet")
     frame.to_csv(a)
-    frame.assign(prob=frame.prob**2).to_parquet(b)
+    pl.DataFrame(frame.assign(prob=frame.prob**2).to_dict("list")).write_parquet(b)
     comparison = run_json("compare", a, b, *OPTIONS)
     assert comparison["paired"] and comparison["differences"]["b.parquet"]["ece"]["low"] > 0
     assert [run("check", path, *OPTIONS, "--max-ece", 0.1)[0] for path in (a, b)] == [0, 1]
