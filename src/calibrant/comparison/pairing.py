@@ -21,8 +21,8 @@ def matched(models: list[Predictions], binning: Binning, paired: bool | None) ->
     """How the models' rows correspond, how many they all share, and samples whose units say so."""
     pairing: Pairing = "none"
     units, n_units, n_shared = None, 0, 0
-    ids = [model.ids for model in models if model.ids is not None]
-    if paired is not False and len(ids) == len(models):
+    ids = [] if paired is False else [model.ids for model in models if model.ids is not None]
+    if len(ids) == len(models):
         units, n_units = _numbered_together(ids, "ids")
         n_shared = int(np.all([np.bincount(own, minlength=n_units) for own in units], axis=0).sum())
         pairing = "id" if n_shared == n_units else "some ids" if n_units < sum(map(len, ids)) else "none"

@@ -22,7 +22,7 @@ _SHUFFLE_TASKS = "zpartd-", "hash-join-transfer-", "shuffle-transfer-"  # Their 
 
 _MOST_COUNTED = 1 << 22
 _FEW_ROWS = 200
-_MOST_DISTINCT = 1 << 17
+_MOST_DISTINCT = (1 << 20) - 1
 
 
 def is_tensor(data: object) -> bool:
@@ -223,7 +223,7 @@ def without_repeats(values: Array) -> tuple[Array, slice | Array]:
     # An object array's bytes are addresses: the same object is found, and a mere equal counts as another.
     raw = np.frombuffer(values.tobytes(), np.int32) if values.dtype.kind == "O" else np.ascontiguousarray(values)
     words = read_only(raw.view(np.int32).reshape(len(values), -1))
-    firsts, numbers = np.empty(min(len(values) // 4, _MOST_DISTINCT), np.int64), np.empty(len(values), np.int64)
+    firsts, numbers = np.empty(min(len(values) // 2, _MOST_DISTINCT), np.int64), np.empty(len(values), np.int64)
     slots = np.full(2 << len(firsts).bit_length(), -1, np.int32)
     count = number_rows(words, _factors(words.shape[1]), slots, firsts, numbers)
     return (values, slice(None)) if count < 0 else (values[firsts[:count]], numbers)
