@@ -6,7 +6,6 @@ import numpy as np
 
 from calibrant._base.types import Array
 from calibrant.data.arrays import random_rows
-from calibrant.data.design import cluster_numbers
 from calibrant.data.predictions import Predictions
 from calibrant.selective.certify import share_interval
 from calibrant.selective.set_rule import SetRows, SetRule
@@ -47,7 +46,12 @@ class SetCoverage(Covered):
 
 
 def observed_coverage(
-    rule: SetRule, rows: SetRows, labels: Array, predictions: Predictions, scores: Array | None = None
+    rule: SetRule,
+    rows: SetRows,
+    labels: Array,
+    predictions: Predictions,
+    clusters: Array | None,
+    scores: Array | None = None,
 ) -> SetCoverage:
     """With the labels' `scores` at hand, a large matrix is not read again: sizes are those of a sample of its rows."""
     n, width = len(labels), rows.reader.n_classes
@@ -60,7 +64,6 @@ def observed_coverage(
     found, sizes = np.empty(len(sample.scores.values), np.int64), np.full(n, np.nan)
     rule.each_block(sample, lambda sets, part: np.copyto(found[part], sets.view(np.uint8).sum(1, np.uint32)))
     sizes[sized] = found
-    clusters = cluster_numbers(predictions.cluster)[0]
     (whole,) = _covered([predictions.name], np.zeros_like(labels), clusters, hits, sizes)
     return SetCoverage(
         **vars(whole),

@@ -201,9 +201,10 @@ def fit_sets(
     per = _per(per_class, per_group, _checked(given))
     reader = _reader(calibrator, given)
     rows, labels = SetRows.labelled(reader, given)
+    clusters = cluster_numbers(given.cluster)[0]
 
     def rule_for(scores: Array) -> SetRule:
-        return SetRule(score, per, _thresholds(rows, labels, given, scores, per, coverage))
+        return SetRule(score, per, _thresholds(rows, labels, clusters, scores, per, coverage))
 
     if method == "lac" and calibrator is None and given.kind == "logits" and rows.scores.choices is None:
         # Checking the logits gave each score to six digits. Only those near a threshold need the rest.
@@ -221,7 +222,7 @@ def fit_sets(
         threshold=None if per else math.inf if threshold is None else threshold,
         thresholds=dict(rule.thresholds) if per else {},
         needed=units_needed(coverage),
-        fitted=observed_coverage(rule, rows, labels, given, scores),
+        fitted=observed_coverage(rule, rows, labels, given, clusters, scores),
         test=None if test is None else _tested(rule, reader, test, given),
         columns=given.columns,
         notes=given.notes,
@@ -273,9 +274,8 @@ def _per(per_class: bool, per_group: bool, given: Predictions) -> Per:
 
 
 def _thresholds(
-    rows: SetRows, labels: Array, given: Predictions, scores: Array, per: Per, coverage: float
+    rows: SetRows, labels: Array, clusters: Array | None, scores: Array, per: Per, coverage: float
 ) -> dict[str, float | None]:
-    clusters = cluster_numbers(given.cluster)[0]
     names, parts = (rows.groups, rows.group_numbers) if per == "group" else (rows.reader.class_names, labels)
     if per is None or parts is None:
         members: dict[str, Any] = {"": slice(None)}
@@ -299,4 +299,4 @@ def _tested(rule: SetRule, reader: Calibrator, test: Predictions | MultiLabel, g
     if rule.per == "group" and ours and theirs and [f.cuts for f in ours.factors] != [f.cuts for f in theirs.factors]:
         remedy = f"Group it as the other rows were: {quoted(str(ours))}."
         raise InputError("its bands are cut elsewhere, so they have no thresholds", remedy, argument="test")
-    return observed_coverage(rule, *SetRows.labelled(reader, test), test)
+    return observed_coverage(rule, *SetRows.labelled(reader, test), test, cluster_numbers(test.cluster)[0])
