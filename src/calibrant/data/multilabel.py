@@ -144,6 +144,11 @@ def _for_label(error: InputError, column: int) -> InputError:
     return error
 
 
+def first_label(rows: Predictions | MultiLabel) -> Predictions:
+    """The rows themselves or, of several labels, the first one's, which shows what they all share."""
+    return next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows
+
+
 def single_label(predictions: Predictions | MultiLabel) -> Predictions:
     """The predictions, for work that is defined for one label per row. Others are refused."""
     if isinstance(predictions, Predictions):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from calibrant._base.errors import InputError, option, takes
 from calibrant._base.types import Paths
 from calibrant.data.arrays import is_frame
-from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.multilabel import MultiLabel, first_label, single_label
 from calibrant.data.predictions import Predictions
 from calibrant.data.schema import ScoreColumns
 from calibrant.io.files import File, expand
@@ -336,7 +336,7 @@ def read_models(
 
 def with_groups_of(first: Predictions | MultiLabel, reading: ReadOptions) -> ReadOptions:
     """The options under which other files get the bands that were cut for the first."""
-    grouping = (next(iter(first.labels.values())) if isinstance(first, MultiLabel) else first).design.grouping
+    grouping = first_label(first).design.grouping
     return replace(reading, by=str(grouping)) if grouping and any(f.n_bands for f in grouping.factors) else reading
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from calibrant._base.errors import InputError, option
 from calibrant._base.types import Array
 from calibrant._base.wording import listed, number, plural, printable, quoted
-from calibrant.data.multilabel import MultiLabel
+from calibrant.data.multilabel import MultiLabel, first_label
 from calibrant.data.names import label_value
 from calibrant.data.predictions import Predictions, fingerprint, row_keys
 from calibrant.data.schema import Contents, ScoreColumns
@@ -119,8 +119,8 @@ def _are_fitted_rows(calibrator: Calibrator, source: Source, path: Path, options
     fitted = next(iter(calibrator.labels.values()), calibrator)
 
     def key_sum(batches: Iterable[Any]) -> int:
-        parts = (next(iter(rows.labels.values())) if isinstance(rows, MultiLabel) else rows for rows in batches)
-        return sum(int(row_keys(in_fitted_view(fitted, rows)).sum()) for rows in parts if isinstance(rows, Predictions))
+        parts = (first_label(rows) for rows in batches if isinstance(rows, Predictions | MultiLabel))
+        return sum(int(row_keys(in_fitted_view(fitted, rows)).sum()) for rows in parts)
 
     with suppress(InputError):
         opened = open_input(path, replace(options, multilabel=bool(calibrator.labels)))

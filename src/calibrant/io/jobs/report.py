@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from calibrant._base.errors import option
 from calibrant._base.types import Paths
 from calibrant._evaluate import evaluate
-from calibrant.data.multilabel import MultiLabel, single_label
+from calibrant.data.multilabel import MultiLabel, first_label, single_label
 from calibrant.data.predictions import Predictions
 from calibrant.evaluation.report import Report
 from calibrant.evaluation.rows import with_sources
@@ -42,8 +42,8 @@ def report_on_files(
             return report
     opened = open_input(paths, options)
 
-    def obstacle(first: Any) -> str | None:
-        first = next(iter(first.labels.values())) if isinstance(first, MultiLabel) else first
+    def obstacle(piece: Predictions | MultiLabel | None) -> str | None:
+        first = None if piece is None else first_label(piece)
         if options.sites is not None:
             return option("sites")
         if binning.ties == "split":
